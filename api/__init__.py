@@ -1,0 +1,1 @@
+"""Graph neural networks as typed string diagrams, compiled to fast CPU kernels."""

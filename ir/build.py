@@ -1,0 +1,133 @@
+"""The language's operations on values, in terms of the primitives: broadcasting, `@` and adjacencies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from paralang.ir.features import TRANSPOSE, broadcast, reduce, reshape
+from paralang.ir.leaves import constant, leaf
+from paralang.ir.nodes import Node
+from paralang.ir.pointwise import ADD, POINTWISE
+from paralang.ir.rows import DENSE, gather, segment, spread
+from paralang.ir.types import NODES, Axis, IllTyped, IndexMap, Type, asked, edges, new_loops
+
+
+def common_type(a: Type, b: Type) -> Type:
+    """Row axes align first, then feature axes from the right."""
+    if a.rows and b.rows and a.rows != b.rows:
+        raise IllTyped(f"cannot combine {a} with {b}: their rows stand for different things")
+    shape = []
+    for i, j in zip_longest(reversed(a.shape), reversed(b.shape), fillvalue=1):
+        if i != j and 1 not in (i, j):
+            raise IllTyped(f"cannot combine {a} with {b}: {i} is not {j}")
+        shape.append(j if i == 1 else i)
+    return Type(a.rows or b.rows, tuple(reversed(shape)))
+
+
+def broadcast_to(x: Node, type_: Type) -> Node:
+    if x.type == type_:
+        return x
+    if common_type(x.type, type_) != type_:
+        raise IllTyped(f"expected {type_}, not {x.type}")
+    if type_.rows and not x.type.rows:
+        x = spread(x, type_.rows)
+    ones = (1,) * (len(type_.shape) - len(x.type.shape))
+    return broadcast(reshape(x, ones + x.type.shape), type_.shape)
+
+
+def pointwise(name: str, *operands: Node | float) -> Node:
+    """The primitive `name` of `POINTWISE`, with broadcasting."""
+    args = [operand if isinstance(operand, Node) else constant(operand) for operand in operands]
+    type_ = args[0].type
+    for arg in args[1:]:
+        type_ = common_type(type_, arg.type)
+    return POINTWISE[name](*(broadcast_to(arg, type_) for arg in args))
+
+
+def reduce_last(kind: str, x: Node) -> Node:
+    """The `sum` or `max` along the last feature axis, which goes."""
+    return reshape(reduce(kind, x, len(x.type.shape) - 1), x.type.shape[:-1])
+
+
+def expand(x: Node) -> Node:
+    return reshape(x, (*x.type.shape, 1))
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """NumPy's `@` on the feature axes, row by row."""
+    left, right = a.type.shape, b.type.shape
+    if not left or not right:
+        raise IllTyped(f"cannot multiply {a.type} by {b.type}: `@` needs a feature axis on both sides")
+    if left[-1] != (inner := right[-min(2, len(right))]):
+        raise IllTyped(f"cannot multiply {a.type} by {b.type}: {left[-1]} is not {inner}")
+    if len(right) == 1 and not b.type.rows:
+        return reshape(DENSE(a, expand(b)), left[:-1])
+    if len(right) == 2 and not b.type.rows:
+        return DENSE(a, b)
+    if len(left) == 2 and not a.type.rows:
+        return DENSE(b, TRANSPOSE(a)) if len(right) == 1 else TRANSPOSE(DENSE(TRANSPOSE(b), TRANSPOSE(a)))
+    if len(right) == 1:
+        return reduce_last("sum", pointwise("mul", a, b))
+    terms = pointwise("mul", expand(a), b if len(left) == 1 else reshape(b, (*right[:-2], 1, *right[-2:])))
+    shape = terms.type.shape
+    return reshape(reduce("sum", terms, len(shape) - 2), (*shape[:-2], shape[-1]))
+
+
+def asked_rows(x: Node) -> Node:
+    """The rows of `x` that the caller lists."""
+    assert x.type.rows
+    return gather(IndexMap("asked", asked(x.type.rows), x.type.rows), x)
+
+
+@dataclass(frozen=True)
+class Adjacency:
+    """A declared relation's pattern, perhaps looped or reversed, with a weight for each edge."""
+
+    relation: str
+    weights: Node
+    looped: bool = False
+    reversed: bool = False
+
+    @staticmethod
+    def declared(relation: str) -> Adjacency:
+        return Adjacency(relation, leaf("weights", relation, Type(edges(relation))))
+
+    @property
+    def axis(self) -> Axis:
+        return edges(self.relation, self.looped)
+
+    @property
+    def src(self) -> IndexMap:
+        return IndexMap("dst" if self.reversed else "src", self.axis, NODES)
+
+    @property
+    def dst(self) -> IndexMap:
+        return IndexMap("src" if self.reversed else "dst", self.axis, NODES)
+
+    def reverse(self) -> Adjacency:
+        return replace(self, reversed=not self.reversed)
+
+    def reweight(self, weights: Node) -> Adjacency:
+        return replace(self, weights=broadcast_to(weights, Type(self.axis)))
+
+    def loops(self) -> Adjacency:
+        return replace(self, looped=True, weights=self.pad_loops(self.weights, constant(1)))
+
+    def pad_loops(self, values: Node, fill: Node) -> Node:
+        """Edge values on the looped pattern. New loops take `fill`: a node value, or one without rows."""
+        if values.type.rows != self.axis:
+            raise IllTyped(f"expected {values.type.on(self.axis)}, not {values.type}")
+        fill = broadcast_to(fill, values.type.on(NODES))
+        if self.looped:
+            return values
+        added, looped = new_loops(self.relation), edges(self.relation, looped=True)
+        on_loops = gather(IndexMap("dst", added, NODES), fill)
+        return ADD(
+            segment("sum", IndexMap("looped", self.axis, looped), values),
+            segment("sum", IndexMap("looped", added, looped), on_loops),
+        )
+
+    def times(self, x: Node) -> Node:
+        """`M @ x`: the weighted sum of what arrives at each node."""
+        return segment("sum", self.dst, pointwise("mul", self.weights, gather(self.src, x)))

@@ -1,0 +1,61 @@
+"""What the checker hands to the compiler: a morphism P × A × X → Y, and the same with a loss and optimisers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from paralang.ir.leaves import leaf
+from paralang.ir.nodes import Node
+from paralang.ir.types import SCALAR
+
+STEP = leaf("step", "step", SCALAR)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A parameter, or a piece of state with its `next` value.
+
+    `value` is a leaf named by the variable's path. `initial` has its type and reads constants and noise alone.
+    """
+
+    value: Node
+    initial: Node
+    next: Node | None = None
+
+
+@dataclass(frozen=True)
+class Network:
+    """A diagram's meaning for one value of `training`. Both values give the same inputs, parameters and state."""
+
+    inputs: tuple[Node, ...]  # leaves with the role `data` and distinct names
+    outputs: tuple[Node, ...]
+    params: Mapping[str, Variable] = field(default_factory=dict)
+    state: Mapping[str, Variable] = field(default_factory=dict)
+    boxes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)  # each box's outputs, by its path
+    merged: Mapping[str, Node] = field(default_factory=dict)  # the parameters that boxes see, after every 2-cell
+    origins: Mapping[Node, str] = field(default_factory=dict)  # the path of the box that computes each node
+
+
+@dataclass(frozen=True)
+class Update:
+    """An optimiser's lens on one parameter.
+
+    It reads the parameter, `gradient_of` it, `STEP` and its own state, whose names no other variable has.
+    """
+
+    seen: Node  # what the model sees while training
+    updated: Node
+    state: Mapping[str, Variable] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A network in training, its loss and its optimisers."""
+
+    network: Network
+    target: Node  # a leaf with the role `target` and the type of the first output
+    loss: Node  # one number for each row of the target
+    updates: Mapping[str, Update]  # by the parameter's path
+
+
+def gradient_of(param: Node) -> Node:
+    return leaf("gradient", param.attrs[1], param.type)

@@ -1,0 +1,100 @@
+"""Interned nodes, and walks over them that do not recurse."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from paralang.ir.types import Type
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """All that is known of one operation.
+
+    `infer(attrs, *types)` gives the result's type or raises `IllTyped`. `evaluate(world, node, *arrays)` is its
+    meaning in NumPy. `reverse(node, cotangent, times)` gives a cotangent, or None, for each operand; it multiplies
+    by a derivative through `times`, which keeps a masked zero at zero. `fold(attrs, type, *operands)` may give a
+    simpler node with exactly the same value.
+    """
+
+    name: str
+    infer: Callable[..., Type]
+    evaluate: Callable[..., Any]
+    reverse: Callable[..., Sequence[Node | None]] | None = None
+    fold: Callable[..., Node | None] | None = None
+    pointwise: bool = False
+
+    def __call__(self, *args: Node, attrs: tuple[Any, ...] = ()) -> Node:
+        type_ = self.infer(attrs, *(arg.type for arg in args))
+        if self.fold and (simpler := self.fold(attrs, type_, *args)):
+            return simpler
+        key = (self, args, attrs)
+        with _lock:
+            if (node := _interned.get(key)) is None:
+                node = _interned[key] = Node(self, args, attrs, type_)
+        return node
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Node:
+    """One value. Made by calling a `Primitive`, and never changed."""
+
+    __slots__ = ("__weakref__", "args", "attrs", "op", "type")
+
+    def __init__(self, op: Primitive, args: tuple[Node, ...], attrs: tuple[Any, ...], type_: Type) -> None:
+        self.op, self.args, self.attrs, self.type = op, args, attrs, type_
+
+    def with_args(self, args: Sequence[Node]) -> Node:
+        return self if tuple(args) == self.args else self.op(*args, attrs=self.attrs)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} : {self.type}>"
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+_lock = threading.RLock()
+
+
+def topological(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """Every node under `roots`, operands first, without entering those that are `known`."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            done[node] = None
+        elif node not in done and node not in known:
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+    return list(done)
+
+
+def users_of(order: Sequence[Node]) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = {node: [] for node in order}
+    for node in order:
+        for arg in dict.fromkeys(node.args):
+            users.setdefault(arg, []).append(node)
+    return users
+
+
+def dependents(order: Sequence[Node], is_source: Callable[[Node], bool]) -> set[Node]:
+    """The nodes of a topological order that are sources or read one, however indirectly."""
+    found: set[Node] = set()
+    for node in order:
+        if is_source(node) or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def substitution(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> dict[Node, Node]:
+    """What each node under `roots` becomes when the given nodes are replaced, all at once."""
+    new = dict(replacements)
+    for node in topological(roots, replacements):
+        new[node] = node.with_args([new[arg] for arg in node.args])
+    return new

@@ -1,0 +1,1 @@
+"""What compiled code needs. Emitted modules copy these files, so they import numpy and numba alone."""
