@@ -73,7 +73,7 @@ def _infer_reduce(attrs: tuple[Any, ...], x: Type) -> Type:
 
 def _evaluate_reduce(world: Any, node: Node, x: Any) -> Any:
     kind, axis = node.attrs
-    return {"sum": np.sum, "max": np.max}[kind](x, axis - len(node.type.shape), keepdims=True)
+    return (np.add if kind == "sum" else np.maximum).reduce(x, axis - len(node.type.shape), keepdims=True)
 
 
 def _reverse_reduce(node: Node, g: Node, times: Times) -> list[Node]:

@@ -1,6 +1,7 @@
 """Noise as a hash of seed, occurrence, row and column, so that no order of evaluation can change it."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ def uniform(seed: int, occurrence: str, rows: int, columns: int) -> NDArray[np.f
     return (bits >> 8) * 2.0**-24
 
 
-def _mix(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def _mix(bits: NDArray[Any]) -> NDArray[Any]:
     """The finaliser of MurmurHash3."""
     bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
     bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)

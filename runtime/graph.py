@@ -1,0 +1,252 @@
+"""The context A: a graph or a batch of graphs, with any further contexts."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
+
+
+class InputError(ValueError):
+    """A graph, an array or a parameter does not fit the model."""
+
+
+class Relation(NamedTuple):
+    """Edges in the caller's order. Without weights, each weighs 1."""
+
+    source: NDArray[np.int32]
+    target: NDArray[np.int32]
+    weights: NDArray[np.float64] | None = None
+
+
+class Graph:
+    """An immutable directed graph, which owns its arrays and remembers what models derive from them.
+
+    Its edges are the relation `A`. Build one with `from_edges`, `from_matrix`, `from_networkx`, `from_pyg` or `batch`.
+    """
+
+    def __init__(
+        self,
+        nodes: int,
+        relations: Mapping[str, Sequence[Any]],
+        contexts: Mapping[str, ArrayLike] | None = None,
+        graph_sizes: ArrayLike | None = None,
+    ) -> None:
+        self._nodes = _node_count(nodes)
+        self._relations = {name: _relation(self._nodes, *ends) for name, ends in relations.items()}
+        # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
+        self._contexts = {name: [_owned(name, array)] for name, array in (contexts or {}).items()}
+        sizes = [self._nodes] if graph_sizes is None else graph_sizes
+        self._graph_sizes = row_indices("graph_sizes", sizes, self._nodes + 1)
+        if self._graph_sizes.sum() != self._nodes:
+            raise InputError(f"graph_sizes add up to {self._graph_sizes.sum()}, but there are {self._nodes} nodes")
+        self.derived: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+    @classmethod
+    def from_edges(
+        cls, source: ArrayLike, target: ArrayLike, nodes: int | None = None, weights: ArrayLike | None = None
+    ) -> Graph:
+        """Edges from `source[i]` to `target[i]`. Repeats are kept. `nodes` defaults to the largest index plus 1."""
+        if nodes is None:
+            ends = (row_indices("source", source, MOST_ROWS), row_indices("target", target, MOST_ROWS))
+            nodes = 1 + max(int(end.max(initial=-1)) for end in ends)
+        return cls(nodes, {"A": (source, target, weights)})
+
+    @classmethod
+    def from_matrix(cls, matrix: Any) -> Graph:
+        """The graph for which `A @ x` is `matrix @ x`. The matrix is square, and dense or scipy.sparse."""
+        matrix = matrix.tocoo() if is_sparse(matrix) else numbers("the adjacency matrix", matrix)
+        if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise InputError(f"an adjacency matrix is square, but this one has the shape {matrix.shape}")
+        if is_sparse(matrix):
+            return cls.from_edges(matrix.col, matrix.row, matrix.shape[0], matrix.data)
+        target, source = np.nonzero(matrix)
+        return cls.from_edges(source, target, len(matrix), matrix[target, source])
+
+    @classmethod
+    def from_networkx(cls, graph: Any, weight: str | None = "weight") -> Graph:
+        """Nodes in the order of `graph.nodes`. An undirected edge is listed again, reversed, after all the edges."""
+        position = {node: i for i, node in enumerate(graph.nodes)}
+        links = [(position[u], position[v], data.get(weight, 1)) for u, v, data in graph.edges(data=True)]
+        if not graph.is_directed():
+            links += [(v, u, w) for u, v, w in links if u != v]
+        source, target, weights = zip(*links, strict=True) if links else ((), (), ())
+        return cls.from_edges(source, target, len(position), weights)
+
+    @classmethod
+    def from_pyg(cls, data: Any) -> Graph:
+        """A PyTorch Geometric `Data` or `Batch`, with its `edge_weight`. Its `edge_attr` becomes that context."""
+
+        def array(name: str) -> Any:
+            tensor = getattr(data, name, None)
+            return None if tensor is None else tensor.detach().cpu().numpy()
+
+        ends, attributes, starts = array("edge_index"), array("edge_attr"), array("ptr")
+        return cls(
+            data.num_nodes,
+            {"A": ((), ()) if ends is None else (ends[0], ends[1], array("edge_weight"))},
+            None if attributes is None else {"edge_attr": attributes},
+            None if starts is None else np.diff(starts),
+        )
+
+    @classmethod
+    def batch(cls, graphs: Iterable[Graph]) -> Graph:
+        """The disjoint union. Nodes, edges and contexts are stacked in the order given."""
+        parts = list(graphs)
+        if not parts or not all(isinstance(part, Graph) for part in parts):
+            raise InputError("a batch is made from a list of one or more Graphs")
+        for i, part in enumerate(parts):
+            if (part._relations.keys(), part._contexts.keys()) != (
+                parts[0]._relations.keys(),
+                parts[0]._contexts.keys(),
+            ):
+                raise InputError(f"graphs 0 and {i} of the batch have different contexts: {parts[0]} and {part}")
+        starts = np.cumsum([0] + [part.nodes for part in parts])
+        relations = {name: _stacked([part._relations[name] for part in parts], starts) for name in parts[0]._relations}
+        whole = cls(int(starts[-1]), relations, None, np.concatenate([part._graph_sizes for part in parts]))
+        whole._contexts = {name: [a for part in parts for a in part._contexts[name]] for name in parts[0]._contexts}
+        return whole
+
+    def with_context(self, /, **contexts: Graph | ArrayLike) -> Graph:
+        """A graph with these contexts too: arrays, or Graphs on the same nodes as further relations."""
+        graph = Graph(self._nodes, {}, None, self._graph_sizes)
+        graph._relations = {name: kept for name, kept in self._relations.items() if name not in contexts}
+        graph._contexts = {name: kept for name, kept in self._contexts.items() if name not in contexts}
+        for name, value in contexts.items():
+            if is_sparse(value):
+                value = Graph.from_matrix(value)
+            if not isinstance(value, Graph):
+                graph._contexts[name] = [_owned(name, value)]
+            elif value.nodes == self._nodes:
+                graph._relations[name] = value.relation("A")
+            else:
+                raise InputError(f"the relation `{name}` has {value.nodes} nodes, but the graph has {self._nodes}")
+        return graph
+
+    @property
+    def nodes(self) -> int:
+        return self._nodes
+
+    @property
+    def edges(self) -> int:
+        return len(self.relation("A").source)
+
+    @property
+    def graph_sizes(self) -> NDArray[np.int32]:
+        """The number of nodes in each graph of the batch."""
+        return self._graph_sizes
+
+    @property
+    def relations(self) -> Mapping[str, Relation]:
+        return MappingProxyType(self._relations)
+
+    @property
+    def context_names(self) -> list[str]:
+        """The contexts that are arrays."""
+        return list(self._contexts)
+
+    def relation(self, name: str) -> Relation:
+        if name not in self._relations:
+            raise InputError(f"the model reads the relation `{name}`: add it with `with_context({name}=other_graph)`")
+        return self._relations[name]
+
+    def context(self, name: str, has_rows: bool = True) -> NDArray[Any]:
+        if name not in self._contexts:
+            raise InputError(f"the model reads the context `{name}`: add it with `with_context({name}=array)`")
+        first, *others = self._contexts[name]
+        if not others:
+            return first
+        if has_rows and all(array.ndim and array.shape[1:] == first.shape[1:] for array in (first, *others)):
+            return np.concatenate([first, *others])
+        if not has_rows and all(np.array_equal(first, array) for array in others):
+            return first
+        raise InputError(f"the graphs of the batch disagree on the context `{name}`")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "derived"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, derived=WeakKeyDictionary())
+
+    def __repr__(self) -> str:
+        batch = f", graphs={len(self._graph_sizes)}" if len(self._graph_sizes) != 1 else ""
+        names = [name for name in (*self._relations, *self._contexts) if name != "A"]
+        return f"Graph(nodes={self._nodes}, edges={self.edges}{batch}{f', contexts={names}' if names else ''})"
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether this is a scipy.sparse matrix, told without importing scipy."""
+    return hasattr(value, "tocsr")
+
+
+def numbers(what: str, value: Any) -> NDArray[Any]:
+    """`value` as an array of real numbers."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        found = f"dtype {array.dtype}" if array.ndim else type(value).__name__
+        raise InputError(f"{what} must be an array of real numbers, not {found}")
+    return array
+
+
+def row_indices(what: str, value: ArrayLike, rows: int) -> NDArray[np.int32]:
+    """A private copy of a list of indices below `rows`. Kernels check no bounds, so this is the only guard."""
+    array = numbers(what, value)
+    if array.ndim != 1:
+        raise InputError(f"{what} must have one axis, not the shape {array.shape}")
+    if len(array) > MOST_ROWS // 2:
+        raise InputError(f"{what} has {len(array):,} entries; at most {MOST_ROWS // 2:,} fit in one graph")
+    if len(array) and array.dtype.kind not in "iu":
+        raise InputError(f"{what} must hold integers, not {array.dtype}")
+    if len(array) and (array.min() < 0 or array.max() >= rows):
+        at = np.flatnonzero((array < 0) | (array >= rows))[0]
+        raise InputError(f"{what}[{at}] is {array[at]}, but an index must be at least 0 and less than {rows}")
+    return _read_only(array.astype(np.int32))
+
+
+def _node_count(nodes: Any) -> int:
+    if not hasattr(nodes, "__index__") or not 0 <= operator.index(nodes) < MOST_ROWS // 2:
+        raise InputError(f"nodes must be a whole number from 0 to {MOST_ROWS // 2 - 1:,}, not {nodes!r}")
+    return operator.index(nodes)
+
+
+def _relation(nodes: int, source: ArrayLike, target: ArrayLike, weights: ArrayLike | None = None) -> Relation:
+    ends = row_indices("source", source, nodes), row_indices("target", target, nodes)
+    if len(ends[0]) != len(ends[1]):
+        raise InputError(f"source has {len(ends[0])} entries, but target has {len(ends[1])}")
+    if weights is None:
+        return Relation(*ends)
+    values = numbers("weights", weights).astype(np.float64)
+    if values.shape != ends[0].shape:
+        raise InputError(f"weights has the shape {values.shape}, but there are {len(ends[0])} edges")
+    if not np.isfinite(values).all():
+        at = np.flatnonzero(~np.isfinite(values))[0]
+        raise InputError(f"weights[{at}] is {values[at]}, but an edge's weight must be finite")
+    return Relation(*ends, _read_only(values))
+
+
+def _stacked(parts: Sequence[Relation], starts: NDArray[Any]) -> tuple[Any, Any, Any]:
+    shift = np.repeat(starts[:-1], [len(part.source) for part in parts])
+    source, target = (np.concatenate([part[end] for part in parts]) + shift for end in (0, 1))
+    if all(part.weights is None for part in parts):
+        return source, target, None
+    weights = [np.ones(len(part.source)) if part.weights is None else part.weights for part in parts]
+    return source, target, np.concatenate(weights)
+
+
+def _owned(name: str, value: ArrayLike) -> NDArray[Any]:
+    return _read_only(numbers(f"the context `{name}`", value).copy())
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
