@@ -1,0 +1,279 @@
+"""The type of a network: `gcnn`, `equivariant` and `hops`, read off its IR, however the diagram was written."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from paralang.ir.features import REDUCE, TRANSPOSE
+from paralang.ir.leaves import INPUT, NOISE, name_of, role_of
+from paralang.ir.network import Network
+from paralang.ir.nodes import Node, dependents, topological
+from paralang.ir.normal import row_scalar
+from paralang.ir.pointwise import DIV, MUL
+from paralang.ir.rows import DENSE, GATHER, SEGMENT, TOTAL, gather
+from paralang.ir.types import MEMBERSHIP, NODES, IndexMap
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Finding(Generic[T]):
+    """A property's value. `reason` says why it is false, or unbounded."""
+
+    value: T
+    reason: str = ""
+
+
+def equivariant(network: Network) -> Finding[bool]:
+    """Every primitive commutes with renumbering the nodes, so only a value that is tied to a row can break it."""
+    for kind, variables in (("parameter", network.params), ("state", network.state)):
+        for path, variable in variables.items():
+            if rows := variable.value.type.rows:
+                one = {"n": "node", "graphs": "graph"}.get(rows.kind, "edge")
+                return Finding(False, f"the {kind} `{path}` : {variable.value.type} has a row for each {one}")
+    for node in topological(network.outputs):
+        if node.op is NOISE and node.type.rows:
+            return Finding(False, f"{_box(network, node)} draws noise for each row, even in evaluation")
+    return Finding(True)
+
+
+class _Reach(NamedTuple):
+    """How far from its place a row sees the data; -inf where it sees none.
+
+    An edge has two places, its ends. `here` is for every other row, and for added loops, whose ends are one node.
+    """
+
+    here: float = -math.inf
+    src: float = -math.inf
+    dst: float = -math.inf
+
+
+def hops(network: Network) -> Finding[float]:
+    """The most edges, in any direction and relation, between a result and input data that it depends on.
+
+    An edge's result is measured from its ends, and an edge's data is one hop from either.
+    """
+    reach: dict[Node, _Reach] = {}
+    reason = ""
+    for node in topological(network.outputs):
+        seen = _Reach(*map(max, zip(_Reach(), *(reach[arg] for arg in node.args), strict=True)))
+        reach[node] = _reach_of(node, seen)
+        if not reason and reach[node].here == math.inf:
+            over = "pools the data of a whole graph" if node.op is SEGMENT else "sums the data over all rows"
+            reason = f"{_box(network, node)} {over}"
+    farthest = max([0, *(max(reach[output]) for output in network.outputs)])
+    return Finding(farthest, reason)
+
+
+def _reach_of(node: Node, seen: _Reach) -> _Reach:
+    if role_of(node) == "data":
+        return _Reach(src=0, dst=0) if node.type.rows and node.type.rows.kind == "edges" else _Reach(0)
+    by = node.attrs[-1] if node.op in (GATHER, SEGMENT) else None
+    if node.op is TOTAL or (node.op is SEGMENT and by == MEMBERSHIP):
+        return _Reach(math.inf) if max(seen) >= 0 else seen
+    if by is None or by.kind not in ("src", "dst") or by.domain.kind != "edges":
+        return seen
+    if node.op is GATHER:
+        return _Reach(**{by.kind: seen.here})
+    near, far = (seen.dst, seen.src) if by.kind == "dst" else (seen.src, seen.dst)
+    return _Reach(max(seen.here, near, far + 1))
+
+
+def gcnn(network: Network) -> Finding[bool]:
+    """Whether the network is a chain of σ(M X W). The identity is the empty chain."""
+    try:
+        _Chain(network).check()
+    except _NoChain as fault:
+        return Finding(False, str(fault))
+    return Finding(True)
+
+
+class _NoChain(Exception):
+    """Why a network is not a GCNN."""
+
+
+@dataclass
+class _Matrix:
+    """An M: the ends that it takes values from, and the factors of its entries, with their powers."""
+
+    source: IndexMap
+    node: Node = field(compare=False)
+    factors: Counter[tuple[Node, int]] = field(default_factory=Counter)
+
+
+class _Chain:
+    """Follows the one path that the data takes through a GCNN."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        order = topological(network.outputs)
+        self.data = dependents(order, lambda node: role_of(node) == "data")
+        self.varying = dependents(order, lambda node: node.op in (INPUT, NOISE, SEGMENT, TOTAL))
+        self.foreign = dependents(order, _is_foreign)
+        self.matrices: list[_Matrix] = []
+        self.weights: set[str] = set()
+
+    def check(self) -> None:
+        for side, wires in (("input", self.network.inputs), ("result", self.network.outputs)):
+            if len(wires) != 1:
+                raise _NoChain(f"it has {len(wires)} {side}s, not one")
+            if wires[0].type.rows != NODES or len(wires[0].type.shape) != 1:
+                raise _NoChain(f"its {side} is {wires[0].type}, not a matrix with one row for each node")
+        if self.network.outputs[0] not in self.data:
+            raise _NoChain("its result does not depend on its input")
+        for run in self._linear_runs():
+            self._check_run(run)
+        if not self.matrices and self.network.outputs != self.network.inputs:
+            raise self._fault(self.network.outputs[0], "has no M X W before it")
+        for matrix in self.matrices:
+            if matrix != self.matrices[0]:
+                first = _box(self.network, self.matrices[0].node)
+                raise self._fault(matrix.node, f"does not use the same M as {first}")
+        for path in self.network.params:
+            if path not in self.weights:
+                raise _NoChain(f"the parameter `{path}` is not the W of any layer")
+
+    def _linear_runs(self) -> list[list[Node]]:
+        """The linear steps between one σ and the next, from the input to the result."""
+        runs: list[list[Node]] = [[]]
+        node, activation = self.network.outputs[0], None
+        while node.op is not INPUT:
+            if self._is_linear_step(node):
+                runs[-1].append(node)
+                (node,) = (arg for arg in node.args if arg in self.data)
+            else:
+                runs.append([])
+                node, activation = self._activation_input(node), node
+        if activation and not any(step.op in (DENSE, GATHER) for step in runs[-1]):
+            raise self._fault(activation, "acts on the input before any M X W")
+        return [run[::-1] for run in reversed(runs)]
+
+    def _is_linear_step(self, node: Node) -> bool:
+        carried = [arg in self.data for arg in node.args]
+        if node.op in (GATHER, SEGMENT):
+            return node.attrs[-1].kind in ("src", "dst") and node.attrs[0] != "max"
+        if node.op is MUL:
+            return not all(carried)
+        return node.op in (DENSE, DIV) and carried == [True, False]
+
+    def _is_activation(self, node: Node) -> bool:
+        return node.op.pointwise and all(arg in self.data or arg not in self.varying for arg in node.args)
+
+    def _activation_input(self, top: Node) -> Node:
+        """The one value of which `top` is a pointwise function."""
+        if not self._is_activation(top):
+            raise self._fault(top, self._objection(top))
+        if top.type.rows != NODES:
+            raise self._fault(top, "applies a function to each message, and M X is linear")
+        inside, inputs, pending = {top}, set(), [top]
+        while pending:
+            for arg in pending.pop().args:
+                if arg in self.data and arg not in inside:
+                    inside.add(arg)
+                    if self._is_activation(arg):
+                        pending.append(arg)
+                    else:
+                        inputs.add(arg)
+        if len(inputs) > 1:
+            joins = (node for node in topological([top], inputs) if len(self.data.intersection(node.args)) > 1)
+            raise self._fault(next(joins), "joins two branches, and a GCNN is a single chain")
+        return inputs.pop()
+
+    def _objection(self, node: Node) -> str:
+        if node.op.pointwise:
+            other = next(arg for arg in node.args if arg in self.varying and arg not in self.data)
+            return f"reads {_reading(other)} in σ, which may depend on its argument alone"
+        if node.op is TOTAL or (node.op in (GATHER, SEGMENT) and node.attrs[-1] == MEMBERSHIP):
+            return "pools over rows"
+        if node.op is SEGMENT:
+            return "takes a maximum over neighbours, and M X is a sum"
+        if node.op is DENSE:
+            return "multiplies by a matrix that depends on the data"
+        return "mixes the features of a row, and σ is pointwise" if node.op is REDUCE else "rearranges features"
+
+    def _check_run(self, run: list[Node]) -> None:
+        """Products on the left commute with those on the right, so any order of as many Ms as Ws is a chain."""
+        first = len(self.matrices)
+        early: list[Node] = []
+        for step in run:
+            if step.op is DENSE:
+                self._add_weight(step)
+            elif step.op is GATHER:
+                self._add_matrix(step, early)
+                early = []
+            elif step.op is SEGMENT:
+                if step.attrs[1] == self.matrices[-1].source:
+                    raise self._fault(step, "sends each node's value back to itself, not along an edge")
+            elif self._factor(step) not in self.varying:
+                continue  # a constant factor belongs to σ
+            elif len(self.matrices) > first:
+                self._add_factor(step, _other_end(self.matrices[-1].source))
+            else:
+                early.append(step)
+        if early:
+            raise self._fault(early[0], f"reads {_reading(self._factor(early[0]))} outside any M")
+        products, matrices = [step for step in run if step.op is DENSE], self.matrices[first:]
+        if len(products) > len(matrices):
+            raise self._fault(products[len(matrices)], "multiplies by a W with no M to go with it")
+        if len(matrices) > len(products):
+            raise self._fault(matrices[len(products)].node, "multiplies by an M with no W to go with it")
+
+    def _add_weight(self, step: Node) -> None:
+        weight = step.args[1].args[0] if step.args[1].op is TRANSPOSE else step.args[1]
+        if role_of(weight) != "param":
+            raise self._fault(step, f"computes its W from {_reading(weight)}, so W is not its own parameter")
+        if (path := name_of(weight)) in self.weights:
+            raise self._fault(step, f"shares `{path}` with an earlier layer, so its W is not its own")
+        self.weights.add(path)
+
+    def _add_matrix(self, step: Node, early: list[Node]) -> None:
+        source = step.attrs[0]
+        if (relation := source.domain.detail[0]) != "A":
+            raise self._fault(step, f"follows the edges of `{relation}`, and M is made from A alone")
+        self.matrices.append(_Matrix(source, step))
+        for scaling in early:
+            self._add_factor(scaling, source)
+
+    def _add_factor(self, step: Node, end: IndexMap) -> None:
+        """Enters a scaling of the edges, or of the nodes at one `end`, in the latest M."""
+        factor = self._factor(step)
+        if factor in self.foreign:
+            raise self._fault(step, f"scales by {_reading(factor)}, but M is made from A alone and σ reads nothing")
+        if (scalar := row_scalar(factor)) is None:
+            raise self._fault(step, "scales each feature differently, which no M does")
+        on_edges = gather(end, scalar) if scalar.type.rows == NODES else scalar
+        self.matrices[-1].factors[on_edges, -1 if step.op is DIV else 1] += 1
+
+    def _factor(self, step: Node) -> Node:
+        return next(arg for arg in step.args if arg not in self.data)
+
+    def _fault(self, node: Node, objection: str) -> _NoChain:
+        return _NoChain(f"{_box(self.network, node)} {objection}")
+
+
+def _other_end(end: IndexMap) -> IndexMap:
+    return end._replace(kind="dst" if end.kind == "src" else "src")
+
+
+def _is_foreign(node: Node) -> bool:
+    """Whether this brings in anything but A and constants."""
+    if node.op in (GATHER, SEGMENT):
+        return node.attrs[-1].domain.detail[:1] not in ((), ("A",))
+    return node.op is NOISE or (node.op is INPUT and node.attrs[:2] != ("weights", "A"))
+
+
+def _reading(node: Node) -> str:
+    """In words, the most telling thing that a value is made from."""
+    order = topological([node])
+    source = next(filter(_is_foreign, order), None)
+    if source is None:
+        return "A" if any(part.op in (INPUT, SEGMENT, TOTAL) for part in order) else "constants"
+    if source.op is not INPUT:
+        return "noise" if source.op is NOISE else f"the context `{source.attrs[-1].domain.detail[0]}`"
+    kind = {"param": "parameter", "state": "state"}.get(source.attrs[0], "context")
+    return f"the {kind} `{name_of(source)}`"
+
+
+def _box(network: Network, node: Node) -> str:
+    return f"`{path}`" if (path := network.origins.get(node)) else "it"
