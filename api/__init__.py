@@ -1,1 +1,27 @@
 """Graph neural networks as typed string diagrams, compiled to fast CPU kernels."""
+
+from importlib import import_module
+from typing import Any
+
+# Each public name is imported on first use, so that checking a program loads neither numba nor pandas.
+_HOMES = {
+    "Diagram": "paralang.diagram",
+    "Graph": "paralang.runtime.graph",
+    "InputError": "paralang.runtime.graph",
+    "ParaError": "paralang.dsl.diagnostics",
+    "Program": "paralang.diagram",
+    "load": "paralang.diagram",
+    "loads": "paralang.diagram",
+    "std": "paralang.diagram",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'paralang' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,27 @@
-"""The `para` command."""
+"""The `para` command. Each subcommand is the function of its own name in the module of its own name."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+COMMANDS = [
+    "check",
+]
+
+
+def application(commands: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
+    from paralang.cli.common import reporting_faults
+
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Check, draw, train and compile graph neural networks written as string diagrams.")(lambda: None)
+    for name in commands:
+        app.command(name)(reporting_faults(getattr(import_module(f"paralang.cli.{name}"), name)))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs one command, importing no other, and exits with its status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    application([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)(arguments, prog_name="para")

@@ -1,0 +1,61 @@
+"""What all commands share: `--set`, `--diagram`, and the report of a user's fault."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from paralang.dsl.morphism import Morphism
+
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Give a dim or a const this value.")
+]
+DiagramOption = Annotated[str, typer.Option("--diagram", metavar="NAME", help="The diagram to use.")]
+
+
+def overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
+    """The values of `--set`: numbers, `true`, `false` or lists of numbers."""
+    values = {}
+    for assignment in assignments or ():
+        name, _, text = assignment.partition("=")
+        try:
+            values[name.strip()] = json.loads(text)
+        except ValueError:
+            raise typer.BadParameter(
+                f"{assignment!r} is not NAME=VALUE with a value such as 64, 0.5, true or [8, 8]", param_hint="--set"
+            ) from None
+    return values
+
+
+def open_diagram(file: Path, assignments: Sequence[str] | None, name: str) -> Morphism:
+    from paralang.dsl.program import Program
+
+    return Program.load(file, overrides(assignments)).diagram(name)
+
+
+def describe(error: ValueError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: error: {error.strerror}"
+    return str(error) if hasattr(error, "diagnostics") else f"error: {error}"
+
+
+def reporting_faults(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns a fault in the user's program, data or files into a message and the exit status 1."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except BrokenPipeError:
+            raise  # typer ends quietly
+        except (ValueError, OSError) as error:
+            typer.echo(describe(error), err=True)
+            raise typer.Exit(1) from None
+
+    return run

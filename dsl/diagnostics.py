@@ -1,0 +1,98 @@
+"""Errors as data, and the one place where they are laid out as text."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from paralang.dsl.source import Span
+
+WIDEST_LINE = 160
+
+
+class Label(NamedTuple):
+    span: Span
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    title: str
+    main: Label
+    others: tuple[Label, ...] = ()
+    hint: str = ""
+
+    def __str__(self) -> str:
+        lines = [f"{self.main.span}: error: {self.title}"]
+        source, shown = self.main.span.source, None
+        for label, mark in [(self.main, "^"), *((other, "-") for other in self.others)]:
+            if label.span.source is not source:
+                source = label.span.source
+                lines.append(f"  in {source.name}:")
+            code, marks = _excerpt(label, mark)
+            if shown != (shown := (source, code)):
+                lines.append(code)
+            lines.append(marks)
+        return "\n".join([*lines, *([f"  hint: {self.hint}"] if self.hint else [])])
+
+    def as_json(self) -> dict[str, Any]:
+        labels = [{**_place(label.span), "text": label.text} for label in (self.main, *self.others)]
+        return {**_place(self.main.span), "message": self.title, "labels": labels, "hint": self.hint or None}
+
+
+class ParaError(ValueError):
+    """A program is faulty. `diagnostics` holds every independent error, and the message shows them all."""
+
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        super().__init__(diagnostics)
+        self.diagnostics = tuple(diagnostics)
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+def fault(title: str, span: Span, text: str = "", *others: Label, hint: str = "") -> ParaError:
+    """An error with one diagnostic, to raise."""
+    return ParaError([Diagnostic(title, Label(span, text), others, hint)])
+
+
+def raise_any(diagnostics: Iterable[Diagnostic]) -> None:
+    """Raises one diagnostic for each faulty place, in reading order."""
+    by_place: dict[Span, Diagnostic] = {}
+    for diagnostic in diagnostics:
+        by_place.setdefault(diagnostic.main.span, diagnostic)
+    if by_place:
+        raise ParaError([by_place[span] for span in sorted(by_place, key=lambda span: (span.source.name, span.start))])
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A hint that offers the closest spelling, or nothing."""
+    by_lower_case = {word.lower(): word for word in sorted(known) if word != name}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.7)
+    return f"did you mean `{by_lower_case[close[0]]}`?" if close else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "") or "none"
+
+
+def _place(span: Span) -> dict[str, Any]:
+    return {"file": span.source.name, "line": span.line, "column": span.column}
+
+
+def _excerpt(label: Label, mark: str) -> tuple[str, str]:
+    """A numbered line of source, and the line that marks the span in it. A very long line is cut around the span."""
+    span = label.span
+    skipped = span.column - 40 if span.column > WIDEST_LINE - 20 else 0
+    line = "".join(c if c.isprintable() else " " for c in span.whole_line[skipped : skipped + WIDEST_LINE])
+    indent = span.column - 1 - skipped
+    marks = mark * max(1, min(span.end - span.start, len(line) - indent))
+    number = f"{span.line:4}"
+    return f"{number} | {line}".rstrip(), f"{' ' * len(number)} | {' ' * indent}{marks} {label.text}".rstrip()
