@@ -1,0 +1,19 @@
+"""How one figure is taken."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+FEWEST_CALLS = 3
+
+
+def median_seconds(call: Callable[[], object], seconds: float) -> float:
+    """The median time of a call, over at least `seconds`. The first call, which may compile, is left out."""
+    call()
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < FEWEST_CALLS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)

@@ -1,0 +1,113 @@
+"""The models and training loops that PyTorch Geometric and DGL share. They differ in their graph layers."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from graphs import Problem
+from torch import Tensor, nn
+from torch.nn import functional
+from workloads import RATE, Workload
+
+Call = Callable[[], object]
+Apply = Callable[[nn.Module, Any, Tensor, Tensor], Tensor]  # layer, graph, node values, the first node values
+
+
+def perceptron(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
+
+
+def features(problem: Problem, keep_sparse: bool) -> Tensor:
+    if not problem.sparse:
+        return torch.from_numpy(problem.x)
+    x = problem.x
+    if keep_sparse:
+        return torch.sparse_csr_tensor(x.indptr.astype(np.int64), x.indices.astype(np.int64), x.data, x.shape)
+    return torch.from_numpy(x.toarray())
+
+
+class NodeClassifier(nn.Module):
+    def __init__(self, workload: Workload, problem: Problem, layers: list[nn.Module], apply: Apply) -> None:
+        super().__init__()
+        hidden = workload.width * workload.heads
+        self.workload, self.layers, self.apply_layer = workload, nn.ModuleList(layers), apply
+        self.activation = getattr(functional, workload.activation)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(hidden) if workload.batch_norm else nn.Identity() for _ in layers)
+        if workload.dense_ends:
+            # Stored as [inputs, outputs], which is the faster layout beside sparse features.
+            self.encoder = nn.Parameter(nn.init.xavier_uniform_(torch.empty(problem.features, hidden)))
+            self.encoder_bias = nn.Parameter(torch.zeros(hidden))
+            self.head = nn.Linear(hidden, problem.classes)
+
+    def dropout(self, h: Tensor) -> Tensor:
+        if not (self.training and self.workload.drop):
+            return h
+        if h.layout == torch.sparse_csr:
+            return torch.sparse_csr_tensor(h.crow_indices(), h.col_indices(), self.dropout(h.values()), h.shape)
+        return functional.dropout(h, self.workload.drop)
+
+    def forward(self, graph: Any, h: Tensor) -> Tensor:
+        dense_ends = self.workload.dense_ends
+        if dense_ends:
+            h = self.activation(self.dropout(h) @ self.encoder + self.encoder_bias)
+        first = h
+        for depth, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True), 1):
+            h = self.apply_layer(layer, graph, self.dropout(h), first)
+            if dense_ends or depth < len(self.layers):
+                h = self.activation(norm(h))
+        return self.head(self.dropout(h)) if dense_ends else h
+
+
+class GraphClassifier(nn.Module):
+    def __init__(self, layers: list[nn.Module], head: nn.Module, apply: Apply, pool: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.layers, self.head, self.apply_layer, self.pool = nn.ModuleList(layers), head, apply, pool
+
+    def forward(self, graph: Any, h: Tensor) -> Tensor:
+        for layer in self.layers:
+            h = self.apply_layer(layer, graph, h, h).relu()
+        return self.head(self.pool(graph, h))
+
+
+def inference(model: nn.Module, next_graph: Callable[[], Any], x: Tensor) -> Call:
+    model.eval()
+    return torch.no_grad()(lambda: model(next_graph(), x))
+
+
+def node_epoch(model: nn.Module, graph: Any, x: Tensor, problem: Problem) -> Call:
+    step, y = _stepper(model), torch.from_numpy(problem.y)
+    rows = slice(None) if problem.train.all() else torch.from_numpy(np.flatnonzero(problem.train))
+    val = None if problem.val is None else torch.from_numpy(np.flatnonzero(problem.val))
+
+    def epoch() -> float:
+        loss = step(model(graph, x)[rows], y[rows])
+        if val is None:
+            return loss
+        with torch.no_grad():
+            right = model.eval()(graph, x)[val].argmax(1) == y[val]
+        model.train()
+        return right.float().mean().item()
+
+    return epoch
+
+
+def graph_epoch(model: nn.Module, batches: Callable[[], Iterable[tuple[Any, Tensor, Tensor]]], training: bool) -> Call:
+    if not training:
+        model.eval()
+        return torch.no_grad()(lambda: [model(graph, x) for graph, x, _ in batches()])
+    step = _stepper(model)
+    return lambda: [step(model(graph, x), y) for graph, x, y in batches()]
+
+
+def _stepper(model: nn.Module) -> Callable[[Tensor, Tensor], float]:
+    optimizer = torch.optim.Adam(model.parameters(), RATE, fused=torch.__version__ >= "2.4")
+
+    def step(logits: Tensor, y: Tensor) -> float:
+        loss = functional.cross_entropy(logits, y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
