@@ -5,14 +5,19 @@ from typing import Any
 
 # Each public name is imported on first use, so that checking a program loads neither numba nor pandas.
 _HOMES = {
+    "Data": "paralang.learn.data",
     "Diagram": "paralang.diagram",
     "Graph": "paralang.runtime.graph",
     "InputError": "paralang.runtime.graph",
     "ParaError": "paralang.dsl.diagnostics",
     "Program": "paralang.diagram",
+    "Trained": "paralang.learn.trained",
     "load": "paralang.diagram",
+    "load_model": "paralang.training",
     "loads": "paralang.diagram",
+    "read_data": "paralang.training",
     "std": "paralang.diagram",
+    "train": "paralang.training",
 }
 __all__ = list(_HOMES)
 

@@ -8,6 +8,8 @@ import typer
 
 COMMANDS = [
     "check",
+    "train",
+    "predict",
 ]
 
 

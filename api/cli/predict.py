@@ -1,0 +1,51 @@
+"""`para predict`."""
+
+from __future__ import annotations
+
+import io
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paralang.cli.common import SetOption, overrides
+from paralang.cli.data_options import DataOptions, report, takes_data
+
+
+@takes_data
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `para train -o`.")],
+    source: DataOptions,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Write here, not to standard output.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Write this box's output, such as an embedding.")
+    ] = None,
+    assignments: SetOption = None,
+) -> None:
+    """Write a saved model's predictions, for its own graph or a new one."""
+    from paralang.learn.columns import counted
+    from paralang.learn.files import check_writable, replacing
+    from paralang.learn.predictions import prediction_table, write_table
+    from paralang.training import load_model
+
+    settings = overrides(assignments)
+    if output:
+        check_writable(output, [model, *source.files()])
+    trained = load_model(model)
+    if settings:
+        trained = replace(trained, diagram=trained.diagram.bind(settings))
+    # New data seldom has the columns that only training needs.
+    data = replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)
+    columns = prediction_table(trained, data, at, report)
+    if output is None:
+        write_table(columns, sys.stdout)
+        return
+    with replacing(output) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        write_table(columns, text, "\t" if output.suffix.lower() == ".tsv" else ",")
+        text.detach()
+    report(f"wrote {counted(len(columns[0][1]), 'row')} to {output}")

@@ -1,0 +1,127 @@
+"""`para train`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from paralang.cli.common import DiagramOption, SetOption, open_diagram
+from paralang.cli.data_options import DataOptions, report, takes_data
+
+if TYPE_CHECKING:
+    from paralang.learn.session import Session
+    from paralang.learn.trained import Trained
+
+_REDRAW_SECONDS = 0.1
+_INTERRUPTED_STATUS = 130
+
+
+@takes_data
+def train(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The .para program.")],
+    source: DataOptions,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="MODEL", help="Save the model here.")] = None,
+    init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this saved model.")] = None,
+    epochs: Annotated[int | None, typer.Option(metavar="N", min=0, help="In place of the train block's.")] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Of the split, the initial values and dropout.")] = 0,
+    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Train with N seeds; report mean and deviation.")] = 1,
+    plot: Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Draw the learning curves.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+    assignments: SetOption = None,
+    diagram: DiagramOption = "main",
+) -> None:
+    """Train a diagram on data, and measure it on rows that it has not seen."""
+    from paralang.learn import curves, summary
+    from paralang.learn.fitting import INTERRUPTED
+    from paralang.training import load_model
+
+    _check_outputs(output, plot, [file, *source.files(), *filter(None, [init])])
+    morphism = open_diagram(file, assignments, diagram)
+    start = load_model(init) if init else None
+    data = source.read(morphism, start.options if start else {})
+
+    from paralang.learn.session import Session
+
+    epochs = morphism.schedule.epochs if epochs is None else epochs
+    done, last = _run_all(Session(morphism, data, start, report=report), range(seed, seed + runs), epochs)
+    outcome = summary.summarise(done, seed)
+    typer.echo(json.dumps(outcome) if as_json else summary.as_text(outcome))
+    if output:
+        best = summary.best_run(done)
+        best.save(output)
+        report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
+    if plot:
+        curves.plot(done, plot)
+    if last is None or last.stopped == INTERRUPTED:
+        raise typer.Exit(_INTERRUPTED_STATUS)
+    if last.mishap:
+        raise typer.Exit(1)
+
+
+def _check_outputs(output: Path | None, plot: Path | None, inputs: list[Path]) -> None:
+    from paralang.learn import curves
+    from paralang.learn.files import check_writable
+
+    if plot and plot.suffix.lower() not in curves.FORMATS:
+        raise typer.BadParameter(f"the name must end in one of {', '.join(curves.FORMATS)}", param_hint="--plot")
+    if output and (output.suffix.lower() == ".para" or (plot and plot.resolve() == output.resolve())):
+        raise typer.BadParameter("a model needs a name of its own, such as model.safetensors", param_hint="-o")
+    for path in filter(None, (output, plot)):
+        check_writable(path, inputs)
+    if plot:
+        curves.figure_class()
+
+
+def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained], Trained | None]:
+    """The runs to report, and the last one begun, or None if Ctrl-C came outside its epochs."""
+    done: list[Trained] = []
+    last = None
+    try:
+        with _progress(len(seeds), epochs) as watcher:
+            for number, seed in enumerate(seeds):
+                last = session.run(seed, epochs, watcher(number))
+                if last.mishap:
+                    report(last.mishap if len(seeds) == 1 else f"seed {seed}: {last.mishap}")
+                    break
+                done.append(last)
+    except KeyboardInterrupt:
+        last = None
+    if done:  # a run that was cut short would spoil the mean
+        return done, last
+    if last is None or (last.stopped == "interrupted" and not last.history):
+        raise typer.Exit(_INTERRUPTED_STATUS)
+    return [last], last
+
+
+@contextmanager
+def _progress(runs: int, epochs: int) -> Iterator[Callable[[int], Callable[[dict[str, float]], None]]]:
+    """For each run, what to call after each epoch. The bar is drawn only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda run: lambda record: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = BarColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task, due = bar.add_task("compiling", total=runs * epochs), 0.0
+
+        def watcher(run: int) -> Callable[[dict[str, float]], None]:
+            def on_epoch(record: dict[str, float]) -> None:
+                nonlocal due
+                if (now := time.monotonic()) >= due:
+                    due = now + _REDRAW_SECONDS
+                    shown = "  ".join(f"{name} {value:.4g}" for name, value in record.items() if name != "seconds")
+                    text = f"run {run + 1}/{runs}  {shown}" if runs > 1 else shown
+                    bar.update(task, completed=run * epochs + record["epoch"], description=text)
+
+            return on_epoch
+
+        yield watcher

@@ -1,0 +1,88 @@
+"""Reading data, training, and loading saved models."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from paralang.learn import readers
+from paralang.learn.columns import Names
+from paralang.learn.data import Data, is_pyg
+from paralang.learn.readers.source import Options
+from paralang.runtime.graph import InputError
+
+if TYPE_CHECKING:
+    from paralang.diagram import Diagram, Program
+    from paralang.learn.trained import Trained
+
+
+def read_data(
+    data: Any = None,
+    *,
+    nodes: Any = None,
+    edges: Any = None,
+    graphs: Any = None,
+    target: Names | None = None,
+    id: str | None = None,
+    endpoints: Names | None = None,
+    weight: str | None = None,
+    features: Any = None,
+    ignore: Names | None = None,
+    split: str | None = None,
+    directed: bool | None = None,
+    undirected: bool = False,
+    context: Mapping[str, Any] | None = None,
+    like: Trained | None = None,
+) -> Data:
+    """A file, a folder, a data set's name, a matrix, a NetworkX or PyG graph, or else tables (paths or DataFrames).
+
+    The options are those of `para train`. With `like`, the data is read as that model's training data was.
+    """
+    if directed and undirected:
+        raise InputError("a graph cannot be both directed and undirected")
+    directed = False if undirected else directed
+    options = Options(
+        nodes, edges, graphs, target, id, endpoints, weight, features, ignore, split, directed, context or {}
+    )
+    return readers.read(data, options if like is None else options.for_diagram(like.diagram, like.options))
+
+
+def train(
+    program: Program | Diagram,
+    data: Data,
+    seed: int = 0,
+    epochs: int | None = None,
+    init: Trained | str | Path | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    dtype: str = "float32",
+) -> Trained:
+    """Trains a diagram, or a program's `main`, as its `train` block says.
+
+    `init` is a model to start from, and `settings` gives values to `dim`s and `const`s. If Ctrl-C or a loss that is not
+    finite ends the training, the best model so far is returned with a warning.
+    """
+    from paralang.diagram import Diagram, Program
+    from paralang.learn.session import Session
+
+    diagram = program["main"] if isinstance(program, Program) else program
+    if not isinstance(diagram, Diagram):
+        raise InputError(f"train takes a program from `para.load`, or a diagram, not {type(program).__name__}")
+    data = read_data(data) if is_pyg(data) or isinstance(data, str | Path) else data
+    if not isinstance(data, Data):
+        raise InputError(f"train takes a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
+    start = load_model(init) if isinstance(init, str | Path) else init
+    morphism = diagram.morphism.bind(settings) if settings else diagram.morphism
+    trained = Session(morphism, data, start, dtype).run(seed, epochs)
+    if trained.mishap:
+        warnings.warn(trained.mishap, RuntimeWarning, stacklevel=2)
+    return trained
+
+
+def load_model(path: str | Path) -> Trained:
+    """A model that `trained.save` or `para train -o` wrote."""
+    from paralang.learn.saving import load
+
+    return load(Path(path))

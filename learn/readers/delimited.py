@@ -1,0 +1,215 @@
+"""One table from a CSV, TSV or Parquet file, or a DataFrame. This finds the separator and header; pandas reads it."""
+
+from __future__ import annotations
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from paralang.learn.columns import Column, Table, counted, folded
+from paralang.learn.data import is_frame
+from paralang.learn.readers.source import open_text, optional, reading, suffix
+from paralang.runtime.graph import InputError
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_SAMPLE_LINES = 200
+_MOST_TITLE_ROWS = 12
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table, and what its file said around it."""
+
+    table: Table
+    comments: str = ""
+    header_guessed: bool = False  # nothing shows that the first row holds names, and not data
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    names: list[str]
+    above: int  # the lines before the first row of data
+    comments: str
+    header_guessed: bool
+    title_lines: int
+
+
+def read_sheet(file: Any, known: Collection[str], header: bool = True, title: str = "the table") -> Sheet:
+    """Columns with `known` names mark the header row, and are kept as text, like the first two."""
+    if is_frame(file):
+        return Sheet(Table.of(title, _with_index(file)))
+    if not isinstance(file, str | Path):
+        raise InputError(f"{title} must be a path or a DataFrame, not {type(file).__name__}")
+    path = Path(file)
+    if suffix(path) in (".parquet", ".pq"):
+        arrow = optional("pyarrow", "parquet", "reading Parquet")
+        with reading(path, "Parquet", arrow.ArrowException):
+            return Sheet(Table.of(str(path), _with_index(pd.read_parquet(path.absolute()))))
+    if suffix(path) in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV")
+    keys = {folded(name) for name in known}
+    with reading(path, "a table", csv.Error):
+        layout = _find_layout(path, keys, header)
+        table = _read_rows(path, layout, keys)
+    notes = (f"{path}: skipped {counted(layout.title_lines, 'line')} above the table",) if layout.title_lines else ()
+    return Sheet(table, layout.comments, layout.header_guessed, notes)
+
+
+def read_numbers(
+    path: Path, dtype: str, width: int | None = None, rows: int | None = None, blanks: bool = False
+) -> Any:
+    """A file of comma-separated numbers with no header, as a matrix. With `blanks`, an empty line is a row of NaN."""
+    with reading(path, "rows of numbers", OverflowError), open_text(path) as stream:
+        try:
+            frame = pd.read_csv(stream, header=None, dtype=dtype, skipinitialspace=True, skip_blank_lines=not blanks)
+            values = frame.to_numpy()
+        except pd.errors.EmptyDataError:
+            values = np.zeros((0, width or 1), dtype)
+    if width not in (None, values.shape[1]):
+        raise InputError(f"{path} must have {counted(width or 0, 'number')} in each row, not {values.shape[1]}")
+    if rows not in (None, len(values)):
+        raise InputError(f"{path} has {counted(len(values), 'row')}, but the other files call for {rows:,}")
+    return values
+
+
+def _with_index(frame: Any) -> Any:
+    """An index that has a name or holds text is a column like the others."""
+    if frame.index.names[0] is not None:
+        return frame.reset_index(allow_duplicates=True)
+    if frame.index.dtype.kind not in "iu" and len(frame):
+        return frame.reset_index(names="id", allow_duplicates=True)
+    return frame
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, after the number of lines that precede it."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    for cells in reader:
+        yield start, [cell.strip() for cell in cells]
+        start = reader.line_num
+
+
+def _find_layout(path: Path, known: set[str], header: bool) -> _Layout:
+    with open_text(path) as stream:
+        lines: list[str] = []
+        for line in stream:
+            if line.strip()[:1] not in ("", "#", "%") and not line.startswith("sep="):
+                break
+            lines.append(line)
+        else:
+            line = ""
+        comments, lines = lines, [line, *islice(stream, _SAMPLE_LINES)]
+    remark = next((text.lstrip("#% ") for text in reversed(comments) if text.strip()), "")
+    if not line and not remark:
+        raise InputError(f"{path} is empty")
+    separator = _find_separator(lines if line else [remark])
+    rows = [(start, cells) for start, cells in _records(lines, separator) if any(cells)]
+    remarked = next(_records([remark], separator))[1]
+    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0] if rows else len(remarked)
+    if not rows or (header and len(remarked) == width and _named(remarked, known) and not _named(rows[0][1], known)):
+        return _Layout(separator, remarked, len(comments), "".join(comments), False, 0)
+
+    first = _first_row(rows, width, known)
+    start, cells = rows[first]
+    is_header = header and (_named(cells, known) or not any(_NUMBER.fullmatch(folded(cell)) for cell in cells[:2]))
+    if is_header:
+        names = cells + [""] * (width - len(cells))
+        above = next((later for later, _ in _records(lines, separator) if later > start), len(lines))
+    else:
+        names, above = [str(i + 1) for i in range(width)], start
+    guessed = is_header and not _named(cells, known)
+    return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start)
+
+
+def _find_separator(lines: Sequence[str]) -> str:
+    def agreement(separator: str) -> float:
+        widths = Counter(len(cells) for _, cells in _records(lines, separator) if any(cells))
+        return max((count for width, count in widths.items() if width > 1), default=0) / max(widths.total(), 1)
+
+    best = max(_SEPARATORS[:-1], key=agreement)
+    return " " if agreement(best) < 0.5 and agreement(" ") > max(0.6, agreement(best)) else best
+
+
+def _named(cells: Sequence[str], known: set[str]) -> bool:
+    return any(folded(cell) in known and not _NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, known: set[str]) -> int:
+    """The header, or the first row of data: what stands above it is a title."""
+    top = [(i, cells) for i, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS])]
+    most = max(sum(map(bool, cells)) for _, cells in top)
+    full = [(i, cells) for i, cells in top if sum(map(bool, cells)) >= min(2, most) and len(cells) >= width - 1]
+    named = [i for i, cells in full if _named(cells, known)]
+    return (named or [i for i, cells in full if len(cells) >= min(width, 2)] or [0])[0]
+
+
+def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
+    width = len(layout.names)
+    as_text = {i: object for i, name in enumerate(layout.names) if i < 2 or folded(name) in known}
+    with open_text(path) as stream, warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        for _ in range(layout.above):
+            stream.readline()
+        try:
+            frame = pd.read_csv(
+                stream,
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                names=range(width),
+                index_col=False,
+                dtype=as_text,
+                keep_default_na=False,
+                na_values={i: [""] for i in range(width) if i not in as_text},
+                skip_blank_lines=False,  # so that a row's number leads back to its line
+                skipinitialspace=True,
+            )
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            raise _ragged(path, layout) from None
+
+    def place(row: int) -> str:
+        with open_text(path) as stream:
+            start, _ = next(islice(_records(islice(stream, layout.above, None), layout.separator), row, None))
+        return f"{path}:{layout.above + start + 1}"
+
+    details = {"place": place, "decimal_comma": layout.separator == ";"}
+    columns = [Column.of(name, frame.pop(i), **details) for i, name in enumerate(layout.names)]
+    columns = [column for column in columns if column.name or not column.blank().all()]
+    columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]
+    return _without_empty_rows(Table(str(path), len(frame), tuple(columns)))
+
+
+def _without_empty_rows(table: Table) -> Table:
+    empty = np.ones(table.rows, bool)
+    for column in table.columns:
+        empty &= column.blank()
+        if not empty.any():
+            return table
+    return table.take(np.flatnonzero(~empty))
+
+
+def _ragged(path: Path, layout: _Layout) -> InputError:
+    width, line = len(layout.names), layout.above
+    with open_text(path) as stream:
+        for start, cells in _records(islice(stream, layout.above, None), layout.separator):
+            line = layout.above + start + 1
+            if len(cells) > width:
+                return InputError(
+                    f"{path}:{line}: this row has {len(cells)} cells, but the table has {counted(width, 'column')}. "
+                    "Put quotes around a cell that holds the separator, or a decimal comma"
+                )
+    return InputError(f"{path}:{line}: a quote is opened and never closed")

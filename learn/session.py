@@ -1,0 +1,193 @@
+"""Runs of one diagram on one data set, which share whatever their seeds leave the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from paralang.compiler.model import Model
+from paralang.compiler.training import Predictor, Trainer
+from paralang.ir.leaves import leaf
+from paralang.ir.nodes import substitution
+from paralang.learn import metrics
+from paralang.learn.batches import Batch
+from paralang.learn.columns import Array, listing
+from paralang.learn.data import Data
+from paralang.learn.encoding import Report
+from paralang.learn.fitting import WORST, Rank, Record, Values, fit
+from paralang.learn.problem import Problem, pose
+from paralang.learn.trained import Anchor, Trained
+from paralang.runtime.graph import InputError
+from paralang.runtime.model import checked_seed
+
+if TYPE_CHECKING:
+    from paralang.dsl.morphism import Morphism
+
+
+class Session:
+    """`report` is told what the first run makes of the data."""
+
+    def __init__(
+        self,
+        diagram: Morphism,
+        data: Data,
+        init: Trained | None = None,
+        dtype: str = "float32",
+        report: Report = lambda note: None,
+    ) -> None:
+        self._diagram, self._data, self._init, self._dtype, self._report = diagram, data, init, dtype, report
+        self._programs: dict[Any, _Programs] = {}
+        self._bound: _Bound | None = None
+
+    def run(
+        self, seed: int, epochs: int | None = None, on_epoch: Callable[[Record], None] = lambda record: None
+    ) -> Trained:
+        epochs = self._diagram.schedule.epochs if epochs is None else epochs
+        if not isinstance(epochs, int | np.integer) or epochs < 0:
+            raise InputError(f"epochs must be a whole number, at least 0, not {epochs!r}")
+        splitting, shuffling = np.random.default_rng(checked_seed(seed) % 2**64).spawn(2)
+        bound = self._bind(splitting)
+        problem, validation = bound.problem, bound.validation
+        run = bound.programs.trainer.start(self._initial_values(bound, seed), seed)
+        self._report = lambda note: None
+        outcome = fit(
+            run, lambda: bound.epoch(shuffling), validation, epochs, self._diagram.schedule.patience, on_epoch
+        )
+        held_out = {part: labels for part, labels in problem.labels.items() if part != "train"}
+        return Trained(
+            problem.diagram,
+            self._dtype,
+            outcome.values,
+            problem.task,
+            problem.encodings,
+            self._data.options,
+            Anchor.of(problem.diagram, self._data),
+            metrics={part: bound.measure(part, outcome.values) for part in held_out},
+            baseline={
+                part: metrics.baseline(problem.task, problem.labels["train"], labels) if len(labels) else {}
+                for part, labels in held_out.items()
+            },
+            metric=validation.name if validation else None,
+            history=outcome.history,
+            best_epoch=outcome.epoch,
+            stopped=outcome.stopped,
+            split=problem.split,
+        )
+
+    def _bind(self, rng: np.random.Generator) -> _Bound:
+        if self._bound is None or self._bound.problem.is_drawn:
+            self._bound = None  # its memory is free for the next
+            problem = pose(self._diagram, self._data, rng, self._dtype, self._init, self._report)
+            sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
+            if sizes not in self._programs:
+                self._programs[sizes] = _Programs(problem.diagram, problem.task.default_loss, self._dtype)
+            self._bound = _Bound(problem, self._programs[sizes])
+            if self._diagram.schedule.patience is not None and self._bound.validation is None:
+                self._report("there are no validation rows, so `patience` does not apply")
+        return self._bound
+
+    def _initial_values(self, bound: _Bound, seed: int) -> dict[str, Array]:
+        values = bound.programs.model.init(seed, graph=bound.problem.feed.graph)
+        if self._init is None:
+            return values
+        saved = self._init.values_on(self._data, merged=not self._init.params.keys() <= values.keys())
+        same_classes = self._init.task.names == bound.problem.task.names
+        loaded = {path: saved[path] for path in values if path in saved and saved[path].shape == values[path].shape}
+        for path in values.keys() & saved.keys() - loaded.keys() if same_classes else ():
+            raise InputError(
+                f"`{path}` has the shape {values[path].shape}, but {saved[path].shape} in the model to start from"
+            )
+        if not loaded:
+            raise InputError(
+                f"no parameter ({listing(values)}) is in the model to start from, which has {listing(saved)}"
+            )
+        fresh = [path for path in values if path not in loaded]
+        self._report(f"from the saved model: {listing(loaded)}" + (f"; new: {listing(fresh)}" if fresh else ""))
+        return values | {path: array.astype(self._dtype) for path, array in loaded.items()}
+
+
+class _Programs:
+    """The compiled forms of a diagram, each made when it is first needed."""
+
+    def __init__(self, diagram: Morphism, default_loss: str, dtype: str) -> None:
+        self._diagram, self._dtype = diagram, dtype
+        self._objective = diagram.objective(default_loss)
+        self.model = Model(diagram.network, dtype)
+        self.trainer = Trainer(self._objective, dtype)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        network = self._diagram.network(False)
+        return Predictor(network, self._dtype, network.outputs[:1])
+
+    @cached_property
+    def loss(self) -> Predictor:
+        """The loss of each row in evaluation mode, with the target as one more input."""
+        network, objective = self._diagram.network(False), self._objective
+        target = leaf("data", "the target", objective.target.type)
+        replacements = {**dict(zip(objective.network.outputs, network.outputs, strict=True)), objective.target: target}
+        loss = substitution([objective.loss], replacements)[objective.loss]
+        return Predictor(replace(network, inputs=(*network.inputs, target), outputs=(loss,)), self._dtype)
+
+
+class _Bound:
+    """A problem's batches, bound to the compiled programs."""
+
+    def __init__(self, problem: Problem, programs: _Programs) -> None:
+        self.problem, self.programs = problem, programs
+        self.validation = _Validation(problem, programs) if len(problem.labels["val"]) else None
+        # Binding compiles, which is then no part of the first epoch's time.
+        self._first = [self._bound(next(problem.batches.epoch(np.random.default_rng(0))))]
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[tuple[Any, int]]:
+        return iter(self._first) if self.problem.batches.fixed else map(self._bound, self.problem.batches.epoch(rng))
+
+    def measure(self, part: str, values: Values) -> dict[str, float]:
+        task, labels = self.problem.task, self.problem.labels[part]
+        if not len(labels):
+            return {}
+        if part == "val" and self.validation:
+            return self.validation.measure(values)
+        feed, _, rows = self.problem.batches.whole(part)
+        predict = self.programs.predictor.bind(feed.graph, feed.inputs, rows, reused=False)
+        return metrics.measure(task, task.scores(predict(values)[0]), labels)
+
+    def _bound(self, batch: Batch) -> tuple[Any, int]:
+        feed, target, rows = batch
+        bound = self.programs.trainer.bind(feed.graph, feed.inputs, target, rows, reused=self.problem.batches.fixed)
+        return bound, len(target if rows is None else rows)
+
+
+class _Validation:
+    def __init__(self, problem: Problem, programs: _Programs) -> None:
+        self._task, self._labels = problem.task, problem.labels["val"]
+        self.name = metrics.deciding_metric(self._task, problem.diagram.schedule.metric, problem.labels["train"])
+        self._sign = -1 if self.name in metrics.LOWER_IS_BETTER else 1
+        known: Mapping[str, metrics.Metric] = metrics.metrics_of(self._task)
+        self._metric, self._tie_breaker = known.get(self.name), list(known.values())[-1]
+        feed, target, rows = problem.batches.whole("val")
+        self._predict = programs.predictor.bind(feed.graph, feed.inputs, rows)
+        if self.name == "loss":
+            self._losses = programs.loss.bind(feed.graph, (*feed.inputs, target), rows)
+
+    def rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
+        if self._metric is None:
+            loss = float(self._losses(values)[0].mean())
+            return loss, (-loss, 0.0) if math.isfinite(loss) else WORST
+        scores = self._task.scores(self._predict(values)[0])
+        if not math.isfinite(scores.max() - scores.min()):
+            return math.nan, WORST
+        value = self._metric(scores, self._labels)
+        merit = -math.inf if math.isnan(value) else self._sign * value
+        return value, WORST if merit < best[0] else (merit, -self._tie_breaker(scores, self._labels))
+
+    def measure(self, values: Values) -> dict[str, float]:
+        found = metrics.measure(self._task, self._task.scores(self._predict(values)[0]), self._labels)
+        if self._metric is None and math.isfinite(loss := self.rank(values, WORST)[0]):
+            found["loss"] = loss
+        return found
