@@ -78,6 +78,7 @@ def interpret(outputs: Sequence[Node], world: World) -> list[NDArray[np.float64]
     values: dict[Node, NDArray[np.float64]] = {}
     with np.errstate(all="ignore"):
         for node in topological(outputs):
+            assert node.op.evaluate
             value = np.asarray(node.op.evaluate(world, node, *(values[arg] for arg in node.args)), np.float64)
             assert value.shape == world.shape(node.type), f"{node} came out with the shape {value.shape}"
             values[node] = value

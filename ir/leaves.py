@@ -31,7 +31,7 @@ SIZE = Primitive(
     lambda world, node: np.float64(node.attrs[0]),
     fold=lambda attrs, type_: constant(attrs[0]) if isinstance(attrs[0], int) else None,
 )
-NOISE = Primitive("noise", _own_type, _evaluate_noise)
+NOISE = Primitive("noise", _own_type, _evaluate_noise, random=True)
 
 
 def leaf(role: Role, name: str, type_: Type) -> Node:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from paralang.ir.types import Type
+from paralang.ir.types import Axis, Type
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,17 +16,18 @@ class Primitive:
     """All that is known of one operation.
 
     `infer(attrs, *types)` gives the result's type or raises `IllTyped`. `evaluate(world, node, *arrays)` is its
-    meaning in NumPy. `reverse(node, cotangent, times)` gives a cotangent, or None, for each operand; it multiplies
-    by a derivative through `times`, which keeps a masked zero at zero. `fold(attrs, type, *operands)` may give a
-    simpler node with exactly the same value.
+    meaning in NumPy, which only the compiler's own primitives lack. `reverse(node, cotangent, times)` gives a
+    cotangent, or None, for each operand; it multiplies by a derivative through `times`, which keeps a masked zero
+    at zero. `fold(attrs, type, *operands)` may give a simpler node with exactly the same value.
     """
 
     name: str
     infer: Callable[..., Type]
-    evaluate: Callable[..., Any]
+    evaluate: Callable[..., Any] | None
     reverse: Callable[..., Sequence[Node | None]] | None = None
     fold: Callable[..., Node | None] | None = None
     pointwise: bool = False
+    random: bool = False
 
     def __call__(self, *args: Node, attrs: tuple[Any, ...] = ()) -> Node:
         type_ = self.infer(attrs, *(arg.type for arg in args))
@@ -49,6 +50,12 @@ class Node:
 
     def __init__(self, op: Primitive, args: tuple[Node, ...], attrs: tuple[Any, ...], type_: Type) -> None:
         self.op, self.args, self.attrs, self.type = op, args, attrs, type_
+
+    @property
+    def rows(self) -> Axis:
+        """The row axis of a value that is known to have one."""
+        assert self.type.rows, f"{self} has no rows"
+        return self.type.rows
 
     def with_args(self, args: Sequence[Node]) -> Node:
         return self if tuple(args) == self.args else self.op(*args, attrs=self.attrs)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from paralang.ir.leaves import INPUT
-from paralang.ir.nodes import Node, Primitive, topological, users_of
+from paralang.ir.nodes import Node, Primitive, substitution, topological, users_of
 from paralang.ir.types import IndexMap, Type
 
 Rule = Callable[[Node, Sequence[Node]], Node | None]
@@ -45,6 +45,9 @@ class Program:
             args = [new[arg] for arg in node.args]
             new[node] = rule(node, args) or node.with_args(args)
         return self.becomes(new)
+
+    def substitute(self, replacements: Mapping[Node, Node]) -> Program:
+        return self.becomes(substitution(self.outputs.values(), replacements))
 
     def becomes(self, new: Mapping[Node, Node]) -> Program:
         """The program in which nodes stand for their images, which inherit their origins."""

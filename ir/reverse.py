@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from paralang.ir.leaves import NOISE, constant_of
+from paralang.ir.leaves import constant_of
 from paralang.ir.nodes import Node, dependents, topological
 from paralang.ir.pointwise import ADD, LESS, LESS_EQUAL, MUL, WHERE, like, unless_zero
 from paralang.ir.program import credit
@@ -62,7 +62,7 @@ def _branch(node: Node, position: int) -> Mask:
         return frozenset()
     condition, branch = node.args[0], node.args[position]
     if condition.op in (LESS, LESS_EQUAL):
-        is_coin = any(side.op is NOISE for side in condition.args)
+        is_coin = any(side.op.random for side in condition.args)
         is_threshold = set(condition.args) == {branch, like(branch, 0)} and like(branch, 0) in node.args[1:]
         if is_coin or is_threshold:
             return frozenset()

@@ -1,0 +1,102 @@
+"""Programs whose data is bound together with the graph, as in training, and which run many times on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paralang.compiler.assemble import Compiled
+from paralang.compiler.cache import load
+from paralang.compiler.options import CONTEXT_ROLES, Setting
+from paralang.compiler.passes.place import deepest_level
+from paralang.compiler.passes.sparsify import can_stay_sparse
+from paralang.ir.leaves import name_of
+from paralang.ir.nodes import Node
+from paralang.ir.program import Program
+from paralang.ir.rows import GATHER
+from paralang.ir.types import NODES, Axis
+from paralang.runtime.graph import Graph, InputError, is_sparse, numbers, row_indices
+from paralang.runtime.model import checked_graph, unpacked
+from paralang.runtime.ordering import neighbourhoods
+from paralang.runtime.patterns import Index, Request
+from paralang.runtime.runner import Binding, Runner
+
+FIXED_ROLES = CONTEXT_ROLES | {"data", "target"}
+_DENSEST = 0.25  # beyond this share of non-zeros, a dense product is the faster one
+_MOST_LEVELS = 6
+
+
+class Bound(NamedTuple):
+    runner: Runner
+    binding: Binding
+    request: Request
+
+
+class Binder:
+    """Chooses a plan for the data at hand, and does the work that depends on that data alone.
+
+    `program(some_rows)` is the forward map, on the rows asked for or on all; `compile` turns it into a plan.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        axis: Axis | None,
+        setting: Setting,
+        program: Callable[[bool], Program],
+        compile: Callable[[Program, Setting], Compiled],
+    ) -> None:
+        self._inputs, self._axis, self._program, self._compile = inputs, axis, program, compile
+        self._setting = replace(setting, fixed_roles=FIXED_ROLES)
+        self._runners: dict[tuple[Any, ...], Runner] = {}
+
+    def compiled(self, some_rows: bool, sparse: tuple[str, ...] = (), levels: int | None = None) -> Compiled:
+        return self._compile(self._program(some_rows), replace(self._setting, sparse=sparse, levels=levels))
+
+    def bind(self, graph: Graph, inputs: Any, others: Mapping[str, Any], rows: Any, reused: bool) -> Bound:
+        data = {
+            name_of(node): _in_best_form(node, value) if reused else value
+            for node, value in zip(self._inputs, unpacked("input", inputs, len(self._inputs)), strict=True)
+        }
+        asked = None if rows is None else row_indices("rows", rows, self._count_rows(checked_graph(graph)))
+        near = self._neighbourhoods(graph, asked) if reused else []
+        sparse = tuple(name for name, value in data.items() if is_sparse(value))
+        key = (asked is not None, sparse, len(near) - 1 if near else None)
+        if key not in self._runners:
+            self._runners[key] = load(self.compiled(*key))
+        runner = self._runners[key]
+        binding = runner.bind(Request(graph, {"data": data, **others}, asked, near))
+        return Bound(runner, binding, Request(graph, {}))
+
+    def _count_rows(self, graph: Graph) -> int:
+        if self._axis is None:
+            raise InputError("rows were asked for, but the result has no row axis")
+        if self._axis.kind != "edges":
+            return graph.nodes if self._axis == NODES else len(graph.graph_sizes)
+        name, looped = self._axis.detail
+        source, target, _ = graph.relation(name)
+        return len(source) + (graph.nodes - len(np.unique(source[source == target])) if looped else 0)
+
+    def _neighbourhoods(self, graph: Graph, asked: Index | None) -> list[Index]:
+        if asked is None or self._axis != NODES or not self._setting.optimisations.skip_rows:
+            return []
+        program = self._program(True)
+        maps = (node.attrs[0] for node in program.nodes(GATHER))
+        relations = [graph.relation(name) for name in {by.domain.detail[0] for by in maps if by.kind == "src"}]
+        return neighbourhoods(graph.nodes, relations, asked, deepest_level(program, _MOST_LEVELS))
+
+
+def _in_best_form(node: Node, value: Any) -> Any:
+    if not can_stay_sparse(node):
+        return value
+    if is_sparse(value):
+        return value.toarray() if value.nnz > _DENSEST * np.prod(value.shape) else value
+    array = numbers(f"the input `{name_of(node)}`", value)
+    if array.ndim != 2 or np.count_nonzero(array) >= _DENSEST * array.size:
+        return array
+    from scipy.sparse import csr_array
+
+    return csr_array(array, dtype=np.result_type(array, np.float32))

@@ -1,0 +1,88 @@
+"""Local rewrites. A rule takes a node whose operands are already simple, and returns a better one or None."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from paralang.compiler.axes import fixed, same
+from paralang.compiler.options import Setting
+from paralang.compiler.primitives import hashed, view
+from paralang.ir.build import pointwise
+from paralang.ir.features import BROADCAST, broadcast, reduce, reshape
+from paralang.ir.leaves import NOISE, constant_of
+from paralang.ir.nodes import Node
+from paralang.ir.pointwise import ADD, DETACH, DIV, MUL, POW, SQRT, like
+from paralang.ir.program import Program
+from paralang.ir.rows import DENSE, GATHER, SEGMENT, SPREAD, gather, spread
+from paralang.ir.types import Type
+
+LocalRule = Callable[[Node], Node | None]
+
+
+def noise_by_original_row(node: Node) -> Node | None:
+    if node.op is not NOISE:
+        return None
+    type_ = node.type if node.type.rows else Type(fixed(node.type.width))
+    assert type_.rows
+    return view(hashed(node.attrs[0], same(type_.rows, type_.rows), None, type_), node.type)
+
+
+def constant_on_all_looped_edges(node: Node) -> Node | None:
+    """Old edges and new loops make up the looped edges, so one number on both is that number everywhere."""
+    if node.op is not ADD or any(arg.op is not SEGMENT or arg.attrs[1].kind != "looped" for arg in node.args):
+        return None
+    old, new = (arg.args[0] for arg in node.args)
+    value = constant_of(old)
+    return like(node, value) if old.rows != new.rows and value is not None and value == constant_of(new) else None
+
+
+def gather_before_repeating(node: Node) -> Node | None:
+    if node.op is not GATHER:
+        return None
+    by, (x,) = node.attrs[0], node.args
+    repeated = x.args[0] if x.op is BROADCAST else x
+    moved = spread(repeated.args[0], by.domain) if repeated.op is SPREAD else gather(by, repeated)
+    return broadcast(moved, x.type.shape)
+
+
+def one_column_as_dot_product(node: Node) -> Node | None:
+    """A dense product keeps its result's columns in the lanes of a vector, and one column would waste them."""
+    if node.op is not DENSE or node.type.shape[-1] != 1 or not node.type.rows:
+        return None
+    x, weight = node.args
+    return reduce("sum", pointwise("mul", x, reshape(weight, x.type.shape[-1:])), len(x.type.shape) - 1)
+
+
+def divide_by_constant(node: Node) -> Node | None:
+    divisor = constant_of(node.args[1]) if node.op is DIV else None
+    return MUL(node.args[0], like(node, 1 / divisor)) if divisor and 1e-30 < abs(divisor) < 1e30 else None
+
+
+def small_power(node: Node) -> Node | None:
+    """Whole and half exponents by multiplication: `pow` takes a call for each number."""
+    exponent = constant_of(node.args[1]) if node.op is POW else None
+    if exponent is None or not abs(exponent) <= 8 or exponent % 0.5:
+        return None
+    x = node.args[0]
+    result = SQRT(x) if exponent % 1 else like(x, 1)
+    for _ in range(math.floor(abs(exponent))):
+        result = MUL(result, x)
+    return DIV(like(x, 1), result) if exponent < 0 else result
+
+
+def drop_detach(node: Node) -> Node | None:
+    return node.args[0] if node.op is DETACH else None
+
+
+def _applying(*rules: LocalRule) -> Callable[[Program, Setting], Program]:
+    def rewrite(node: Node, args: Sequence[Node]) -> Node:
+        node = node.with_args(args)
+        for rule in rules:
+            node = rule(node) or node
+        return node
+
+    return lambda program, setting: program.rewrite(rewrite)
+
+
+prepare = _applying(noise_by_original_row, constant_on_all_looped_edges, gather_before_repeating)
+narrow_products = _applying(one_column_as_dot_product)
+tidy = _applying(drop_detach, noise_by_original_row, gather_before_repeating, divide_by_constant, small_power)

@@ -1,0 +1,106 @@
+"""The recipes from which a plan makes its counts and index maps. Each takes the request first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paralang.runtime.graph import Graph
+from paralang.runtime.native import READ, WRITTEN, index_loop
+
+Index = NDArray[np.int32]
+
+
+class Request(NamedTuple):
+    """What the caller brings to a stage."""
+
+    graph: Graph
+    arrays: Mapping[str, Mapping[str, Any]]  # by role, then by name
+    asked: Index | None = None
+    near: Sequence[Index] = ()  # for each level, the nodes within so many hops of those asked for; each starts the next
+
+
+class Grouping(NamedTuple):
+    order: Index
+    offsets: Index
+    longest: int
+
+
+def _grouping(request: Request, keys: Index, groups: int) -> Grouping:
+    """A stable sort by key, which leaves out negative keys."""
+    order, offsets = np.empty(len(keys), np.int32), np.zeros(groups + 2, np.int32)
+    longest = _counting_sort(keys, order, offsets)
+    return Grouping(order[: offsets[groups]], offsets[:-1], longest)
+
+
+@index_loop(READ, WRITTEN, WRITTEN)
+def _counting_sort(keys: Any, order: Any, offsets: Any) -> int:
+    for i in range(len(keys)):
+        if keys[i] >= 0:
+            offsets[keys[i] + 2] += 1
+    longest = 0
+    for i in range(2, len(offsets)):
+        longest = offsets[i] if offsets[i] > longest else longest
+        offsets[i] += offsets[i - 1]
+    for i in range(len(keys)):  # each group's cursor ends where the next group starts
+        if keys[i] >= 0:
+            order[offsets[keys[i] + 1]] = i
+            offsets[keys[i] + 1] += 1
+    return longest
+
+
+def _owners(request: Request, offsets: Index) -> Index:
+    """The group that each position belongs to."""
+    owners = np.empty(offsets[-1], np.int32)
+    _fill_owners(offsets, owners)
+    return owners
+
+
+@index_loop(READ, WRITTEN)
+def _fill_owners(offsets: Any, owners: Any) -> int:
+    for group in range(len(offsets) - 1):
+        for i in range(offsets[group], offsets[group + 1]):
+            owners[i] = group
+    return 0
+
+
+def _positions(request: Request, chosen: Index, rows: int) -> Index:
+    """Where each row stands among those chosen, or -1."""
+    positions = np.full(rows, -1, np.int32)
+    positions[chosen] = np.arange(len(chosen), dtype=np.int32)
+    return positions
+
+
+def _loopless(request: Request, source: Index, target: Index) -> Index:
+    lacking = np.ones(request.graph.nodes, bool)
+    lacking[source[source == target]] = False
+    return lacking.nonzero()[0].astype(np.int32)
+
+
+def _transposition(request: Request, shape: tuple[int, ...]) -> Index:
+    return np.arange(np.prod(shape), dtype=np.int32).reshape(shape).swapaxes(-1, -2).ravel()
+
+
+RECIPES: dict[str, Callable[..., Any]] = {
+    "number": lambda request, number: number,
+    "nodes": lambda request: request.graph.nodes,
+    "graph_sizes": lambda request: request.graph.graph_sizes,
+    "relation": lambda request, name: request.graph.relation(name),
+    "asked": lambda request: request.asked,
+    "near": lambda request, level: request.near[level],
+    "field": lambda request, name, record: getattr(record, name),
+    "length": lambda request, index: len(index),
+    "last": lambda request, index: int(index[-1]),
+    "range": lambda request, start, count: np.arange(start, start + count, dtype=np.int32),
+    "repeat": lambda request, sizes: np.arange(len(sizes), dtype=np.int32).repeat(sizes),
+    "join": lambda request, first, second: np.concatenate((first, second)),
+    "take": lambda request, index, at: index.take(at),
+    "grouping": _grouping,
+    "owners": _owners,
+    "positions": _positions,
+    "loopless": _loopless,
+    "transposition": _transposition,
+}

@@ -1,0 +1,94 @@
+"""A plan is data: numbered slots, and for each stage the kernels that read and write them.
+
+A slot holds one integer when running: a count, a number or an address. `rows` fields name the slot of a count.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+# When a slot is filled or a kernel runs: once per plan, per graph, per call, and per call of a pullback.
+STATIC, GRAPH, CALL, PULLBACK = -1, 0, 1, 2
+
+
+class Pattern(NamedTuple):
+    """A count or an array of indices, made by a recipe of `patterns` from constants and earlier slots."""
+
+    stage: int
+    recipe: str
+    constants: tuple[Any, ...] = ()
+    operands: tuple[int, ...] = ()
+
+
+class Argument(NamedTuple):
+    """An array from the caller or the graph. If `sparse`, the slot is the matrix and points at its stored values."""
+
+    stage: int
+    role: str
+    name: str
+    rows: int | None
+    shape: tuple[int, ...]
+    sparse: bool = False
+
+
+class Result(NamedTuple):
+    """A fresh array for the caller. One with a `guard` is only checked: it holds such things, and none is negative."""
+
+    stage: int
+    name: str
+    rows: int | None
+    shape: tuple[int, ...]
+    guard: str = ""
+
+
+class Buffer(NamedTuple):
+    """Memory for values whose lives do not overlap, each given as (rows, width)."""
+
+    stage: int
+    extents: tuple[tuple[int | None, int], ...]
+
+
+class Constant(NamedTuple):
+    """A number of the program. It reaches kernels as data, so that changing it compiles nothing."""
+
+    value: float
+    stage: int = STATIC
+
+
+class Seed(NamedTuple):
+    stage: int = CALL
+
+
+Slot = Pattern | Argument | Result | Buffer | Constant | Seed
+
+
+class Traversal(NamedTuple):
+    """The edges into a kernel's rows: slots of their offsets and of the most that one row has, and the cost of one."""
+
+    offsets: int
+    longest: int
+    cost: int
+    scratch_bytes: int
+
+
+class Step(NamedTuple):
+    """One kernel over all its rows. Costs are rough counts of cycles, by which the work is cut into chunks."""
+
+    kernel: str
+    rows: int
+    operands: tuple[int, ...]
+    traversals: tuple[Traversal, ...] = ()
+    row_cost: int = 1
+    chunk_cost: int = 1
+    most_chunks: int = 1
+    tile_rows: int = 1
+    tile_edges: int = 1
+    row_scratch_bytes: int = 0
+    adds_partials: bool = False  # of the last step that does not
+    boxes: tuple[str, ...] = ()
+
+
+class Plan(NamedTuple):
+    dtype: str
+    slots: tuple[Slot, ...]
+    stages: tuple[tuple[Step, ...], ...]  # from GRAPH on

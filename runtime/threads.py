@@ -1,0 +1,74 @@
+"""The helper threads. They spin in native code while work keeps coming, and otherwise sleep in Python."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+
+import numba
+import numpy as np
+
+from paralang.runtime.driver import HELP, Board
+from paralang.runtime.graph import InputError
+
+
+class Team:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._board = np.zeros(Board.SIZE, np.int64)
+        self.board_address = self._board.ctypes.data
+        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined,unused-ignore]
+        self._board[Board.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
+        self._board[Board.THREADS] = threads
+        self._helpers: list[tuple[threading.Thread, SimpleQueue[bool]]] = []
+        self._starting = threading.Lock()
+
+    def wake(self) -> None:
+        if self._board[Board.AWAKE] or self.threads == 1:
+            return
+        with self._starting:
+            while len(self._helpers) < self.threads - 1:
+                alarm: SimpleQueue[bool] = SimpleQueue()
+                args = (HELP.compiled.ctypes, len(self._helpers) + 1, alarm)
+                self._helpers.append((threading.Thread(target=self._serve, args=args, daemon=True), alarm))
+                self._helpers[-1][0].start()
+        self._board[Board.AWAKE] = 1
+        for _, alarm in self._helpers:
+            if alarm.empty():
+                alarm.put(True)
+
+    def dismiss(self) -> None:
+        for _, alarm in self._helpers:
+            alarm.put(False)
+        for thread, _ in self._helpers:
+            thread.join(timeout=1)
+
+    def _serve(self, work: Callable[..., int], thread: int, alarm: SimpleQueue[bool]) -> None:
+        while alarm.get():
+            work(self.board_address, thread, 0, 0, 0, 0)
+
+
+_teams = [Team(numba.config.NUMBA_NUM_THREADS)]
+
+
+def team() -> Team:
+    return _teams[0]
+
+
+def set_threads(count: int) -> None:
+    """Sets how many threads kernels run on. The default is numba's: NUMBA_NUM_THREADS, or else every core."""
+    if not isinstance(count, int) or count < 1:
+        raise InputError(f"the number of threads must be a whole number of at least 1, not {count!r}")
+    old, _teams[0] = team(), Team(count)
+    old.dismiss()
+
+
+# A helper must leave native code before the interpreter frees that code.
+atexit.register(lambda: team().dismiss())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _teams.__setitem__(0, Team(team().threads)))
