@@ -30,6 +30,7 @@ _MOST_LEVELS = 6
 
 
 class Bound(NamedTuple):
+    compiled: Compiled
     runner: Runner
     binding: Binding
     request: Request
@@ -51,7 +52,7 @@ class Binder:
     ) -> None:
         self._inputs, self._axis, self._program, self._compile = inputs, axis, program, compile
         self._setting = replace(setting, fixed_roles=FIXED_ROLES)
-        self._runners: dict[tuple[Any, ...], Runner] = {}
+        self._runners: dict[tuple[Any, ...], tuple[Compiled, Runner]] = {}
 
     def compiled(self, some_rows: bool, sparse: tuple[str, ...] = (), levels: int | None = None) -> Compiled:
         return self._compile(self._program(some_rows), replace(self._setting, sparse=sparse, levels=levels))
@@ -66,10 +67,11 @@ class Binder:
         sparse = tuple(name for name, value in data.items() if is_sparse(value))
         key = (asked is not None, sparse, len(near) - 1 if near else None)
         if key not in self._runners:
-            self._runners[key] = load(self.compiled(*key))
-        runner = self._runners[key]
+            compiled = self.compiled(*key)
+            self._runners[key] = compiled, load(compiled)
+        compiled, runner = self._runners[key]
         binding = runner.bind(Request(graph, {"data": data, **others}, asked, near))
-        return Bound(runner, binding, Request(graph, {}))
+        return Bound(compiled, runner, binding, Request(graph, {}))
 
     def _count_rows(self, graph: Graph) -> int:
         if self._axis is None:

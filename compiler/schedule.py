@@ -33,6 +33,11 @@ class Kernel:
     reads: list[Node] = field(default_factory=list)  # inputs, and values from other kernels
     writes: list[Node] = field(default_factory=list)
 
+    @property
+    def axes(self) -> list[Axis]:
+        """Its rows, and then the axes that are sorted by them."""
+        return list(dict.fromkeys([self.rows, *map(work_axis, self.nodes)]))
+
 
 class Schedule(NamedTuple):
     kernels: list[Kernel]
@@ -53,6 +58,10 @@ def operands(node: Node) -> list[Node]:
 
 def loop_axis(node: Node) -> Axis:
     return node.args[0].rows if node.op in TOTALS else node.rows
+
+
+def work_axis(node: Node) -> Axis:
+    return node.args[0].rows if node.op is SEGMENT else loop_axis(node)
 
 
 def schedule(program: Program, setting: Setting) -> Schedule:

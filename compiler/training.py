@@ -16,6 +16,7 @@ from paralang.compiler.cache import load
 from paralang.compiler.model import checked_dtype, compile_variant, named_outputs, next_state
 from paralang.compiler.options import ALL, Optimisations, Setting
 from paralang.compiler.pipeline import lower, optimise_forward
+from paralang.compiler.report import KernelProfile, profile
 from paralang.ir.build import asked_rows
 from paralang.ir.features import reshape
 from paralang.ir.leaves import constant, name_of
@@ -108,16 +109,23 @@ class Run:
 
     def step(self, batch: Bound) -> float:
         """Returns the loss before the update. If that is not finite, nothing changes."""
+        self._ready(batch).execute(CALL)
+        loss = self._loss.item()
+        self.steps += isfinite(loss)
+        return loss
+
+    def profile(self, batch: Bound, seconds: float = 0.5) -> list[KernelProfile]:
+        """Times each kernel of the next step, which is not taken."""
+        return profile(batch.compiled, self._ready(batch), seconds)
+
+    def _ready(self, batch: Bound) -> Frame:
         frame, slots, addresses = self._frames.get(batch.runner) or self._prepare(batch)
         if frame.binding is not batch.binding:
             self._attach(frame, batch)
         frame.words[slots] = addresses[self.steps % 2]
         self._step[0] = self.steps + 1
         frame.set_seed(self._seed % 2**32 + ((self.steps + 1 + (self._seed >> 32)) << 32))
-        frame.execute(CALL)
-        loss = self._loss.item()
-        self.steps += isfinite(loss)
-        return loss
+        return frame
 
     def _own(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -192,7 +200,7 @@ class Predictor:
     def bind(
         self, graph: Graph, inputs: Any, rows: Any = None, reused: bool = True
     ) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
-        runner, binding, request = self.binder.bind(graph, inputs, {}, rows, reused)
+        _, runner, binding, request = self.binder.bind(graph, inputs, {}, rows, reused)
 
         def predict(values: Mapping[str, Any]) -> tuple[Any, ...]:
             results = runner.call(binding, request._replace(arrays={"param": values, "state": values}))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from paralang.compiler.loops import Loop
 from paralang.compiler.recompute import cycles
-from paralang.compiler.schedule import TOTALS, Kernel, loop_axis
+from paralang.compiler.schedule import TOTALS, Kernel, work_axis
 from paralang.ir.nodes import Node
 from paralang.ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, TOTAL
 from paralang.ir.types import Axis
@@ -29,9 +29,9 @@ class Work(NamedTuple):
 
 
 def estimate(kernel: Kernel, loops: list[Loop], scratch_widths: Counter[Axis], itemsize: int) -> Work:
-    cost: dict[Axis, float] = dict.fromkeys([kernel.rows, *map(_work_axis, kernel.nodes)], 0.0)
+    cost: dict[Axis, float] = dict.fromkeys(kernel.axes, 0.0)
     for node in kernel.nodes:
-        cost[_work_axis(node)] += _cycles(node)
+        cost[work_axis(node)] += _cycles(node)
         cost[kernel.rows] += _BRANCH_CYCLES * (node.op is SEGMENT)
     live = scratch_widths.copy()
     for node in dict.fromkeys(node for loop in loops for node in loop.reads if node in kernel.writes):
@@ -46,10 +46,6 @@ def estimate(kernel: Kernel, loops: list[Loop], scratch_widths: Counter[Axis], i
         _ROW_MULTIPLE * max(2 if totals > 1 << 14 else 1, _TILE_BYTES // row_bytes // _ROW_MULTIPLE),
         max(_FEWEST_TILE_EDGES, _TILE_BYTES // edge_bytes) if edge_bytes else 1 << 30,
     )
-
-
-def _work_axis(node: Node) -> Axis:
-    return node.args[0].rows if node.op is SEGMENT else loop_axis(node)
 
 
 def _cycles(node: Node) -> float:
