@@ -22,6 +22,7 @@ Names = str | Sequence[str]
 MISSING = frozenset({"", "nan", "n/a", "#n/a", "null", "<na>"})
 MISSING_NUMBER = MISSING | {"na", "none", "?", "-", "."}
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _DECIMAL_POINT = re.compile(r"[+-]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}([. ]\d{3})+)(,\d+)?(e[+-]?\d+)?", re.ASCII)
@@ -75,13 +76,14 @@ class Column:
         array = np.asarray(values)
         if array.dtype.kind in "iuf":
             return cls(str(name), array, **details)
-        import pandas as pd
-
-        codes, found = pd.factorize(array)
-        words = [unicodedata.normalize("NFC", str(word)).strip(" \t\r\n\0\xa0") for word in found.tolist()]
+        codes, found = _distinct_bytes(array) if array.dtype.kind == "S" else _distinct(array)
+        texts = list(map(str, found))
+        words = [unicodedata.normalize("NFC", text).strip(" \t\r\n\0\xa0") for text in texts]
+        if words == texts and found == texts and codes.min(initial=0) == 0:
+            return cls(str(name), codes.astype(np.int32), np.array(words, object), **details)
         # The code of a blank is -1, which picks the last word.
-        merged, distinct = pd.factorize(np.array([*words, ""], object))
-        return cls(str(name), merged.astype(np.int32)[codes], distinct, **details)
+        merged, words = _distinct(np.array([*words, ""], object))
+        return cls(str(name), merged.astype(np.int32)[codes], np.array(words, object), **details)
 
     def take(self, rows: Array) -> Column:
         return replace(self, values=self.values[rows], place=lambda row: self.place(int(rows[row])))
@@ -92,6 +94,8 @@ class Column:
             numbers, codes = np.unique(self.values, return_inverse=True)
             return codes, np.array([number_text(number) for number in numbers.tolist()], object)
         occurs = np.bincount(self.values, minlength=len(self.words)) > 0
+        if occurs.all():
+            return self.values, self.words
         return (np.cumsum(occurs, dtype=np.int32) - 1)[self.values], self.words[occurs]
 
     def texts(self) -> Array:
@@ -99,7 +103,9 @@ class Column:
         return words[codes]
 
     def blank(self) -> Array:
-        return np.isnan(self.values) if self.words is None else (self.words == "")[self.values]
+        if self.words is None:
+            return np.isnan(self.values)
+        return self.values == np.append(self.words == "", True).argmax()
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -162,6 +168,32 @@ class Column:
             )
             raise self.error(int(unclear[codes].argmax()), problem)
         return (comma if unclear.any() else point).astype(np.float64)[codes]
+
+
+def _distinct(array: Array) -> tuple[Array, list[Any]]:
+    import pandas as pd
+
+    codes, found = pd.factorize(array)
+    return codes, found.tolist()
+
+
+def _distinct_bytes(array: Array) -> tuple[Array, list[Any]]:
+    """The same for UTF-8 of a fixed width, which is hashed eight bytes at a time."""
+    import pandas as pd
+
+    words = -(-array.itemsize // 8)
+    parts = np.ascontiguousarray(array, f"S{8 * words}").view(np.uint64).reshape(-1, words)
+    hashes = parts[:, 0].copy()
+    for part in parts.T[1:]:
+        hashes *= _ODD_MULTIPLIER
+        hashes ^= hashes >> 32
+        hashes += part
+    codes = pd.factorize(hashes)[0]
+    example = np.zeros(codes.max(initial=-1) + 1, np.int64)
+    example[codes] = np.arange(len(codes))
+    if words > 1 and not np.array_equal(parts[example].take(codes, axis=0), parts):  # two texts share a hash
+        example, codes = np.unique(array, return_index=True, return_inverse=True)[1:]
+    return codes, [word.decode() for word in array[example].tolist()]
 
 
 def _number(key: str, decimal_comma: bool) -> float | None:

@@ -36,6 +36,8 @@ def _why_no_feature(column: Column) -> str | None:
         return "a row number" if _counts_rows(column) else None
     codes, texts = column.coded()
     filled, distinct = int((texts != "")[codes].sum()), int((texts != "").sum())
+    if len(texts) == 1:
+        return "the same in every row"
     if all(_DATE.fullmatch(folded(text)) for text in texts[:100] if text):
         return "a date"
     if _NAME_WORDS & set(words) and (len(words) == 1 or distinct > filled / 4):

@@ -191,7 +191,7 @@ def _holds_classes(column: Column, width: int | None, loss: str | None, regress:
 
 
 def _numbered(column: Column, width: int | None, binary: bool) -> tuple[Array, list[str]]:
-    """In an array, class `c` is column `c` of the result, and a negative class is a blank. But -1 and 1 are two classes."""
+    """In an array, class `c` is column `c` of the result, and a negative is a blank, unless all are -1 and 1."""
     labels = np.nan_to_num(column.numbers(), nan=-2).astype(np.int64)
     distinct = np.unique(labels[labels >= 0])
     if distinct.tolist() == [1] and (labels == -1).any():

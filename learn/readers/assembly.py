@@ -113,9 +113,11 @@ def _split(source: Source, table: Table | None, options: Options) -> tuple[dict[
 
 def _weight(links: Links, options: Options, y: Any) -> Column | None:
     """Sets the weights from the column that the options name, or that the format takes for them."""
+    if not len(links.source):
+        return None
     table = links.table or Table(links.title, len(links.source))
     column = options.column(table, "weight")
-    if column is None and options.remembered.get("weight") and len(links.source) and links.weights is None:
+    if column is None and options.remembered.get("weight") and links.weights is None:
         raise InputError(
             f"the model trained on edge weights, but {table.title} has no column `{options.remembered['weight']}`. "
             "Name it with --weight"

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paralang.learn.columns import Column, Table, counted, folded
+from paralang.learn.columns import Array, Column, Table, counted, folded
 from paralang.learn.data import is_frame
 from paralang.learn.readers.source import open_text, optional, reading, suffix
 from paralang.runtime.graph import InputError
@@ -23,6 +23,7 @@ from paralang.runtime.graph import InputError
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 200
 _MOST_TITLE_ROWS = 12
+_WIDEST_BYTES = 48
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
 
 
@@ -44,6 +45,7 @@ class _Layout:
     comments: str
     header_guessed: bool
     title_lines: int
+    longest_id: int = 0  # in bytes, among the first rows
 
 
 def read_sheet(file: Any, known: Collection[str], header: bool = True, title: str = "the table") -> Sheet:
@@ -114,6 +116,7 @@ def _find_layout(path: Path, known: set[str], header: bool) -> _Layout:
         else:
             line = ""
         comments, lines = lines, [line, *islice(stream, _SAMPLE_LINES)]
+    lines = ["\n" if line.startswith("# ") else line for line in lines]
     remark = next((text.lstrip("#% ") for text in reversed(comments) if text.strip()), "")
     if not line and not remark:
         raise InputError(f"{path} is empty")
@@ -133,7 +136,8 @@ def _find_layout(path: Path, known: set[str], header: bool) -> _Layout:
     else:
         names, above = [str(i + 1) for i in range(width)], start
     guessed = is_header and not _named(cells, known)
-    return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start)
+    longest = max(len(cell.encode()) for _, row in rows[first:] for cell in row[:2])
+    return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start, longest)
 
 
 def _find_separator(lines: Sequence[str]) -> str:
@@ -158,21 +162,20 @@ def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, known: set[str
     return (named or [i for i, cells in full if len(cells) >= min(width, 2)] or [0])[0]
 
 
-def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
+def _parse(path: Path, layout: _Layout, as_text: Collection[int], text_type: Any) -> Any:
     width = len(layout.names)
-    as_text = {i: object for i, name in enumerate(layout.names) if i < 2 or folded(name) in known}
     with open_text(path) as stream, warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         for _ in range(layout.above):
             stream.readline()
         try:
-            frame = pd.read_csv(
+            return pd.read_csv(
                 stream,
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 names=range(width),
                 index_col=False,
-                dtype=as_text,
+                dtype=dict.fromkeys(as_text, text_type),
                 keep_default_na=False,
                 na_values={i: [""] for i in range(width) if i not in as_text},
                 skip_blank_lines=False,  # so that a row's number leads back to its line
@@ -181,16 +184,33 @@ def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
         except (pd.errors.ParserError, pd.errors.ParserWarning):
             raise _ragged(path, layout) from None
 
+
+def _cells(path: Path, layout: _Layout, as_text: Collection[int]) -> list[Array]:
+    """Text is read as bytes of a fixed width if it fits, as a Python string for each cell takes most of the time."""
+    narrow = 8 * (layout.longest_id // 8 + 1)
+    for size in (narrow, narrow + 16, None) if narrow <= _WIDEST_BYTES else (None,):
+        text_type = f"S{size}" if size else object
+        frame = _parse(path, layout, as_text, text_type)
+        cells = [np.asarray(frame.pop(i), text_type if i in as_text else None) for i in range(len(layout.names))]
+        if not size or not any(cells[i][:, None].view(np.uint8)[:, -1].any() for i in as_text):  # none was cut short
+            break
+    return cells
+
+
+def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
+    cells = _cells(path, layout, {i for i, name in enumerate(layout.names) if i < 2 or folded(name) in known})
+
     def place(row: int) -> str:
         with open_text(path) as stream:
             start, _ = next(islice(_records(islice(stream, layout.above, None), layout.separator), row, None))
         return f"{path}:{layout.above + start + 1}"
 
     details = {"place": place, "decimal_comma": layout.separator == ";"}
-    columns = [Column.of(name, frame.pop(i), **details) for i, name in enumerate(layout.names)]
+    columns = [Column.of(name, array, **details) for name, array in zip(layout.names, cells, strict=True)]
     columns = [column for column in columns if column.name or not column.blank().all()]
     columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]
-    return _without_empty_rows(Table(str(path), len(frame), tuple(columns)))
+    table = _without_empty_rows(Table(str(path), len(cells[0]), tuple(columns)))
+    return _without_comments(table) if layout.comments or layout.separator == " " else table
 
 
 def _without_empty_rows(table: Table) -> Table:
@@ -200,6 +220,15 @@ def _without_empty_rows(table: Table) -> Table:
         if not empty.any():
             return table
     return table.take(np.flatnonzero(~empty))
+
+
+def _without_comments(table: Table) -> Table:
+    """A mark and a space begin a comment. `#tag` may be an id."""
+    first = table.columns[0] if table.columns else None
+    if first is None or first.words is None:
+        return table
+    is_comment = np.array([word[:2] in ("#", "# ") for word in first.words], bool)
+    return table.take(np.flatnonzero(~is_comment[first.values])) if is_comment.any() else table
 
 
 def _ragged(path: Path, layout: _Layout) -> InputError:

@@ -12,6 +12,8 @@ from paralang.learn.data import pair_keys
 from paralang.learn.readers.source import Links
 from paralang.runtime.graph import InputError, row_indices
 
+_SUSPECT_SLOTS = 2**22
+
 
 class Oriented(NamedTuple):
     """The first `listed` edges are the file's, in its order. The rest are reverses that it left out."""
@@ -36,8 +38,10 @@ def orient(
     """`directed` is the user's word, and `usual` the training data's. Both ways of an edge must agree on `values`."""
     source, target = (row_indices(f"{links.title}: {end}", getattr(links, end), nodes) for end in ("source", "target"))
     # Twice the unordered pair, plus the direction: sorting brings repeats and reverses together.
-    keys = 2 * pair_keys(source, target, nodes) + (source > target)
-    steps = _steps(np.sort(keys))
+    keys = pair_keys(source, target, nodes)
+    keys <<= 1
+    keys |= source > target
+    steps = _steps(ordered := np.sort(keys))
     repeats, loops = int((steps == 0).sum()), len(np.unique(source[source == target]))
     both_ways = 2 * int((steps == 1).sum()) + loops == len(keys) - repeats
     stated = links.directed if directed is None else directed
@@ -63,7 +67,7 @@ def orient(
             f"{place(first)} and {place(second)} list one undirected edge with different values of `{name}`. "
             "Keep one of them, or give --directed"
         )
-    kept, lonely = _first_listings(keys)
+    kept, lonely = _first_listings(keys, ordered[np.flatnonzero(steps <= 1)])
     lonely = lonely[source[lonely] != target[lonely]]
     ends = np.concatenate([source[kept], target[lonely]]), np.concatenate([target[kept], source[lonely]])
     extras += [f"{counted(repeats, 'repeat')} dropped"] if repeats else []
@@ -76,18 +80,22 @@ def _steps(ordered: Array) -> Array:
     return ordered[1:] ^ ordered[:-1]
 
 
-def _first_listings(keys: Array) -> tuple[Array, Array]:
-    """The rows that repeat no earlier one, and those of them whose reverse is not listed."""
-    if not len(keys):
-        return keys, keys
-    order = np.argsort(keys)
-    ordered = keys[order]
-    starts = np.flatnonzero(np.concatenate([[True], _steps(ordered) > 0]))
-    firsts = np.minimum.reduceat(order, starts)
-    mutual = np.concatenate([[False], _steps(ordered[starts]) == 1, [False]])
-    roles = np.zeros(len(keys), np.int8)
-    roles[firsts] = np.where(mutual[1:] | mutual[:-1], 1, 2)
-    return np.flatnonzero(roles), np.flatnonzero(roles == 2)
+def _first_listings(keys: Array, again: Array) -> tuple[Array, Array]:
+    """The rows that repeat no earlier one, and those of them whose reverse is not listed.
+
+    Only the rows that may be of a pair that comes `again` are sorted, and in most files they are few.
+    """
+    suspect = np.zeros(_SUSPECT_SLOTS, bool)
+    suspect[(again >> 1) & (_SUSPECT_SLOTS - 1)] = True
+    lonely = ~suspect[(keys >> 1) & (_SUSPECT_SLOTS - 1)]
+    kept, rows = lonely.copy(), np.flatnonzero(~lonely)
+    if len(rows):
+        rows = rows[np.argsort(keys[rows])]
+        starts = np.flatnonzero(np.concatenate([[True], _steps(keys[rows]) > 0]))
+        firsts = np.minimum.reduceat(rows, starts)
+        mutual = np.concatenate([[False], _steps(keys[firsts]) == 1, [False]])
+        kept[firsts], lonely[firsts] = True, ~(mutual[1:] | mutual[:-1])
+    return np.flatnonzero(kept), np.flatnonzero(lonely)
 
 
 def _disagreement(keys: Array, values: Mapping[str, Array]) -> tuple[str, int, int] | None:

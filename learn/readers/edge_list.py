@@ -67,7 +67,7 @@ class Ids:
         for column in (*self.table.columns, *self.table.spare) if self.table else ():
             if set(column.coded()[1]).issuperset(words):
                 return f". Its column `{column.name}` has all of these ids: give --id {column.name}"
-        alike = (name for name in self.names if folded(name) == folded(word).removesuffix(".0"))
+        alike = (name for name in self.names if folded(name).removesuffix(".0") == folded(word).removesuffix(".0"))
         return f". Ids are compared as text, so it differs from `{similar}`" if (similar := next(alike, None)) else ""
 
 

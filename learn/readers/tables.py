@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from paralang.ir.types import GRAPHS
-from paralang.learn.columns import Array, Column, Table, split_names
+from paralang.learn.columns import Array, Column, Table, folded, split_names
 from paralang.learn.data import is_frame
 from paralang.learn.readers.delimited import read_sheet
 from paralang.learn.readers.edge_list import ID_NAMES, EdgeList, Ids, distinct_ids, named_ends, numbered, read_edge_list
-from paralang.learn.readers.source import Options, Source
+from paralang.learn.readers.source import Links, Options, Source
 from paralang.runtime.graph import InputError
 
 GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
@@ -82,9 +82,20 @@ def _from_nodes(options: Options, known: list[str]) -> Source:
         ends = (ids.locate(_within(scope, end) if scope else end) for end in edges.ends)
         source.links = replace(edges, table=edges.table.without([scope])).links(*ends)
         source.notes += edges.notes
+    _refuse_totals(table, source.links)
     if member:
         _group(source, member)
     return source
+
+
+def _refuse_totals(table: Table, links: Links | None) -> None:
+    first, last = table.columns[0], table.rows - 1
+    if first.words is None or folded(first.words[first.values[last]]) not in ("total", "totals", "grand total", "sum"):
+        return
+    if (first.values == first.values[last]).sum() == 1 and not (
+        links and (last in links.source or last in links.target)
+    ):
+        raise first.error(last, "looks like a row of totals. Delete it, or if it is a node, move it up")
 
 
 def _id_column(table: Table, options: Options, known: list[str]) -> Column | None:
