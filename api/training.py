@@ -58,6 +58,7 @@ def train(
     *,
     settings: Mapping[str, Any] | None = None,
     dtype: str = "float32",
+    profile: bool = False,
 ) -> Trained:
     """Trains a diagram, or a program's `main`, as its `train` block says.
 
@@ -75,7 +76,10 @@ def train(
         raise InputError(f"train takes a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
     start = load_model(init) if isinstance(init, str | Path) else init
     morphism = diagram.morphism.bind(settings) if settings else diagram.morphism
-    trained = Session(morphism, data, start, dtype).run(seed, epochs)
+    session = Session(morphism, data, start, dtype)
+    trained = session.run(seed, epochs)
+    if profile:
+        trained.profile = session.profile(trained)
     if trained.mishap:
         warnings.warn(trained.mishap, RuntimeWarning, stacklevel=2)
     return trained

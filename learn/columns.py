@@ -34,6 +34,10 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-").split())
 
 
+def cell_text(value: Any) -> str:
+    return unicodedata.normalize("NFC", str(value)).strip(" \t\r\n\0\xa0")
+
+
 def category_key(text: str) -> str:
     """What all spellings of a category share. A lone letter keeps its case: the atoms `C` and `c` differ."""
     key = folded(text)
@@ -77,9 +81,8 @@ class Column:
         if array.dtype.kind in "iuf":
             return cls(str(name), array, **details)
         codes, found = _distinct_bytes(array) if array.dtype.kind == "S" else _distinct(array)
-        texts = list(map(str, found))
-        words = [unicodedata.normalize("NFC", text).strip(" \t\r\n\0\xa0") for text in texts]
-        if words == texts and found == texts and codes.min(initial=0) == 0:
+        words = list(map(cell_text, found))
+        if words == found and codes.min(initial=0) == 0:
             return cls(str(name), codes.astype(np.int32), np.array(words, object), **details)
         # The code of a blank is -1, which picks the last word.
         merged, words = _distinct(np.array([*words, ""], object))

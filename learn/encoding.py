@@ -109,8 +109,7 @@ class Encoding:
 
     def apply(self, what: str, features: Any, graph: Graph, dtype: str, report: Report) -> Any:
         if self.kind == "degrees":
-            degrees = np.bincount(graph.relation("A").target, minlength=graph.nodes)
-            return np.eye(self.width, dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
+            return degree_features(graph, dtype)
         if self.kind == "columns":
             return self._from_columns(what, features, dtype, report)
         if features is None or isinstance(features, Table):
@@ -122,7 +121,7 @@ class Encoding:
             return self._widened(features.matrix, report)
         if tuple(features.shape[1:]) != self.shape:
             raise InputError(f"the model takes {what} with rows of the shape {self.shape}, not {features.shape[1:]}")
-        return _finite(what, features)
+        return finite(what, features)
 
     def _widened(self, matrix: Any, report: Report) -> Any:
         if beyond := int((matrix.indices >= self.width).sum()):
@@ -132,6 +131,16 @@ class Encoding:
         return matrix
 
     def _from_columns(self, what: str, table: Any, dtype: str, report: Report) -> Any:
+        indices, values = self.entries(what, table, dtype, report)
+        if self.width <= 16 * len(self.columns) + 64:
+            return self.dense(indices, values)
+        import scipy.sparse
+
+        offsets = np.arange(len(indices) + 1) * len(self.columns)
+        return scipy.sparse.csr_array((values.ravel(), indices.ravel(), offsets), (len(indices), self.width))
+
+    def entries(self, what: str, table: Any, dtype: str, report: Report) -> tuple[Array, Array]:
+        """For each row and column of the table, the feature that it sets and the value."""
         found = [table.find(code.name) if isinstance(table, Table) else None for code in self.columns]
         if absent := [code.name for code, column in zip(self.columns, found, strict=True) if column is None]:
             lacks = table.title if isinstance(table, Table) else "this data"
@@ -143,17 +152,20 @@ class Encoding:
             position, values[:, i] = code.entries(column, report)
             indices[:, i] = start + position
             start += len(code.names)
-        if self.width > 16 * len(found) + 64:
-            import scipy.sparse
+        return indices, values
 
-            offsets = np.arange(table.rows + 1) * len(found)
-            return scipy.sparse.csr_array((values.ravel(), indices.ravel(), offsets), (table.rows, self.width))
-        dense = np.zeros((table.rows, self.width), dtype)
-        np.put_along_axis(dense, indices, values, axis=1)
-        return dense
+    def dense(self, indices: Array, values: Array) -> Array:
+        matrix = np.zeros((len(indices), self.width), values.dtype)
+        np.put_along_axis(matrix, indices, values, axis=1)
+        return matrix
 
 
-def _finite(what: str, features: Any) -> Any:
+def degree_features(graph: Graph, dtype: str) -> Array:
+    degrees = np.bincount(graph.relation("A").target, minlength=graph.nodes)
+    return np.eye(len(DEGREE_RANGES), dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
+
+
+def finite(what: str, features: Any) -> Any:
     values = numbers(what, features.data if is_sparse(features) else features)
     if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):  # with no array of flags
         at = np.argwhere(~np.isfinite(values))[0, 0]

@@ -26,6 +26,7 @@ from paralang.runtime.graph import InputError
 from paralang.runtime.model import checked_seed
 
 if TYPE_CHECKING:
+    from paralang.compiler.report import KernelProfile
     from paralang.dsl.morphism import Morphism
 
 
@@ -78,6 +79,12 @@ class Session:
             stopped=outcome.stopped,
             split=problem.split,
         )
+
+    def profile(self, trained: Trained) -> list[KernelProfile]:
+        """Times each kernel of one step from the model of the latest run."""
+        assert self._bound is not None
+        batch, _ = next(self._bound.epoch(np.random.default_rng(0)))
+        return self._bound.programs.trainer.start(trained.params).profile(batch)
 
     def _bind(self, rng: np.random.Generator) -> _Bound:
         if self._bound is None or self._bound.problem.is_drawn:

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from paralang.learn.columns import listing
 from paralang.learn.data import row_noun
 from paralang.learn.metrics import LOWER_IS_BETTER
 
@@ -54,6 +55,10 @@ def summarise(runs: Sequence[Trained], first_seed: int) -> dict[str, Any]:
 
 
 def as_text(summary: dict[str, Any]) -> str:
+    return _metrics_text(summary) + (f"\n\n{_profile_text(summary['profile'])}" if "profile" in summary else "")
+
+
+def _metrics_text(summary: dict[str, Any]) -> str:
     first, parts = summary["each_run"][0], [part for part in HELD_OUT if summary[part]]
     chosen = f", chosen by validation {summary['metric']}" if summary["metric"] else ""
     if summary["runs"] > 1:
@@ -74,9 +79,22 @@ def as_text(summary: dict[str, Any]) -> str:
     rows = [["", *parts, f"baseline ({parts[-1]})"]]
     for name in dict.fromkeys(name for part in parts for name in summary[part]):
         rows.append([name, *(cell(part, name) for part in parts), _figure(summary["baseline"][parts[-1]].get(name))])
+    return "\n".join([title, *_aligned(rows)])
+
+
+def _profile_text(kernels: list[dict[str, Any]]) -> str:
+    total, rows = sum(kernel["seconds"] for kernel in kernels), [["kernel", "ms", "share", "GFLOP/s", "GB/s"]]
+    for kernel in kernels:
+        seconds = kernel["seconds"]
+        rates = (f"{kernel[amount] / seconds / 1e9:.1f}" for amount in ("operations", "bytes"))
+        rows.append([kernel["name"], f"{1e3 * seconds:.3f}", f"{seconds / total:.0%}", *rates])
+    boxes = ["boxes", *(listing(kernel["boxes"], 6) for kernel in kernels)]
+    return "\n".join(f"{line}  {names}".rstrip() for line, names in zip(_aligned(rows), boxes, strict=True))
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
-    return "\n".join([title, *lines])
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
 
 
 def _across(runs: Sequence[dict[str, dict[str, float]]], statistic: Callable[[list[float]], float]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from paralang.learn.task import LINKS, Task
 from paralang.runtime.graph import InputError
 
 if TYPE_CHECKING:
+    from paralang.compiler.report import KernelProfile
     from paralang.dsl.morphism import Morphism
 
 
@@ -68,6 +69,7 @@ class Trained:
     best_epoch: int
     stopped: str | None
     split: Mapping[str, Array] = field(default_factory=dict)  # not saved
+    profile: list[KernelProfile] = field(default_factory=list)  # if asked for; not saved
     _predictors: dict[str | None, Predictor] = field(default_factory=dict, init=False)
 
     @property

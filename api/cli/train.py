@@ -34,12 +34,13 @@ def train(
     runs: Annotated[int, typer.Option(metavar="N", min=1, help="Train with N seeds; report mean and deviation.")] = 1,
     plot: Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Draw the learning curves.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each kernel of a training step.")] = False,
     assignments: SetOption = None,
     diagram: DiagramOption = "main",
 ) -> None:
     """Train a diagram on data, and measure it on rows that it has not seen."""
     from paralang.learn import curves, summary
-    from paralang.learn.fitting import INTERRUPTED
+    from paralang.learn.fitting import DIVERGED
     from paralang.training import load_model
 
     _check_outputs(output, plot, [file, *source.files(), *filter(None, [init])])
@@ -50,8 +51,11 @@ def train(
     from paralang.learn.session import Session
 
     epochs = morphism.schedule.epochs if epochs is None else epochs
-    done, last = _run_all(Session(morphism, data, start, report=report), range(seed, seed + runs), epochs)
+    session = Session(morphism, data, start, report=report)
+    done, last = _run_all(session, range(seed, seed + runs), epochs)
     outcome = summary.summarise(done, seed)
+    if profile and last:
+        outcome["profile"] = [kernel._asdict() for kernel in session.profile(last)]
     typer.echo(json.dumps(outcome) if as_json else summary.as_text(outcome))
     if output:
         best = summary.best_run(done)
@@ -59,10 +63,8 @@ def train(
         report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
     if plot:
         curves.plot(done, plot)
-    if last is None or last.stopped == INTERRUPTED:
-        raise typer.Exit(_INTERRUPTED_STATUS)
-    if last.mishap:
-        raise typer.Exit(1)
+    if last is None or last.mishap:
+        raise typer.Exit(1 if last and last.stopped == DIVERGED else _INTERRUPTED_STATUS)
 
 
 def _check_outputs(output: Path | None, plot: Path | None, inputs: list[Path]) -> None:
@@ -81,6 +83,8 @@ def _check_outputs(output: Path | None, plot: Path | None, inputs: list[Path]) -
 
 def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained], Trained | None]:
     """The runs to report, and the last one begun, or None if Ctrl-C came outside its epochs."""
+    from paralang.learn.fitting import INTERRUPTED
+
     done: list[Trained] = []
     last = None
     try:
@@ -95,7 +99,7 @@ def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained]
         last = None
     if done:  # a run that was cut short would spoil the mean
         return done, last
-    if last is None or (last.stopped == "interrupted" and not last.history):
+    if last is None or (last.stopped == INTERRUPTED and not last.history):
         raise typer.Exit(_INTERRUPTED_STATUS)
     return [last], last
 
