@@ -53,7 +53,8 @@ def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...]]:
             random = np.random.default_rng([stage, training])
             sizes, claims = _bind_sizes(_forward_claims(sides), stage)
             trial = _Trial([*claims, *_reverse_claims(claims[: len(sides[0].outputs)])])
-            for round_, scales in enumerate(SCALES):
+            has_rows = any(node.type.rows for node in trial.order)  # without them, a trial samples few numbers
+            for round_, scales in enumerate(SCALES * (1 if has_rows else 5)):
                 world = _random_world(trial.order, graph_sizes, density, scales, round_ % 3 == 2, random)
                 try:
                     found = trial.counterexample(world, random)
@@ -234,7 +235,7 @@ def _spread(a: Array, b: Array) -> float:
 
 
 def _told_apart(left: Any, right: Any) -> tuple[str, str]:
-    texts = ((f"{left:.{digits}g}", f"{right:.{digits}g}") for digits in (4, 8, 17))
+    texts = ((f"{left:.{digits}g}", f"{right:.{digits}g}") for digits in (6, 10, 17))
     return next(pair for pair in texts if pair[0] != pair[1])
 
 

@@ -8,9 +8,12 @@ import typer
 
 COMMANDS = [
     "check",
+    "render",
     "show",
     "train",
     "predict",
+    "explain",
+    "compile",
 ]
 
 

@@ -1,1 +1,40 @@
-"""String diagrams as pictures."""
+"""String diagrams, drawn from the checker's hierarchy of boxes.
+
+    boxes --sketcher--> sketch --layout--> geometry --graphviz_output--> SVG, PNG, PDF or DOT
+
+Only the last step knows of Graphviz, so a layout can be tested as plain numbers.
+"""
+
+from collections.abc import Mapping
+
+from paralang.dsl.boxes import Box
+from paralang.dsl.drawing.geometry import Picture
+from paralang.dsl.drawing.layout import lay_out
+from paralang.dsl.drawing.sketcher import Sketcher
+
+
+def picture(
+    box: Box, depth: int = 0, reverse: bool = False, training: tuple[Box, Mapping[str, Box]] | None = None
+) -> Picture:
+    """Opens layers `depth` levels down. `training` is the loss, and the optimiser of each parameter."""
+    sketcher = Sketcher(depth)
+    circuit = sketcher.sketch(box)
+    names = _numbered("X", len(circuit.inputs)), _numbered("Y", len(circuit.outputs))
+    if training:
+        circuit = sketcher.add_loss(circuit, training[0])
+        names = [*names[0], "target"], ["loss"]
+    sketcher.finish_parameters(circuit, training[1] if training else {})
+    rails = sorted(sketcher.rails.values(), key=lambda rail: rail.name != "A")
+    return lay_out(circuit, rails, names, reverse)
+
+
+def svg(box: Box) -> str:
+    """The picture that a notebook shows."""
+    from paralang.dsl.drawing.graphviz_output import encode
+
+    return encode(picture(box), "svg").decode()
+
+
+def _numbered(letter: str, count: int) -> list[str]:
+    subscripts = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+    return [letter] if count == 1 else [f"{letter}{i + 1}".translate(subscripts) for i in range(count)]

@@ -1,0 +1,45 @@
+"""`para render`: a diagram, or a cell, as a string diagram."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paralang.cli.common import SetOption, overrides
+
+
+def render(
+    file: Annotated[Path, typer.Argument(help="A .para program.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="A .svg, .png, .pdf or .dot file. Without one, prints SVG."),
+    ] = None,
+    depth: Annotated[int, typer.Option(min=0, metavar="N", help="Open layers this many levels down.")] = 0,
+    reverse: Annotated[bool, typer.Option("--reverse", help="Add the wires of the reverse map.")] = False,
+    training: Annotated[bool, typer.Option("--training", help="Add the loss and the optimisers.")] = False,
+    assignments: SetOption = None,
+    diagram: Annotated[str, typer.Option("--diagram", metavar="NAME", help="The diagram or cell to draw.")] = "main",
+) -> None:
+    """Draw a diagram, or the two sides of a cell."""
+    from paralang.dsl.drawing import picture
+    from paralang.dsl.drawing.graphviz_output import FORMATS, encode
+    from paralang.dsl.drawing.layout import side_by_side
+    from paralang.dsl.program import Program
+
+    format_ = output.suffix.lower().removeprefix(".") if output else "svg"
+    if format_ not in FORMATS:
+        raise typer.BadParameter(f"{output} must end in one of .{', .'.join(FORMATS)}", param_hint="--output")
+    program = Program.load(file, overrides(assignments))
+    if diagram in program.claims:
+        if training:
+            raise typer.BadParameter(f"`{diagram}` is a cell, and only a diagram is trained", param_hint="--training")
+        left, right = (picture(side, depth, reverse) for side in program.claim(diagram).boxes())
+        drawn = side_by_side(left, right, f"cell {diagram}")
+    else:
+        morphism = program.diagram(diagram)
+        drawn = picture(morphism.box(training), depth, reverse, morphism.training_boxes() if training else None)
+    contents = encode(drawn, format_)
+    if output:
+        output.write_bytes(contents)
+    else:
+        typer.echo(contents, nl=False)

@@ -1,0 +1,328 @@
+"""Turns the checker's hierarchy of boxes into a sketch: what to open, fold, frame and leave as wiring."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+from paralang.dsl.boxes import ADJACENCY, Box, Port, Wire, WireType
+from paralang.dsl.drawing import wording
+from paralang.dsl.drawing.geometry import Ink
+from paralang.dsl.drawing.sketch import Circuit, Part, Rail, Strand, Term
+from paralang.ir.build import Adjacency
+from paralang.ir.leaves import name_of, role_of
+from paralang.ir.nodes import Node, topological
+
+LONGEST_UNFOLDED = 4
+MOST_WIRES = 2  # a box with more parameters of its own has them on one wire
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What holds where a box stands: the 2-cells and `under` around it, and the fold that it is in."""
+
+    depth: int
+    terms: Mapping[str, Term] = field(default_factory=dict)
+    adjacency: tuple[Adjacency, Rail] | None = None
+    varying: frozenset[Box | Wire] = frozenset()  # what differs between the turns of a fold
+    in_body: bool = False
+
+
+@dataclass
+class _Sheet:
+    """A circuit in the making. A wire that comes from above or below stays vertical for as long as it can."""
+
+    parts: list[Part] = field(default_factory=list)
+    wires: dict[Wire, Strand | Term | Rail] = field(default_factory=dict)
+
+
+class Sketcher:
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        self.rails: dict[str, Rail] = {}
+        self._parameters: dict[str, Term] = {}
+        self._ports: dict[Term, list[Port]] = {}
+        self._context_types: dict[str, WireType] = {}
+
+    def sketch(self, root: Box) -> Circuit:
+        self._note_contexts(root)
+        sheet, scope = _Sheet(), _Scope(self.depth)
+        inputs = [self._produce(sheet, wire, scope) for wire in root.inputs]
+        for box in root.children if root.kind == "diagram" else [root]:
+            self._add(sheet, box, scope)
+        return Circuit(inputs, sheet.parts, [self._strand(sheet, wire, scope) for wire in root.outputs])
+
+    def add_loss(self, circuit: Circuit, loss: Box) -> Circuit:
+        """The circuit followed by its loss, with the target as a further input."""
+        self._note_contexts(loss)
+        sheet, scope = _Sheet(circuit.parts), _Scope(0)
+        sheet.wires.update(zip(loss.inputs[:-1], circuit.outputs, strict=False))
+        target = sheet.wires[loss.inputs[-1]] = Strand(wording.type_text(loss.inputs[-1].type), "note")
+        self._add(sheet, loss, scope)
+        return Circuit([*circuit.inputs, target], sheet.parts, [self._strand(sheet, w, scope) for w in loss.outputs])
+
+    def finish_parameters(self, circuit: Circuit, optimisers: Mapping[str, Box]) -> None:
+        """Bundles the parameter wires of boxes that have many, and puts each wire's optimiser on it."""
+        parts = list(_all_parts(circuit))
+        uses = Counter(term for part in parts for term in part.terms)
+        uses.update(read for term in _computed(list(uses)) for read in term.reads or ())
+        for part in parts:
+            own = [term for term in part.terms if term in self._ports and uses[term] == 1 and not term.copied]
+            trainers = {optimisers[path].title for term in own for path, _ in self._ports[term] if path in optimisers}
+            if len(own) > (1 if optimisers else MOST_WIRES) and len(trainers) <= 1:
+                self._ports[own[0]] = [port for term in own for port in self._ports.pop(term)]
+                part.terms = [term for term in part.terms if term not in own[1:]]
+        for term, ports in self._ports.items():
+            term.lines = wording.parameter_lines(ports)
+            if optimiser := optimisers.get(ports[0].path):
+                term.reads, term.lines = (Term(term.lines),), wording.call_lines(optimiser.title)
+                term.tooltip = wording.tooltip(optimiser, ports)
+
+    def _note_contexts(self, root: Box) -> None:
+        for box in root.walk():
+            if box.kind == "context":
+                self._context_types.setdefault(box.title, box.outputs[0].type)
+
+    def _add(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
+        opens = scope.depth > 0
+        match box.kind:
+            case "repeat" | "sequence" if _folds(box):
+                self._fold(sheet, box, scope)
+            case "sequence" | "parallel" | "repeat":
+                for child in box.children:
+                    self._add(sheet, child, scope)
+            case "with":
+                self._add(sheet, box.children[0], replace(scope, terms={**scope.terms, **self._assigned(box, scope)}))
+            case "under":
+                self._under(sheet, box, scope)
+            case "group":
+                self._group(sheet, box, scope)
+            case "diagram" if opens or not box.is_library:
+                inner = replace(scope, depth=scope.depth - box.is_library, in_body=False)
+                self._frame(sheet, box, self._heading(box, scope), box.children, box.outputs, scope, inner)
+            case "layer" if opens:
+                inner = replace(scope, depth=scope.depth - 1, in_body=True)
+                self._frame(sheet, box, self._heading(box, scope), box.children, box.results, scope, inner)
+            case "layer" | "diagram":
+                lines = (wording.title(box, box not in scope.varying), box.label)
+                self._box(sheet, box, lines, box.inputs, scope)
+            case "param":
+                sheet.wires[box.outputs[0]] = self._term(box.params[0], scope)
+            case "context":
+                sheet.wires[box.outputs[0]] = self._rail(box.title, scope)
+            case "state" | "next" | "get":
+                self._box(sheet, box, (f"{box.kind} {box.title}".strip(),), box.inputs, scope)
+            case _:
+                self._built_in(sheet, box, scope)
+
+    def _built_in(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
+        sign = wording.title(box)
+        if sign in ("id", "swap"):
+            for old, new in zip(box.inputs, box.outputs[:: -1 if sign == "swap" else 1], strict=True):
+                sheet.wires[new] = sheet.wires.get(old) or self._strand(sheet, old, scope)
+        elif sign in ("copy", "discard"):
+            inputs = [self._strand(sheet, wire, scope) for wire in box.inputs]
+            outputs = [Strand(ink=inputs[0].ink) for _ in box.outputs]
+            sheet.wires.update(zip(box.outputs, outputs, strict=True))
+            sheet.parts.append(
+                Part("copy" if outputs else "discard", (), inputs, outputs, tooltip=wording.tooltip(box))
+            )
+        elif len(box.inputs) != 2 or sign.isidentifier():
+            self._box(sheet, box, (sign, box.label), box.inputs, scope)
+        elif numbers := [wire for wire in box.inputs if wire not in sheet.wires]:
+            words = [self._literal(wire, scope) if wire in numbers else "" for wire in box.inputs]
+            operands = [wire for wire in box.inputs if wire not in numbers]
+            self._box(sheet, box, (f" {sign} ".join(words).strip(),), operands, scope)
+        else:
+            part = self._box(sheet, box, (sign, box.label), box.inputs, scope)
+            if part.lines in (("+",), ("×",)) and len(part.inputs) == 2:
+                part.kind = "operator"
+
+    def _box(self, sheet: _Sheet, box: Box, lines: Sequence[str], operands: Sequence[Wire], scope: _Scope) -> Part:
+        part = Part("box", tuple(filter(None, lines)), tooltip=wording.tooltip(box))
+        for wire in operands:
+            source = sheet.wires.get(wire)
+            if isinstance(source, Term):
+                part.terms.append(source)
+            elif isinstance(source, Rail) and scope.in_body:
+                _attach(part, [source])
+            else:
+                part.inputs.append(self._strand(sheet, wire, scope))
+        _attach(part, [self._term(port, scope) for port in box.params])
+        _attach(part, [self._rail(name, scope) for name in box.contexts])
+        sources = [*(strand.ink for strand in part.inputs), *("context" for _ in part.rails)]
+        fixed = not part.terms and "context" in sources and set(sources) <= {"context", "note"}
+        part.outputs = [self._produce(sheet, wire, scope, "context" if fixed else "data") for wire in box.outputs]
+        sheet.parts.append(part)
+        return part
+
+    def _group(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
+        (child,), name = box.children, box.label or box.path.rpartition(".")[2]
+        if child.kind in ("layer", "diagram", "primitive") and not child.label:
+            self._add(sheet, replace(child, label=name), scope)
+        elif _folds(child):
+            self._fold(sheet, child, scope, name)
+        else:
+            self._frame(sheet, box, name, [child], box.outputs, scope, replace(scope, in_body=False))
+
+    def _fold(self, sheet: _Sheet, box: Box, scope: _Scope, name: str = "") -> None:
+        first, *others = box.children
+        varying: set[Box | Wire] = set()
+        for other in others:
+            for ours, theirs in zip(first.walk(), other.walk(), strict=True):
+                varying.update([ours] if ours.title != theirs.title else [])
+                varying.update(a for a, b in zip(ours.outputs, theirs.outputs, strict=True) if a.type != b.type)
+                operands = zip(ours.inputs, theirs.inputs, strict=True)
+                varying.update(a for a, b in operands if wording.literal(a.value) != wording.literal(b.value))
+        for port in set(first.params).intersection(chain.from_iterable(other.params for other in others)):
+            self._term(port, scope).copied = True
+        heading = f"{name} × {len(box.children)}".strip()
+        inner = replace(scope, varying=scope.varying | varying)
+        self._frame(sheet, box, heading, [first], first.outputs, scope, inner).kind = "stack"
+
+    def _frame(
+        self,
+        sheet: _Sheet,
+        box: Box,
+        heading: str,
+        children: Sequence[Box],
+        results: Sequence[Wire],
+        outer: _Scope,
+        inner: _Scope,
+    ) -> Part:
+        """Wires enter a frame as they are: data from the left, parameters from above and contexts from below."""
+        read = dict.fromkeys(
+            [*box.inputs, *(wire for part in box.walk() for wire in (*part.inputs, part.adjacency) if wire)]
+        )
+        known = {wire: sheet.wires[wire] for wire in read if wire in sheet.wires}
+        entering = {wire: source for wire, source in known.items() if isinstance(source, Strand)}
+        inputs = {wire: Strand(ink=strand.ink) for wire, strand in entering.items()}
+        inside = _Sheet(wires={**known, **inputs})
+        for child in children:
+            self._add(inside, child, inner)
+        ends = [self._strand(inside, wire, inner) for wire in results]
+        outputs = [self._produce(sheet, wire, outer, end.ink) for wire, end in zip(box.outputs, ends, strict=True)]
+        for end in ends:
+            end.label = ""  # it stands outside the frame
+        circuit = Circuit(list(inputs.values()), inside.parts, ends)
+        part = Part("frame", (heading,), list(entering.values()), outputs, tooltip=wording.tooltip(box), inside=circuit)
+        sheet.parts.append(part)
+        return part
+
+    def _under(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
+        (child,) = box.children
+        assert box.adjacency and isinstance(box.adjacency.value, Adjacency)
+        rail = Rail()
+        if "A" in child.contexts:
+            part = Part("under", wording.wrapped(f"under {box.title}"), tooltip=wording.tooltip(box), feeds=rail)
+            _attach(part, self._sources(sheet, box.adjacency, scope))
+            sheet.parts.append(part)
+        self._add(sheet, child, replace(scope, adjacency=(box.adjacency.value, rail)))
+
+    def _sources(self, sheet: _Sheet, wire: Wire, scope: _Scope) -> Iterator[Strand | Term | Rail]:
+        """What the expression of an `under` reads."""
+        if wire in sheet.wires:
+            yield sheet.wires[wire]
+            return
+        assert isinstance(wire.value, Adjacency)
+        drawn = {other.value: source for other, source in sheet.wires.items() if isinstance(other.value, Node)}
+        outer, outer_rail = scope.adjacency or (Adjacency.declared("A"), self._declared("A"))
+        drawn[outer.weights] = outer_rail
+        yield outer_rail if wire.value.relation == outer.relation else self._declared(wire.value.relation)
+        operands = (arg for node in topological([wire.value.weights], drawn) for arg in node.args)
+        for node in [wire.value.weights, *operands]:
+            if node in drawn:
+                yield drawn[node]
+            elif role_of(node) in ("weights", "context"):
+                yield self._declared(name_of(node))
+
+    def _assigned(self, box: Box, scope: _Scope) -> dict[str, Term]:
+        terms = {}
+        for cell in box.cells:
+            new = {port.path: port for port in cell.new}
+            for old in cell.old:
+                ports = [new[path] for path in cell.reads[old.path]]
+                reads = tuple(self._term(port, scope) for port in ports)
+                lines, label = wording.wrapped(box.title), wording.type_text(old.type)
+                computed = Term(lines, reads, label, wording.tooltip(box, ports))
+                terms[old.path] = reads[0] if old.path in cell.copies else computed
+        return terms
+
+    def _term(self, port: Port, scope: _Scope) -> Term:
+        if port.path in scope.terms:
+            return scope.terms[port.path]
+        if port.path not in self._parameters:
+            term = self._parameters[port.path] = Term(())
+            self._ports[term] = [port]
+        return self._parameters[port.path]
+
+    def _rail(self, name: str, scope: _Scope) -> Rail:
+        return scope.adjacency[1] if name == "A" and scope.adjacency else self._declared(name)
+
+    def _declared(self, name: str) -> Rail:
+        return self.rails.setdefault(name, Rail(name, wording.type_text(self._context_types.get(name, ADJACENCY))))
+
+    def _strand(self, sheet: _Sheet, wire: Wire, scope: _Scope) -> Strand:
+        """The wire as a horizontal one. A vertical wire bends, and a literal starts at its own text."""
+        source = sheet.wires.get(wire)
+        if isinstance(source, Strand):
+            return source
+        label = wording.type_text(wire.type)
+        if isinstance(source, Term):
+            part = Part("bend", outputs=[Strand("", "parameter")], terms=[source])
+        elif isinstance(source, Rail):
+            part = Part("bend", outputs=[Strand(label, "context")], rails=[source])
+        else:
+            part = Part("text", (self._literal(wire, scope),), outputs=[Strand(ink="note")])
+        sheet.parts.append(part)
+        return part.outputs[0]
+
+    def _produce(self, sheet: _Sheet, wire: Wire, scope: _Scope, ink: Ink = "data") -> Strand:
+        strand = sheet.wires[wire] = Strand("" if wire in scope.varying else wording.type_text(wire.type), ink)
+        return strand
+
+    def _literal(self, wire: Wire, scope: _Scope) -> str:
+        return "…" if wire in scope.varying else wording.literal(wire.value)
+
+    def _heading(self, box: Box, scope: _Scope) -> str:
+        title = wording.title(box, box not in scope.varying)
+        return f"{title} as {box.label}" if box.label else title
+
+
+def _attach(part: Part, sources: Iterable[Strand | Term | Rail]) -> None:
+    """Joins each source to the side of the part that it comes from, once."""
+    sides: dict[type, list[Any]] = {Strand: part.inputs, Term: part.terms, Rail: part.rails}
+    for source in sources:
+        if source not in (side := sides[type(source)]):
+            side.append(source)
+
+
+def _folds(box: Box) -> bool:
+    """Whether a repetition is long, and its turns differ in settings and sizes at most."""
+    if box.kind not in ("repeat", "sequence") or not box.title or len(box.children) <= LONGEST_UNFOLDED:
+        return False
+    outlines = {
+        tuple((part.kind, part.title.partition("[")[0], len(part.inputs), len(part.outputs)) for part in turn.walk())
+        for turn in box.children
+    }
+    return len(outlines) == 1
+
+
+def _all_parts(circuit: Circuit) -> Iterator[Part]:
+    for part in circuit.parts:
+        yield part
+        if part.inside:
+            yield from _all_parts(part.inside)
+
+
+def _computed(terms: list[Term]) -> set[Term]:
+    """The boxes among these terms and above them."""
+    found = set()
+    while terms:
+        if (term := terms.pop()).reads is not None and term not in found:
+            found.add(term)
+            terms += term.reads
+    return found
