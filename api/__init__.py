@@ -12,6 +12,7 @@ _HOMES = {
     "ParaError": "paralang.dsl.diagnostics",
     "Program": "paralang.diagram",
     "Trained": "paralang.learn.trained",
+    "explain": "paralang.learn.explain",
     "load": "paralang.diagram",
     "load_model": "paralang.training",
     "loads": "paralang.diagram",

@@ -7,7 +7,7 @@ an order in which producers come first.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -43,6 +43,7 @@ class Wire:
     """`value` is the IR as it stood when the box was checked, before any 2-cell around it was applied."""
 
     value: Node | Adjacency
+    span: Span  # what produces it
 
     @property
     def type(self) -> WireType:
@@ -61,12 +62,14 @@ class TwoCell(NamedTuple):
 
     old: tuple[Port, ...]
     new: tuple[Port, ...]
+    reads: Mapping[str, tuple[str, ...]]  # for each old path, the new ones that it is made from
+    copies: frozenset[str]  # the old paths that are assigned a new parameter just as it is
 
 
 @dataclass(frozen=True, eq=False)
 class Box:
     kind: Kind
-    title: str  # with its settings' values: `conv[16]`, `@`, `low_rank[2]`; empty for `;` and `|`
+    title: str  # with its settings' values: `conv[16]`, `@`, `low_rank[2]`; a count for `^`; empty for `;` and `|`
     span: Span  # where it is used
     inputs: tuple[Wire, ...] = ()
     outputs: tuple[Wire, ...] = ()
@@ -75,9 +78,12 @@ class Box:
     label: str = ""  # from `as`
     shared: bool = False  # whether the label is `shared`
     params: tuple[Port, ...] = ()  # all that enter from above, those of its children included, after its `cells`
-    contexts: tuple[str, ...] = ()  # the declared contexts read in it, after any `under`
+    contexts: tuple[
+        str, ...
+    ] = ()  # the contexts read in it; only an `under` and what is around it see the substitution
     results: tuple[Wire, ...] = ()  # of a layer: for each output, the wire of its body that it returns
     cells: tuple[TwoCell, ...] = ()
+    adjacency: Wire | None = None  # of an `under`
     is_library: bool = False  # whether the standard library defines this layer or diagram
 
     def walk(self) -> Iterator[Box]:

@@ -1,0 +1,216 @@
+"""`cell` and `assert`: what they claim, made ready for `cells` and `properties` to judge."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from paralang.dsl import composition, expressions, reparams
+from paralang.dsl import syntax as s
+from paralang.dsl.arithmetic import as_truth
+from paralang.dsl.boxes import Box, Port, signature
+from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, suggestion
+from paralang.dsl.driver import both_modes, network_of, settle, supply_inputs
+from paralang.dsl.effects import CONSTANT
+from paralang.dsl.elaboration import Elaboration, Slot
+from paralang.dsl.modules import Entity
+from paralang.dsl.morphism import Morphism
+from paralang.dsl.paths import Scope
+from paralang.dsl.signatures import has_leading
+from paralang.dsl.source import Span
+from paralang.dsl.values import UNKNOWN, Env, Value, shown
+from paralang.ir.build import Adjacency
+from paralang.ir.network import Network
+from paralang.ir.nodes import Node, substitution
+from paralang.ir.types import IllTyped, IndexMap, Type
+
+if TYPE_CHECKING:
+    from paralang.dsl.cells import Verdict
+    from paralang.dsl.program import Program
+
+
+class _Side(NamedTuple):
+    network: Network
+    box: Box
+    slots: dict[str, Slot]
+
+
+class Claim:
+    """A `cell`. With `by`, the left side is held with the reparameterisation applied."""
+
+    def __init__(self, program: Program, cell: s.Cell) -> None:
+        self.name, self.span, self._cell, self._module = cell.head.text, cell.head.span, cell, program.module
+        self.outcome = settle(self._elaborate, self.span, program.overrides, {}, exact=True)
+        self._modes = [sides for sides in self.outcome.results if sides]
+
+    def boxes(self) -> tuple[Box, Box]:
+        left, right = self._modes[0]
+        return left.box, right.box
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        from paralang.dsl.cells import judge
+
+        left, right = (both_modes([sides[i].network for sides in self._modes], self.span) for i in (0, 1))
+        try:
+            return judge(left.__getitem__, right.__getitem__, by_name=self._cell.by is not None)
+        except IllTyped as error:
+            raise fault(f"cannot try the cell `{self.name}`: {error}", self.span, hint="give its dims values") from None
+
+    def check(self) -> None:
+        if self.outcome.diagnostics or len(self._modes) < len(self.outcome.runs):
+            raise ParaError(self.outcome.diagnostics)
+        if self.verdict.kind == "refuted":
+            sides = Label(self._cell.left.span, "this"), Label(self._cell.right.span, "is not this")
+            counterexample = "\n        ".join(self.verdict.counterexample)
+            raise fault(f"the cell `{self.name}` is refuted", self.span, "", *sides, hint=counterexample)
+
+    def _elaborate(self, run: Elaboration) -> tuple[_Side, _Side] | None:
+        cell, env = self._cell, Env(self._module, {})
+        diagrams = [(composition.diagram_at(run, node, env), node.span) for node in (cell.left, cell.right)]
+        ours, theirs = (composition.inputs_of(run, *diagram) for diagram in diagrams)
+        inputs: list[Value] = [UNKNOWN]
+        if ours is not None and theirs is not None:
+            if len(ours) != len(theirs):
+                raise self._unlike(f"this takes {counted(len(ours), 'wire')}", f"this takes {len(theirs) or 'none'}")
+            expected = [max(pair, key=_precision) for pair in zip(ours, theirs, strict=True)]
+            inputs = supply_inputs(run, expected, self._module, self.span)
+        left, right = (_side(run, *diagram, inputs) for diagram in diagrams)
+        if left is None or right is None:
+            return None
+        types = [tuple(wire.type for wire in side.box.outputs) for side in (left, right)]
+        if types[0] != types[1] or _patterns(left) != _patterns(right):
+            for a, b in zip(*types, strict=False):
+                if isinstance(a, Type) and isinstance(b, Type):
+                    run.reconcile(zip(a.shape, b.shape, strict=False))
+            raise self._unlike(*(f"this is {signature(tuple(wire.type for wire in inputs), side)}" for side in types))
+        return (_reparameterised(run, cell.by, env, left, right) if cell.by else left), right
+
+    def _unlike(self, left: str, right: str) -> ParaError:
+        title = f"the sides of the cell `{self.name}` have different types"
+        return fault(title, self._cell.left.span, left, Label(self._cell.right.span, right))
+
+
+def _precision(expected: composition.Expected) -> int:
+    return 0 if expected.type is None else 1 + (not has_leading(expected.type))
+
+
+def _patterns(side: _Side) -> list[IndexMap]:
+    return [wire.value.src for wire in side.box.outputs if isinstance(wire.value, Adjacency)]
+
+
+def _side(run: Elaboration, diagram: Value, span: Span, inputs: list[Value]) -> _Side | None:
+    with run.changed(scope=Scope(), slots=[], replaced=[], state={}, seen={}, outputs_at={}, origins={}, boxes=[]):
+        outputs = composition.apply(run, diagram, inputs, span)
+        if run.diagnostics or any(wire is UNKNOWN for wire in (*inputs, *outputs)):
+            return None
+        network = network_of(run, inputs, outputs)
+        slots = {slot.path: slot._replace(leaf=network.params[slot.path].value) for slot in run.slots}
+        return _Side(network, run.boxes[-1], slots)
+
+
+def _reparameterised(run: Elaboration, by: s.Syntax, env: Env, left: _Side, right: _Side) -> _Side:
+    """The left side in terms of the right side's parameters."""
+    if (reparam := reparams.reparam_at(run, by, env)) is None:
+        raise ParaError([])
+    for names, side, which in ((reparam.targets, left, "left"), (reparam.sources, right, "right")):
+        for text, name in names.items():
+            if text not in side.slots:
+                hint = suggestion(text, side.slots) or f"names here are whole paths: {listed(side.slots)}"
+                raise fault(f"the {which} side has no parameter `{text}`", run.users_span(name.span), hint=hint)
+    news = {name: right.slots[name] for name in (*reparam.sources, *reparam.doubtful) if name in right.slots}
+    with run.changed(slots=[], replaced=[]):
+        values = reparams.evaluate_block(run, reparam, left.slots, news, str)
+        declared = run.slots
+    if run.diagnostics:
+        raise ParaError([])
+    for slot in (*declared, *(slot for path, slot in left.slots.items() if path not in values)):
+        if slot.path not in right.slots or right.slots[slot.path].port != slot.port:
+            title = f"nothing gives a value to `{slot.path}`"
+            raise fault(
+                title, by.span, hint=f"assign it, or give the right side a `{slot.path}` of the type {slot.leaf.type}"
+            )
+    values = dict(
+        zip(values, _replaced(values.values(), {s.leaf: right.slots[s.path].leaf for s in declared}), strict=True)
+    )
+    news_for = {left.slots[path].leaf: value for path, value in values.items()}
+    state = {
+        path: replace(v, next=v.next and _replaced([v.next], news_for)[0]) for path, v in left.network.state.items()
+    }
+    network = Network(left.network.inputs, _replaced(left.network.outputs, news_for), right.network.params, state)
+    cell = reparams.two_cell(values, list(right.slots.values()))
+    ports: tuple[Port, ...] = right.box.params
+    box = replace(left.box, kind="with", title=by.span.brief, children=(left.box,), params=ports, cells=(cell,))
+    return _Side(network, replace(box, label="", shared=False, path="", results=()), right.slots)
+
+
+def _replaced(nodes: Collection[Node], replacements: Mapping[Node, Node]) -> tuple[Node, ...]:
+    new = substitution(nodes, replacements)
+    return tuple(new[node] for node in nodes)
+
+
+def finding(morphism: Morphism, name: str) -> tuple[Any, str]:
+    """The value of a property, and the reason if it fails."""
+    from paralang.dsl import properties
+
+    if name == "size":
+        return morphism.size, ""
+    found = getattr(properties, name)(morphism.network(False))
+    return found.value, found.reason
+
+
+class Assertion:
+    """An `assert`. `holds` is None while it hangs on dims that have no value yet."""
+
+    def __init__(self, program: Program, node: s.Assert, about: Morphism | None = None) -> None:
+        """`about` is a diagram whose dims have been bound since the program was loaded."""
+        self.node, self._program, self._about = node, program, about
+        overrides, sizes = (about.overrides, about.sizes) if about else (program.overrides, {})
+        self._findings: list[tuple[Label, str]] = []
+        self._outcome = settle(self._evaluate, node.span, overrides, sizes, modes=[False])
+        is_decided = self._outcome.results and not self._outcome.guessed and not self._outcome.assumed
+        self.holds = self._outcome.results[0] if is_decided and self._outcome.results[0] is not UNKNOWN else None
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield from self._outcome.diagnostics
+        if self.holds is False:
+            condition = self.node.condition.span
+            labels = [label for label, _ in self._findings]
+            main = labels.pop(0) if labels and labels[0].span == condition else Label(condition)
+            reasons = "; ".join(dict.fromkeys(reason for _, reason in self._findings if reason))
+            yield Diagnostic(f"the assertion `{condition.brief}` is false", main, tuple(labels), reasons)
+
+    def _evaluate(self, run: Elaboration) -> Value:
+        self._findings.clear()
+        run.asserting = lambda name, call, env: self._property(run, name, call, env)
+        with run.effects.ruled_by(CONSTANT._replace(subject="an assertion")):
+            value = expressions.bound(run, self.node.condition, Env(self._program.module, {})).value
+        return as_truth(run, value, self.node.condition.span)
+
+    def _property(self, run: Elaboration, name: str, call: s.Call, env: Env) -> Value:
+        if len(call.arguments) != 1:
+            raise fault(f"`{name}` takes one diagram", call.span)
+        morphism = self._morphism(run, call.arguments[0], env)
+        run.diagnostics += morphism.diagnostics
+        if not morphism.is_sound or morphism.outcome.assumed or (morphism.outcome.guessed and morphism.dims):
+            return UNKNOWN
+        if name == "size" and any(v.value.type.rows for v in morphism.network().params.values()):
+            raise fault(f"the size of `{morphism.name}` depends on the graph", call.span, f"this is {morphism.size}")
+        value, reason = finding(morphism, name)
+        self._findings.append(
+            (Label(call.span, f"this is {'unbounded' if value == math.inf else shown(value)}"), reason)
+        )
+        return value
+
+    def _morphism(self, run: Elaboration, node: s.Syntax, env: Env) -> Morphism:
+        entity = env.module.find(node) if isinstance(node, s.Name) else None
+        if entity is None or entity.definition.kind != "diagram" or entity.definition.needs_settings:
+            entity = Entity(s.Definition(node.span, "diagram", s.Name(node.span, node.span.brief), node), env.module)
+        elif self._about and self._about.entity == entity:
+            return self._about
+        elif not self._about and not run.sizes:
+            return self._program.morphism(entity)
+        return Morphism(self._program, entity, run.overrides, run.sizes)

@@ -1,0 +1,189 @@
+"""A checked diagram: its type, its boxes and its IR, for the dims that have been bound so far."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from paralang.dsl import composition, settings, signatures, training
+from paralang.dsl.arithmetic import STAND_IN_COUNT
+from paralang.dsl.boxes import ADJACENCY, Box, WireType, signature
+from paralang.dsl.diagnostics import Diagnostic, ParaError, fault, listed, raise_any, suggestion
+from paralang.dsl.driver import Outcome, Overrides, both_modes, declared_inputs, network_of, settle, supply_inputs
+from paralang.dsl.elaboration import Elaboration
+from paralang.dsl.modules import Entity
+from paralang.dsl.overrides import overridden, whole_number
+from paralang.dsl.printing import standalone
+from paralang.dsl.values import UNKNOWN, Function
+from paralang.ir.network import Network, Objective
+from paralang.ir.sizes import Polynomial, Size, product, symbol
+from paralang.ir.types import GRAPHS, NODES, Axis, Type, edges
+
+if TYPE_CHECKING:
+    from paralang.dsl.program import Program
+
+
+class _Checked(NamedTuple):
+    inputs: tuple[WireType, ...]
+    outputs: tuple[WireType, ...]
+    box: Box
+    network: Network
+
+
+class Morphism:
+    """Never changed: `bind` gives another. `diagnostics` holds its faults, and all else needs there to be none."""
+
+    def __init__(
+        self,
+        program: Program,
+        entity: Entity,
+        overrides: Overrides,
+        sizes: Mapping[str, Size] | None = None,
+        bound: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.program, self.entity, self.name, self.span = (
+            program,
+            entity,
+            entity.definition.name,
+            entity.definition.head.span,
+        )
+        self.overrides, self.sizes, self.bound = overrides, dict(sizes or {}), dict(bound or {})
+        self._guessed_inputs = 0
+        self.outcome = self._settle()
+        self.diagnostics: list[Diagnostic] = self.outcome.diagnostics
+        self._modes = [checked for checked in self.outcome.results if checked]
+        if not self.diagnostics and len(self._modes) == len(self.outcome.runs):
+            try:
+                self._networks = both_modes([checked.network for checked in self._modes], self.span)
+            except ParaError as error:
+                self.diagnostics += error.diagnostics
+
+    @property
+    def is_sound(self) -> bool:
+        """False if it has a fault, or uses a definition that has one."""
+        return hasattr(self, "_networks")
+
+    @property
+    def dims(self) -> list[str]:
+        return [*self.outcome.unbound, *self.outcome.assumed]
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        return tuple(map(self._in_dims, self._modes[0].inputs))
+
+    @property
+    def outputs(self) -> tuple[Any, ...]:
+        return tuple(map(self._in_dims, self._modes[0].outputs))
+
+    @property
+    def type(self) -> str:
+        return signature(self.inputs, self.outputs)
+
+    @property
+    def contexts(self) -> dict[str, WireType]:
+        return {name: self._in_dims(type_) for run in self.outcome.runs for name, type_ in run.contexts.items()}
+
+    @property
+    def size(self) -> Size:
+        """The number of parameters. A row axis counts as a symbol."""
+        types = (variable.value.type for variable in self._networks[0].params.values())
+        return sum((product(type_.shape) * (symbol(str(type_.rows)) if type_.rows else 1) for type_ in types), 0)
+
+    @property
+    def has_network(self) -> bool:
+        return ADJACENCY not in (*self.inputs, *self.outputs)
+
+    def network(self, training: bool = False) -> Network:
+        if not self.has_network:
+            hint = "a model takes and gives arrays: feed it with `A | id`, or end it with `weights`"
+            raise fault(f"`{self.name}` has an adjacency in its type, {self.type}", self.span, hint=hint)
+        return self._networks[training]
+
+    def box(self, training: bool = False) -> Box:
+        return self._modes[-1 if training else 0].box
+
+    @cached_property
+    def schedule(self) -> training.Schedule:
+        return training.schedule_of(self)
+
+    def objective(self, default_loss: str = "cross_entropy") -> Objective:
+        return training.objective_of(self, default_loss)[0]
+
+    def training_boxes(self, default_loss: str = "cross_entropy") -> tuple[Box, dict[str, Box]]:
+        return training.objective_of(self, default_loss)[1:]
+
+    def source(self) -> str:
+        """Text that needs no other file, and keeps its meaning when the library changes."""
+        return standalone(self.entity, self.program.train_block(self.entity), self.overrides, with_library=True)
+
+    def bind(self, values: Mapping[str, Any]) -> Morphism:
+        """The diagram with values for some dims or consts. `features` and `classes` also go by their place."""
+        overrides, sizes = dict(self.overrides), dict(self.sizes)
+        for given, value in values.items():
+            for name in dict.fromkeys(self._names_for(given, value)):
+                overrides |= overridden(self.program.module, name, value, self.span)
+                if name in self.dims or name in sizes:
+                    sizes[name] = whole_number(name, value, self.span, least=int(name.startswith("features")))
+        if "features" in sizes:  # further inputs without a type are as wide as the first
+            sizes = {name: sizes["features"] for name in self.dims if name.startswith("features_")} | sizes
+        with self.program.within_limits():
+            result = Morphism(self.program, self.entity, overrides, sizes, {**self.bound, **values})
+            raise_any(result.diagnostics or self.program.recheck(result))
+        return result
+
+    def require_bound(self) -> None:
+        if self.dims:
+            example = ", ".join(f"{name}=..." for name in self.dims)
+            title = f"`{self.name}` needs {'a value' if len(self.dims) == 1 else 'values'} for {listed(self.dims)}"
+            raise fault(title, self.span, hint=f"pass `{example}` to `compile`, or use `--set`")
+
+    def _names_for(self, name: str, value: Any) -> Iterator[str]:
+        if is_known := name in self.dims or name in self.sizes or self.program.module.adjustable(name):
+            yield name
+        side = {"features": self.inputs, "classes": self.outputs}.get(name, ())
+        width = side[0].shape[-1] if side and isinstance(side[0], Type) and side[0].shape else None
+        if name not in self.dims and isinstance(width, Polynomial) and str(width) in self.dims:
+            yield str(width)
+        elif not is_known and width is not None and width != value:
+            raise fault(f"`{name}` is {value!r}, but `{self.name}` has the type {self.type}", self.span)
+        elif not is_known and width is None:
+            known = [*self.dims, *self.program.module.adjustable_names()]
+            hint = suggestion(name, known) or f"those that can be set are {listed(dict.fromkeys(known))}"
+            raise fault(f"there is no dim or const `{name}`", self.span, hint=hint)
+
+    def _in_dims(self, type_: WireType) -> WireType:
+        """A type with the dims back in the place of any numbers that stood in for them."""
+        dims = {
+            value: symbol(name) for name, value in reversed(self.outcome.assumed.items()) if value != STAND_IN_COUNT
+        }
+        return type_.shaped(*(dims.get(size, size) for size in type_.shape)) if isinstance(type_, Type) else type_
+
+    def _settle(self) -> Outcome[_Checked | None]:
+        """Inputs without a type are node values, unless only edge or graph values would do."""
+        first = self._attempt(())
+        count = self._guessed_inputs if first.diagnostics and self._guessed_inputs <= 3 else 0
+        for axis in (edges("A"), GRAPHS) if count else ():
+            for rows in dict.fromkeys([(axis,) * count, *((NODES,) * i + (axis,) for i in range(count))]):
+                if not (other := self._attempt(rows)).diagnostics:
+                    return other
+        return first
+
+    def _attempt(self, rows: Sequence[Axis]) -> Outcome[_Checked | None]:
+        return settle(lambda run: self._elaborate(run, rows), self.span, self.overrides, self.sizes)
+
+    def _elaborate(self, run: Elaboration, rows: Sequence[Axis]) -> _Checked | None:
+        function, declared = Function(*self.entity), self.entity.definition.inputs
+        run.effects.root = self.span
+        if declared is not None and all(wire.type and not signatures.has_leading(wire.type) for wire in declared):
+            inputs = declared_inputs(run, declared, settings.environment(run, function, self.span))
+        elif (expected := composition.inputs_of(run, function, self.span)) is not None:
+            self._guessed_inputs = len(expected)
+            inputs = supply_inputs(run, expected, self.entity.module, self.span, rows)
+        else:
+            inputs = [UNKNOWN]
+        outputs = composition.apply(run, function, inputs, self.span)
+        if run.diagnostics or any(wire is UNKNOWN for wire in (*inputs, *outputs)):
+            return None
+        types = (tuple(wire.type for wire in wires) for wires in (inputs, outputs))
+        return _Checked(next(types), next(types), run.boxes[-1], network_of(run, inputs, outputs))

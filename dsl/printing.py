@@ -1,0 +1,119 @@
+"""Definitions from any number of files, as one text.
+
+The text of each definition is kept as it was written. Those of the root module stand at the top level, and all others
+in `module` blocks, so that no name can capture another; a reference across modules is rewritten as `module.name`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from textwrap import indent
+
+from paralang.dsl import syntax as s
+from paralang.dsl.builtins import BUILT_IN
+from paralang.dsl.modules import Entity, Module, library
+from paralang.dsl.names import references
+from paralang.dsl.overrides import literal
+from paralang.dsl.paths import Numbering
+from paralang.dsl.source import Span
+from paralang.dsl.tokens import RESERVED
+from paralang.dsl.values import Value
+
+
+class Quoted(str):
+    """A piece of an expression that was given as text. Its names are the library's."""
+
+
+def standalone(
+    entity: Entity, train: s.Train | None, overrides: Mapping[s.Definition, Value], with_library: bool = False
+) -> str:
+    """A definition and its `train` block, with all that they use."""
+    root = entity.module
+    homes = {definition: module for module in root.family() for definition in module.definitions.values()}
+    wanted = [entity, *(Entity(definition, homes[definition]) for definition in overrides if definition in homes)]
+    wanted += [used for _, used in references(train, root)] if train else []
+    printer = Printer(needed(wanted, with_library), root, overrides)
+    return printer.text([printer.rewritten(train, root)] if train else [])
+
+
+def as_main(pieces: Sequence[str | Entity]) -> str:
+    """A program whose `main` is the expression made of these pieces. It has a root only if that hides no name."""
+    names_only = not any(isinstance(piece, Quoted) for piece in pieces)
+    entities = needed([piece for piece in pieces if isinstance(piece, Entity)], with_library=False)
+    homes = list(dict.fromkeys(entity.module for entity in entities))
+    outer = {piece if isinstance(piece, str) else piece.definition.name for piece in pieces if _is_standard(piece)}
+    is_flat = (
+        names_only
+        and homes
+        and all(e.definition.name not in {"main", *outer} for e in entities if e.module is homes[0])
+    )
+    printer = Printer(entities, homes[0] if is_flat else None, {})
+    expression = "".join(piece if isinstance(piece, str) else printer.name(piece, printer.root) for piece in pieces)
+    return printer.text([f"diagram main = {expression}"])
+
+
+def needed(entities: Iterable[Entity], with_library: bool) -> list[Entity]:
+    found = list(dict.fromkeys(entities))
+    seen = set(found)
+    for entity in found:
+        if with_library or entity.module is not library():
+            more = dict.fromkeys(used for _, used in references(*entity) if used not in seen)
+            found += more
+            seen.update(more)
+    return [entity for entity in found if with_library or entity.module is not library()]
+
+
+def _from_last(reference: tuple[Span, Entity]) -> int:
+    return -reference[0].start
+
+
+def _is_standard(piece: str | Entity) -> bool:
+    return piece in BUILT_IN if isinstance(piece, str) else piece.module is library()
+
+
+class Printer:
+    def __init__(
+        self, entities: Sequence[Entity], root: Module | None, overrides: Mapping[s.Definition, Value]
+    ) -> None:
+        self.root, self._overrides = root, overrides
+        self._members: dict[Module, list[s.Definition]] = {}
+        for definition, module in entities:
+            self._members.setdefault(module, []).append(definition)
+        numbering = Numbering()
+        self._names: dict[Module, str] = {library(): numbering.claim("std")}
+        for module in self._members:
+            if module is not root and module not in self._names:
+                is_name = module.name.isidentifier() and module.name.isascii() and module.name not in RESERVED
+                self._names[module] = numbering.claim(module.name if is_name else "program")
+
+    def text(self, endings: Sequence[str]) -> str:
+        parts = [*self._definitions(self.root), *endings]
+        for module in self._members:
+            if module is not self.root:
+                body = indent("\n\n".join(self._definitions(module)), "  ")
+                parts.append(f"module {self._names[module]} {{\n{body}\n}}")
+        return "\n\n".join(parts) + "\n"
+
+    def name(self, entity: Entity, within: Module | None) -> str:
+        name = entity.definition.name
+        return name if entity.module in (within, library()) else f"{self._names[entity.module]}.{name}"
+
+    def rewritten(self, node: s.Syntax, module: Module) -> str:
+        text, start = node.span.text, node.span.start
+        for span, entity in sorted(
+            {name.span: used for name, used in references(node, module)}.items(), key=_from_last
+        ):
+            text = text[: span.start - start] + self.name(entity, module) + text[span.end - start :]
+        return text
+
+    def _definitions(self, module: Module | None) -> list[str]:
+        if module not in self._members:
+            return []
+        assert module
+        ordered = sorted(self._members[module], key=lambda node: (node.span.source.name, node.span.start))
+        return [
+            f"{node.kind} {node.name} = {literal(self._overrides[node])}"
+            if node in self._overrides
+            else self.rewritten(node, module)
+            for node in ordered
+        ]

@@ -1,0 +1,165 @@
+"""A whole program, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from paralang.dsl import syntax as s
+from paralang.dsl import training
+from paralang.dsl.claims import Assertion, Claim
+from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, fault, listed, raise_any, suggestion
+from paralang.dsl.elaboration import TooLarge
+from paralang.dsl.generic import check_generic
+from paralang.dsl.modules import Entity, Loader, Module, as_source
+from paralang.dsl.morphism import Morphism
+from paralang.dsl.names import check_names, find_cycles, references
+from paralang.dsl.overrides import overridden
+from paralang.dsl.source import Span
+from paralang.dsl.values import Value
+
+
+class NoSuchDefinition(ParaError, KeyError):
+    pass
+
+
+class Program:
+    """Making one checks it, and raises a `ParaError` with every independent fault."""
+
+    def __init__(self, module: Module, found: list[Diagnostic], values: Mapping[str, Any]) -> None:
+        self.module = module
+        self.span = Span(module.source, 0, 0)
+        self.overrides: dict[s.Definition, Value] = {}
+        self.claims: dict[str, Claim] = {}
+        self.assertions: list[Assertion] = []
+        self._morphisms: dict[Entity, Morphism] = {}
+        self._by_place = {name: value for name, value in values.items() if not module.adjustable(name)}
+        diagnostics = list(found)
+        try:
+            with self.within_limits():
+                for name, value in values.items():
+                    self.overrides |= overridden(module, name, value, self.span)
+                for diagnostic in self._check():
+                    diagnostics.append(diagnostic)
+        except ParaError as error:
+            diagnostics += error.diagnostics
+        raise_any(diagnostics)
+        self._refuse_unknown_values()
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> Program:
+        loader = Loader()
+        return cls(loader.file(Path(path)), loader.diagnostics, overrides or {})
+
+    @classmethod
+    def loads(
+        cls, text: str, overrides: Mapping[str, Any] | None = None, name: str = "<string>", folder: Path | None = None
+    ) -> Program:
+        """Imports are relative to `folder`. Without one the text must stand on its own."""
+        loader = Loader()
+        return cls(loader.text(as_source(name, text), folder), loader.diagnostics, overrides or {})
+
+    @property
+    def diagram_names(self) -> list[str]:
+        return [name for name, definition in self.module.definitions.items() if definition.kind == "diagram"]
+
+    def entity(self, name: str) -> Entity:
+        if entity := self.module.find(s.Name(self.span, name)):
+            return entity
+        hint = suggestion(name, self.module.definitions) or f"its diagrams are {listed(self.diagram_names)}"
+        raise NoSuchDefinition(fault(f"this program defines no `{name}`", self.span, hint=hint).diagnostics)
+
+    def diagram(self, name: str = "main", strict: bool = True) -> Morphism:
+        """Unless `strict`, values for `features` and `classes` that it has no dim for are left out, not compared."""
+        entity = self.entity(name)
+        if entity.definition.kind not in ("diagram", "layer"):
+            raise fault(f"`{name}` is not a diagram or a layer", entity.definition.head.span)
+        with self.within_limits():
+            morphism = self.morphism(entity)
+        raise_any(morphism.diagnostics)
+        wanted = [*morphism.dims, *(("features", "classes") if strict else ())]
+        values = {name: value for name, value in self._by_place.items() if name in wanted}
+        return morphism.bind(values) if values else morphism
+
+    def claim(self, name: str) -> Claim:
+        if name not in self.claims:
+            raise fault(f"this program has no cell `{name}`", self.span, hint=f"its cells are {listed(self.claims)}")
+        return self.claims[name]
+
+    def morphism(self, entity: Entity) -> Morphism:
+        if entity not in self._morphisms:
+            self._morphisms[entity] = Morphism(self, entity, self.overrides)
+        return self._morphisms[entity]
+
+    def train_block(self, entity: Entity) -> s.Train | None:
+        blocks = (node for node in self.module.statements if isinstance(node, s.Train))
+        return next((block for block in blocks if self.module.candidates(block.head.text) == [entity]), None)
+
+    def recheck(self, morphism: Morphism) -> Iterator[Diagnostic]:
+        """The assertions on a diagram, now that more of its dims have values."""
+        for node in (assertion.node for assertion in self.assertions):
+            if any(entity == morphism.entity for _, entity in references(node, self.module)):
+                assertion = Assertion(self, node, morphism)
+                yield from assertion.diagnostics() if assertion.holds is False else ()
+
+    @staticmethod
+    @contextmanager
+    def within_limits() -> Iterator[None]:
+        try:
+            yield
+        except TooLarge as error:
+            raise ParaError([error.diagnostic]) from None
+
+    def _check(self) -> Iterator[Diagnostic]:
+        family = self.module.family()
+        for module in family:
+            yield from check_names(module)
+        for cycle, diagnostic in list(find_cycles(family)):
+            yield diagnostic
+            for module in family:
+                module.withdraw(cycle)
+        yield from self._check_definitions()
+        for node in self.module.statements:
+            try:
+                yield from self._check_statement(node)
+            except ParaError as error:
+                yield from error.diagnostics
+
+    def _check_definitions(self) -> Iterator[Diagnostic]:
+        entities = [Entity(definition, self.module) for definition in self.module.definitions.values()]
+        whole = [e for e in entities if e.definition.kind == "diagram" and not e.definition.needs_settings]
+        morphisms = [self.morphism(entity) for entity in whole]
+        used = {d for m in morphisms for run in m.outcome.runs for d in run.used if d is not m.entity.definition}
+        for morphism in morphisms:
+            # A part that has no type of its own is judged where it is used, not on inputs that were guessed for it.
+            definition = morphism.entity.definition
+            if definition.inputs is not None or definition not in used or definition.name == "main":
+                yield from morphism.diagnostics
+        for entity in entities:
+            if entity.definition not in used and entity not in self._morphisms:
+                yield from check_generic(entity, self.overrides)
+
+    def _check_statement(self, node: s.Syntax) -> Iterator[Diagnostic]:
+        match node:
+            case s.Cell():
+                self.claims[node.head.text] = claim = Claim(self, node)
+                claim.check()
+            case s.Assert():
+                self.assertions.append(assertion := Assertion(self, node))
+                yield from assertion.diagnostics()
+            case s.Train() if (entity := self.module.find(node.head)) and entity.definition.kind != "broken":
+                if entity.definition.kind not in ("diagram", "layer"):
+                    defined = Label(entity.definition.head.span, "defined here")
+                    raise fault(f"`{node.head.text}` is not a diagram", node.head.span, "", defined)
+                yield from (morphism := self.morphism(entity)).diagnostics
+                yield from training.check_block(morphism)
+
+    def _refuse_unknown_values(self) -> None:
+        """A value that names no dim or const may still be for a size that a diagram's type leaves open."""
+        known = {*self.module.adjustable_names(), *(name for m in self._morphisms.values() for name in m.dims)}
+        for name in self._by_place.keys() - known - {"features", "classes"}:
+            hint = suggestion(name, known) or f"those that can be set are {listed(sorted(known))}"
+            raise fault(f"there is no dim or const `{name}`", self.span, hint=hint)

@@ -1,0 +1,97 @@
+"""What `para check` says of a sound program, as plain data and as text."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from paralang.dsl.builtins import PROPERTIES
+from paralang.dsl.claims import finding
+from paralang.dsl.diagnostics import counted
+from paralang.dsl.morphism import Morphism
+from paralang.dsl.program import Program
+from paralang.ir.network import Variable
+from paralang.ir.sizes import Polynomial, product
+
+
+def report(program: Program, only: str | None = None) -> dict[str, Any]:
+    cells = {name: {"verdict": c.verdict.kind, "trials": c.verdict.trials} for name, c in program.claims.items()}
+    return {
+        "diagrams": {only: _diagram(program.diagram(only))} if only else dict(_diagrams(program)),
+        "cells": cells,
+        "assertions": [{"condition": a.node.condition.span.text, "holds": a.holds} for a in program.assertions],
+    }
+
+
+def _diagrams(program: Program) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name in program.diagram_names:
+        entity = program.entity(name)
+        if entity.definition.needs_settings or not program.morphism(entity).is_sound:
+            yield name, {"type": None}
+        else:
+            yield name, _diagram(program.diagram(name, strict=name == "main"))
+
+
+def _diagram(morphism: Morphism) -> dict[str, Any]:
+    entry = {
+        "type": morphism.type,
+        "inputs": list(map(str, morphism.inputs)),
+        "outputs": list(map(str, morphism.outputs)),
+        "unbound": morphism.dims,
+        "assumed": morphism.outcome.assumed,
+        "contexts": {name: str(type_) for name, type_ in morphism.contexts.items()},
+    }
+    if not morphism.has_network:
+        return entry
+    findings = {name: finding(morphism, name) for name in PROPERTIES}
+    return entry | {
+        "parameters": _variables(morphism.network().params),
+        "state": _variables(morphism.network().state),
+        "properties": {name: _plain(value) for name, (value, _) in findings.items()},
+        "reasons": {name: reason for name, (_, reason) in findings.items() if reason},
+    }
+
+
+def _variables(variables: Mapping[str, Variable]) -> dict[str, Any]:
+    types = {path: variable.value.type for path, variable in variables.items()}
+    return {path: {"type": str(t), "size": None if t.rows else _plain(product(t.shape))} for path, t in types.items()}
+
+
+def _plain(value: Any) -> Any:
+    """As JSON has it: a size in unbound dims is text, and an unbounded number is null."""
+    return str(value) if isinstance(value, Polynomial) else None if value == math.inf else value
+
+
+def as_text(entry: Mapping[str, Any]) -> str:
+    lines = [f"{entry['file']}: ok"]
+    for name, diagram in entry["diagrams"].items():
+        lines += ["", *_diagram_lines(name, diagram)]
+    claims = [f"cell {name}: {_verdict(cell)}" for name, cell in entry["cells"].items()]
+    for assertion in entry["assertions"]:
+        status = "holds" if assertion["holds"] else "is checked when the dims have values"
+        claims.append(f"assert {' '.join(assertion['condition'].split())}: {status}")
+    return "\n".join([*lines, *([""] if claims else []), *claims])
+
+
+def _verdict(cell: Mapping[str, Any]) -> str:
+    return cell["verdict"] + (f" ({counted(cell['trials'], 'trial')})" if cell["verdict"] == "tested" else "")
+
+
+def _diagram_lines(name: str, diagram: Mapping[str, Any]) -> Iterator[str]:
+    if diagram["type"] is None:
+        yield f"{name} : generic, and checked where it is used"
+        return
+    yield f"{name} : {diagram['type']}"
+    rows = {"contexts": [f"{context} : {type_}" for context, type_ in diagram["contexts"].items()] or ["none"]}
+    rows["shown for"] = [f"{dim} = {value}" for dim, value in diagram["assumed"].items()]
+    if "properties" in diagram:
+        rows |= {"parameters": _table(diagram["parameters"]) or ["none"], "state": _table(diagram["state"])}
+        for key, value in diagram["properties"].items():
+            shown = "unbounded" if value is None else ("yes" if value else "no") if isinstance(value, bool) else value
+            rows[key] = [": ".join(filter(None, [str(shown), diagram["reasons"].get(key)]))]
+    for heading, values in rows.items():
+        yield from (f"  {'' if i else heading:12} {value}" for i, value in enumerate(values))
+
+
+def _table(variables: Mapping[str, Any]) -> list[str]:
+    width = max(map(len, variables), default=0)
+    return [f"{path:{width}} : {variable['type']}" for path, variable in variables.items()]

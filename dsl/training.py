@@ -1,0 +1,226 @@
+"""`train` blocks: their entries, and the loss and optimisers as IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from paralang.dsl import composition, expressions
+from paralang.dsl import syntax as s
+from paralang.dsl.arithmetic import as_size
+from paralang.dsl.boxes import Box, Port, Wire
+from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, raise_any, suggestion
+from paralang.dsl.driver import settle
+from paralang.dsl.effects import CONSTANT, OPTIMIZER
+from paralang.dsl.elaboration import Elaboration
+from paralang.dsl.layers import shaped_like
+from paralang.dsl.modules import library
+from paralang.dsl.paths import Scope, is_under
+from paralang.dsl.source import Span
+from paralang.dsl.values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
+from paralang.ir.features import reshape
+from paralang.ir.leaves import leaf, name_of
+from paralang.ir.network import STEP, Objective, Update, gradient_of
+from paralang.ir.nodes import Node
+from paralang.ir.sizes import Polynomial
+
+if TYPE_CHECKING:
+    from paralang.dsl.morphism import Morphism
+
+METRICS = (
+    "accuracy",
+    "macro_f1",
+    "micro_f1",
+    "roc_auc",
+    "average_precision",
+    "log_loss",
+    "mse",
+    "rmse",
+    "mae",
+    "r2",
+    "loss",
+)
+_KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A `train` block. What is None is left to the trainer, which knows the data."""
+
+    epochs: int = 200
+    patience: int | None = None
+    metric: str | None = None
+    batch: int | None = None
+    fanout: tuple[int, ...] | None = None
+    loss: s.Syntax | None = None
+    optimizers: Mapping[str, s.Syntax] = field(default_factory=dict)  # by path; "" is for all parameters
+    given: frozenset[str] = frozenset()
+
+    @property
+    def has_loss(self) -> bool:
+        return self.loss is not None
+
+
+def schedule_of(morphism: Morphism) -> Schedule:
+    schedule, diagnostics = _read_block(morphism)
+    raise_any(diagnostics)
+    return schedule
+
+
+def check_block(morphism: Morphism) -> Iterator[Diagnostic]:
+    """Tries the loss, and each optimiser on one parameter of each type that it gets."""
+    schedule, diagnostics = _read_block(morphism)
+    yield from diagnostics
+    if not morphism.is_sound:
+        return
+    attempts: dict[Any, Callable[[], Any]] = {"loss": lambda: schedule.loss and _loss(morphism, schedule.loss, "")}
+    for path, variable in morphism.network(True).params.items():
+        if node := _optimiser_for(schedule, path):
+            attempts.setdefault((node, variable.value.type), partial(_update, morphism, node, variable.value))
+    for attempt in attempts.values():
+        try:
+            attempt()
+        except ParaError as error:
+            yield from error.diagnostics
+
+
+def objective_of(morphism: Morphism, default_loss: str) -> tuple[Objective, Box, dict[str, Box]]:
+    network, schedule = morphism.network(True), morphism.schedule
+    target, loss, loss_box, origins = _loss(morphism, schedule.loss, default_loss)
+    lenses = {path: _update(morphism, _optimiser_for(schedule, path), p.value) for path, p in network.params.items()}
+    network = replace(network, origins={**origins, **network.origins})
+    objective = Objective(network, target, loss, {path: update for path, (update, _) in lenses.items()})
+    return objective, loss_box, {path: box for path, (_, box) in lenses.items()}
+
+
+def _read_block(morphism: Morphism) -> tuple[Schedule, list[Diagnostic]]:
+    block = morphism.program.train_block(morphism.entity)
+    values: dict[str, Any] = {"optimizers": {}}
+    seen: dict[tuple[str, str], s.Entry] = {}
+    diagnostics: list[Diagnostic] = []
+    for entry in block.entries if block else ():
+        key, path = entry.key.text, entry.path.text if entry.path else ""
+        try:
+            _check_entry(morphism, entry, seen.setdefault((key, path), entry))
+            if key == "optimizer":
+                values["optimizers"][path] = entry.value
+            else:
+                values[key] = entry.value if key == "loss" else _value(morphism, entry)
+        except ParaError as error:
+            diagnostics += error.diagnostics
+    return Schedule(**values, given=frozenset(key for key, _ in seen)), diagnostics
+
+
+def _check_entry(morphism: Morphism, entry: s.Entry, first: s.Entry) -> None:
+    key, path = entry.key, entry.path
+    if key.text not in _KEYS:
+        hint = suggestion(key.text, _KEYS) or f"it takes {listed(_KEYS)}"
+        raise fault(f"a `train` block has no `{key.text}`", key.span, hint=hint)
+    if first is not entry:
+        raise fault(f"`{key.text}` is given twice", key.span, "", Label(first.key.span, "first here"))
+    if path and key.text != "optimizer":
+        raise fault("only `optimizer` takes a path", path.span)
+    if path and morphism.is_sound and not any(is_under(p, path.text) for p in morphism.network().params):
+        params = morphism.network().params
+        prefixes = {p.rsplit(".", depth)[0] for p in params for depth in range(p.count(".") + 1)}
+        hint = suggestion(path.text, prefixes) or f"its parameters are {listed(params)}"
+        raise fault(f"`{morphism.name}` has no parameter under `{path.text}`", path.span, hint=hint)
+
+
+def _value(morphism: Morphism, entry: s.Entry) -> Any:
+    key, node = entry.key.text, entry.value
+    if key == "metric":
+        if node.span.text not in METRICS:
+            hint = suggestion(node.span.text, METRICS) or f"the metrics are {listed(METRICS, len(METRICS))}"
+            raise fault(f"unknown metric `{node.span.brief}`", node.span, hint=hint)
+        return node.span.text
+
+    def step(run: Elaboration) -> Any:
+        with run.effects.ruled_by(CONSTANT):
+            value = expressions.bound(run, node, Env(morphism.entity.module, {})).value
+        items = value if key == "fanout" and isinstance(value, tuple) else (value,)
+        counts = tuple(as_size(run, item, node.span, least=int(key != "epochs")) for item in items)
+        if not morphism.dims and any(isinstance(count, Polynomial) for count in counts):
+            raise fault(f"`{key}` needs a value for {listed(run.unbound)}", node.span, hint="give one with `--set`")
+        return counts if key == "fanout" else counts[0]
+
+    return _taken(morphism, step, node.span)
+
+
+def _optimiser_for(schedule: Schedule, path: str) -> s.Syntax | None:
+    prefixes = [prefix for prefix in schedule.optimizers if is_under(path, prefix)]
+    return schedule.optimizers[max(prefixes, key=len)] if prefixes else None
+
+
+def _taken(morphism: Morphism, step: Callable[[Elaboration], Result], span: Span) -> Result:
+    with morphism.program.within_limits():
+        outcome = settle(step, span, morphism.overrides, morphism.outcome.runs[0].sizes, modes=[True])
+    if not (outcome.guessed and morphism.dims):
+        raise_any(outcome.diagnostics)
+    if not outcome.results:
+        raise ParaError([])
+    return outcome.results[0]
+
+
+def _chosen(run: Elaboration, morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Value, Span]:
+    """The loss or optimiser that is written, or else the library's own, whatever its name means in the file."""
+    if node:
+        return expressions.unread(run, node, Env(morphism.entity.module, {})), node.span
+    entity = library().own(default)
+    assert entity, f"the library has no {default}"
+    return Function(*entity), morphism.span
+
+
+def _only_array(results: list[Value], what: str, span: Span) -> Node:
+    if any(result is UNKNOWN for result in results):
+        raise ParaError([])  # the cause has been reported
+    if len(results) != 1 or not isinstance(results[0].value, Node):
+        raise fault(f"{what} gives one array, but this gives {listed(str(wire.type) for wire in results)}", span)
+    return results[0].value
+
+
+def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node, Node, Box, Mapping[Node, str]]:
+    outputs = morphism.network(True).outputs
+    if not outputs or not outputs[0].type.rows:
+        raise fault(f"only a result with rows can be trained, but `{morphism.name}` is {morphism.type}", morphism.span)
+    target, per_row = leaf("target", "target", outputs[0].type), outputs[0].type.shaped()
+
+    def step(run: Elaboration) -> tuple[Node, Node, Box, Mapping[Node, str]]:
+        loss, span = _chosen(run, morphism, node, default)
+        given = outputs if node else outputs[:1]
+        expected = composition.inputs_of(run, loss, span)
+        if expected is not None and len(expected) != len(given) + 1 and kind_of(loss) != "optimizer":
+            title = f"this loss takes {counted(len(expected), 'wire')}, but it gets {counted(len(given), 'output')} and the target"
+            raise fault(title, span, hint="a loss is a layer from all of the diagram's outputs, and then the target")
+        run.scope = Scope("loss")
+        wires = [Wire(value, morphism.span) for value in (*given, target)]
+        result = _only_array(composition.apply(run, loss, wires, span), "a loss", span)
+        if run.slots or run.state:
+            raise fault("a loss has no parameters or state", span, hint="put them in the diagram, as a further output")
+        if result.type not in (per_row, per_row.shaped(1)):
+            raise fault(f"a loss gives one number for each row, {per_row}, but this gives {result.type}", span)
+        return target, reshape(result, ()), run.boxes[-1], run.origins
+
+    return _taken(morphism, step, node.span if node else morphism.span)
+
+
+def _update(morphism: Morphism, node: s.Syntax | None, param: Node) -> tuple[Update, Box]:
+    def step(run: Elaboration) -> tuple[Update, Box]:
+        run.optimising = Port(name_of(param), param.type)
+        with run.effects.ruled_by(OPTIMIZER):
+            optimiser, span = _chosen(run, morphism, node, "adam")
+            if optimiser is not UNKNOWN and kind_of(optimiser) != "optimizer":
+                raise wrong_kind("an optimiser", optimiser, span, hint="such as `adam[rate = 0.01]`")
+            wires = [Wire(value, span) for value in (param, gradient_of(param), STEP)]
+            if len(composition.inputs_of(run, optimiser, span) or ()) == 2:
+                wires.pop()
+            result = _only_array(composition.apply(run, optimiser, wires, span), "an optimiser", span)
+        updated = shaped_like(
+            run, Wire(result, span), param.type, span, Label(morphism.span, f"for `{name_of(param)}`")
+        )
+        return Update(run.shown_to_model or param, updated, run.state), run.boxes[-1]
+
+    return _taken(morphism, step, node.span if node else morphism.span)
