@@ -1,7 +1,6 @@
 """PyTorch Geometric: as its examples are written, with sparse features, with a CSR adjacency too, and compiled."""
 
 import itertools
-from typing import Any
 
 import torch
 import torch_geometric as tg
@@ -16,9 +15,7 @@ from workloads import EDGE_KINDS, Workload
 def build(workload: Workload, problem: Problem, side: str, training: bool) -> Call:
     if workload.batch:
         return _classify_graphs(workload, problem, side, training)
-    shapes = workload.shapes(problem.features, problem.classes)
-    layers = [_layer(workload, problem, depth, *shape) for depth, shape in enumerate(shapes, 1)]
-    model = torch_models.NodeClassifier(workload, problem, layers, _application(workload, problem))
+    model = network(workload, problem)
     if side == "pyg-compile":
         model = torch.compile(model)
     x = torch_models.features(problem, keep_sparse=side in ("pyg-sparse-x", "pyg-tuned"))
@@ -29,6 +26,19 @@ def build(workload: Workload, problem: Problem, side: str, training: bool) -> Ca
     if training:
         return torch_models.node_epoch(model, graph, x, problem)
     return torch_models.inference(model, lambda: graph, x)
+
+
+def network(workload: Workload, problem: Problem) -> torch.nn.Module:
+    shapes = workload.shapes(problem.features, problem.classes)
+    layers = [_layer(workload, problem, depth, *shape) for depth, shape in enumerate(shapes, 1)]
+    if not workload.batch:
+        return torch_models.NodeClassifier(workload, problem, layers, _application(workload, problem))
+    return torch_models.GraphClassifier(
+        layers,
+        torch.nn.Linear(workload.width, problem.classes),
+        lambda layer, batch, h, first: layer(h, batch.edge_index),
+        lambda batch, h: nn.global_add_pool(h, batch.batch, batch.num_graphs),
+    )
 
 
 def _adjacency(workload: Workload, problem: Problem, csr: bool) -> Tensor:
@@ -90,16 +100,7 @@ def _application(workload: Workload, problem: Problem) -> torch_models.Apply:
 
 
 def _classify_graphs(workload: Workload, problem: Problem, side: str, training: bool) -> Call:
-    def pool(batch: Any, h: Tensor) -> Tensor:
-        return nn.global_add_pool(h, batch.batch, batch.num_graphs)
-
-    shapes = workload.shapes(problem.features, problem.classes)
-    model = torch_models.GraphClassifier(
-        [_layer(workload, problem, depth, *shape) for depth, shape in enumerate(shapes, 1)],
-        torch.nn.Linear(workload.width, problem.classes),
-        lambda layer, batch, h, first: layer(h, batch.edge_index),
-        pool,
-    )
+    model = network(workload, problem)
     items = [
         tg.data.Data(torch.from_numpy(x), torch.from_numpy(edges), y=torch.tensor([y]))
         for (edges, x), y in zip(problem.parts(), problem.y, strict=True)

@@ -1,6 +1,7 @@
 """The models and training loops that PyTorch Geometric and DGL share. They differ in their graph layers."""
 
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,9 @@ class NodeClassifier(nn.Module):
         hidden = workload.width * workload.heads
         self.workload, self.layers, self.apply_layer = workload, nn.ModuleList(layers), apply
         self.activation = getattr(functional, workload.activation)
-        self.norms = nn.ModuleList(nn.BatchNorm1d(hidden) if workload.batch_norm else nn.Identity() for _ in layers)
+        activated = len(layers) if workload.dense_ends else len(layers) - 1
+        norm = nn.BatchNorm1d if workload.batch_norm else nn.Identity
+        self.norms = nn.ModuleList(norm(hidden) for _ in range(activated))
         if workload.dense_ends:
             # Stored as [inputs, outputs], which is the faster layout beside sparse features.
             self.encoder = nn.Parameter(nn.init.xavier_uniform_(torch.empty(problem.features, hidden)))
@@ -52,9 +55,9 @@ class NodeClassifier(nn.Module):
         if dense_ends:
             h = self.activation(self.dropout(h) @ self.encoder + self.encoder_bias)
         first = h
-        for depth, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True), 1):
+        for layer, norm in zip_longest(self.layers, self.norms):
             h = self.apply_layer(layer, graph, self.dropout(h), first)
-            if dense_ends or depth < len(self.layers):
+            if norm is not None:
                 h = self.activation(norm(h))
         return self.head(self.dropout(h)) if dense_ends else h
 
