@@ -7,6 +7,7 @@ from paralang.compiler.options import Setting
 from paralang.compiler.passes.group import group
 from paralang.compiler.passes.guards import GUARD, extract_guards
 from paralang.compiler.passes.lift import lift
+from paralang.compiler.passes.masks import masks_from_activations
 from paralang.compiler.passes.place import place
 from paralang.compiler.passes.reassociate import reassociate
 from paralang.compiler.passes.simplify import narrow_products, prepare, tidy
@@ -18,7 +19,7 @@ from paralang.runtime.plan import CALL, GRAPH
 Pass = Callable[[Program, Setting], Program]
 
 BEFORE_REVERSE: Sequence[Pass] = (extract_guards, prepare, reassociate, sparsify, narrow_products, place)
-AFTER_REVERSE: Sequence[Pass] = (tidy, group)
+AFTER_REVERSE: Sequence[Pass] = (tidy, masks_from_activations, group)
 
 
 def optimise_forward(program: Program, setting: Setting) -> Program:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from paralang.compiler.axes import is_edge_like
 from paralang.compiler.primitives import HASH, MOVES, VIEW, storage
 from paralang.ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
-from paralang.ir.leaves import CONSTANT
+from paralang.ir.leaves import CONSTANT, INPUT
 from paralang.ir.nodes import Node
 from paralang.ir.program import Program
 from paralang.ir.rows import DENSE, GATHER, SPREAD
@@ -47,9 +47,21 @@ def recomputed(program: Program, varying: set[Node], fuse: bool) -> set[Node]:
                 footprints[node] = footprints[node.args[0]]
         elif node.op in (CONSTANT, SPREAD):
             footprints[node] = _Footprint()
-        elif fuse and _worth_repeating(node, footprint := _footprint(node, footprints), varying):
-            footprints[node] = footprint
+        elif fuse:
+            footprint = _footprint(node, footprints)
+            if _worth_repeating(node, footprint, varying) and not _replaces_its_reads(node, footprint, program, varying):
+                footprints[node] = footprint
     return set(footprints)
+
+
+def _replaces_its_reads(node: Node, footprint: _Footprint, program: Program, varying: set[Node]) -> bool:
+    """Whether a shared node value is all that is wanted of what it reads, so that storing it takes no more memory."""
+    if is_edge_like(node.rows) or node not in footprint.work or len(program.users[node]) < 2 or not footprint.reads:
+        return False
+    if any(read.op in (INPUT, GATHER) or read not in varying for read in footprint.reads):
+        return False
+    sources = (footprint.reads | footprint.work) - {node}
+    return all(source not in program.results and footprint.work.issuperset(program.users[source]) for source in sources)
 
 
 def _footprint(node: Node, known: dict[Node, _Footprint]) -> _Footprint:

@@ -11,7 +11,7 @@ from paralang.ir.nodes import Node
 from paralang.ir.types import NODES, Axis, IndexMap, Type, edges, new_loops
 from paralang.runtime.plan import CALL, GRAPH, PULLBACK, STATIC, Argument, Pattern, Slot
 
-_FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near")
+_FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near", "original")
 
 
 class Slots:
@@ -69,6 +69,10 @@ class Slots:
 
     def index(self, by: IndexMap) -> int:
         kind, domain, codomain = by
+        if codomain.kind == "original":
+            (axis,) = codomain.detail
+            numbers = self._make("original", constants=tuple(axis))
+            return numbers if domain == axis else self._make("take", numbers, self.index(by._replace(codomain=axis)))
         if domain.kind == "grouped":
             parent, order = domain.detail[0].domain, self._field("order", self._grouping(domain))
             return order if by == same(domain, codomain) and parent == codomain else self._through(by, parent, order)

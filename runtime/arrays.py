@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from typing import Any, NamedTuple
 
 import numba
@@ -12,6 +14,8 @@ from paralang.runtime.graph import MOST_ROWS, InputError, is_sparse, numbers, ro
 from paralang.runtime.native import READ, index_loop
 
 _ALIGNMENT = 64
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+_REMEDY = ": narrow the model, or train on samples with `fanout`"
 
 
 class SparseRows(NamedTuple):
@@ -26,9 +30,23 @@ def address_of(array: NDArray[Any]) -> int:
     return array.ctypes.data
 
 
+def require_memory(size: int) -> None:
+    """The system would grant more than it has, and kill the process when a kernel first touched it."""
+    if size > _MEMORY:
+        raise InputError(
+            f"the model needs {size / 1e9:,.1f} GB on this graph, and the machine has {_MEMORY / 1e9:,.1f}{_REMEDY}"
+        )
+
+
 def aligned(count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:
     """An uninitialised array that starts on a cache line, and its address."""
-    padded = np.empty(count + _ALIGNMENT // dtype.itemsize, dtype)
+    require_memory(count * dtype.itemsize)
+    try:
+        padded = np.empty(count + _ALIGNMENT // dtype.itemsize, dtype)
+    except MemoryError:
+        raise InputError(
+            f"there is no memory left for an array of {count * dtype.itemsize / 1e9:,.1f} GB{_REMEDY}"
+        ) from None
     address = address_of(padded)
     skipped = -address % _ALIGNMENT
     first = skipped // dtype.itemsize

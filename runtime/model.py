@@ -149,7 +149,7 @@ def checked_seed(seed: Any) -> int:
 
 
 def checked_graph(graph: Any) -> Graph:
-    if not isinstance(graph, Graph):
+    if not hasattr(graph, "derived"):  # the library and each emitted module have a class of their own
         raise InputError(
             f"expected a Graph, not {type(graph).__name__}: see `Graph.from_edges` and `Graph.from_matrix`"
         )

@@ -1,32 +1,80 @@
-"""Orders nodes so that those within a few hops of the rows asked for come first."""
+"""Orders nodes: those near the rows asked for come first, and on a large graph neighbours stand close together."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import numba
 import numpy as np
 
 from paralang.runtime.graph import Relation
-from paralang.runtime.patterns import Index
+from paralang.runtime.native import READ, WRITTEN, index_loop
+from paralang.runtime.patterns import Index, group_by
 
 _NEARLY_ALL = 0.85  # a larger set saves less than its own index maps cost
+_CACHED_NODES = 50_000  # the rows of a smaller graph stay in cache in any order
+_LARGEST_CLUSTER = 8192
+_ROUNDS = 8
 
 
-def neighbourhoods(nodes: int, relations: Sequence[Relation], asked: Index, deepest: int) -> list[Index]:
+def neighbourhoods(nodes: int, relations: Sequence[Relation], asked: Index | None, deepest: int) -> list[Index]:
     """The nodes that reach `asked` in 0, 1, ... `deepest` hops, while those are few enough to matter, then all nodes.
 
-    Each list starts with the one before it. There are none at all if the order would change nothing.
+    Each list starts with the one before it. There are none at all if the order would gain nothing.
     """
     reached = np.zeros(nodes, bool)
-    reached[asked] = True
-    distance = np.zeros(nodes, np.uint8)
+    reached[slice(None) if asked is None else asked] = True
+    distance = np.zeros(nodes, np.int64)
     counts: list[int] = []
     while len(counts) <= deepest and (count := int(np.count_nonzero(reached))) < _NEARLY_ALL * nodes:
         counts.append(count)
         distance += ~reached
         for sources in [source[reached[target]] for source, target, _ in relations]:
             reached[sources] = True
-    if not counts:
+    clusters = _clusters(nodes, relations)
+    if not counts and clusters is None:
         return []
-    order = np.argsort(distance, kind="stable").astype(np.int32)
+    order = np.argsort(distance if clusters is None else distance * nodes + clusters, kind="stable").astype(np.int32)
     return [order[:count] for count in (*counts, nodes)]
+
+
+def _clusters(nodes: int, relations: Sequence[Relation]) -> Index | None:
+    """Labels by propagation, if they keep clearly more edges within a cache's reach than the given numbering does."""
+    if nodes < _CACHED_NODES or not relations:
+        return None
+    source, target, _ = max(relations, key=lambda relation: len(relation.source))
+    sample = slice(None, None, len(source) // 10_000 + 1)
+    already_close = np.count_nonzero(np.abs(source[sample] - target[sample]) < _LARGEST_CLUSTER)
+    if already_close >= 0.7 * len(source[sample]):
+        return None
+    order, offsets, _ = group_by(target, nodes)
+    neighbours, labels = source.take(order), np.arange(nodes, dtype=np.int32)
+    sizes, votes = np.ones(nodes, np.int32), np.zeros(nodes, np.int32)
+    for _ in range(_ROUNDS):
+        if _adopt_commonest_labels(offsets, neighbours, labels, sizes, votes, _LARGEST_CLUSTER) < nodes // 20:
+            break
+    together = np.count_nonzero(labels[source[sample]] == labels[target[sample]])
+    return labels if together > already_close + 0.15 * len(source[sample]) else None
+
+
+@index_loop(READ, READ, WRITTEN, WRITTEN, WRITTEN, numba.int64)
+def _adopt_commonest_labels(offsets: Any, neighbours: Any, labels: Any, sizes: Any, votes: Any, largest: int) -> int:
+    changed = 0
+    for node in range(len(labels)):
+        own = best = labels[node]
+        most = 0
+        for edge in range(offsets[node], offsets[node + 1]):
+            label = labels[neighbours[edge]]
+            votes[label] += 1
+            if votes[label] > most and sizes[label] < largest:
+                best, most = label, votes[label]
+        if most > votes[own]:
+            labels[node] = best
+            sizes[own] -= 1
+            sizes[best] += 1
+            changed += 1
+        for edge in range(offsets[node], offsets[node + 1]):
+            votes[labels[neighbours[edge]]] = 0
+        votes[own] = 0
+    return changed

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     arrays: Mapping[str, Mapping[str, Any]]  # by role, then by name
     asked: Index | None = None
     near: Sequence[Index] = ()  # for each level, the nodes within so many hops of those asked for; each starts the next
+    original: Callable[[str, tuple[Any, ...]], Index] | None = None  # a batch's row numbers in the whole data
 
 
 class Grouping(NamedTuple):
@@ -29,7 +30,7 @@ class Grouping(NamedTuple):
     longest: int
 
 
-def _grouping(request: Request, keys: Index, groups: int) -> Grouping:
+def group_by(keys: Index, groups: int) -> Grouping:
     """A stable sort by key, which leaves out negative keys."""
     order, offsets = np.empty(len(keys), np.int32), np.zeros(groups + 2, np.int32)
     longest = _counting_sort(keys, order, offsets)
@@ -91,6 +92,7 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "relation": lambda request, name: request.graph.relation(name),
     "asked": lambda request: request.asked,
     "near": lambda request, level: request.near[level],
+    "original": lambda request, kind, detail: request.original(kind, detail),
     "field": lambda request, name, record: getattr(record, name),
     "length": lambda request, index: len(index),
     "last": lambda request, index: int(index[-1]),
@@ -98,7 +100,7 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "repeat": lambda request, sizes: np.arange(len(sizes), dtype=np.int32).repeat(sizes),
     "join": lambda request, first, second: np.concatenate((first, second)),
     "take": lambda request, index, at: index.take(at),
-    "grouping": _grouping,
+    "grouping": lambda request, keys, groups: group_by(keys, groups),
     "owners": _owners,
     "positions": _positions,
     "loopless": _loopless,

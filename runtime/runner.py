@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.arrays import address_of, aligned, dense_array, sparse_rows
+from paralang.runtime.arrays import address_of, aligned, dense_array, require_memory, sparse_rows
 from paralang.runtime.driver import DRIVE, Header
 from paralang.runtime.graph import InputError
 from paralang.runtime.native import Native
@@ -246,8 +246,12 @@ class Frame:
         return slot.shape if slot.rows is None else (self.values[slot.rows], *slot.shape)
 
     def _allocate(self, buffers: Iterable[tuple[int, Buffer]], counts: Any, owner: dict[int, Any]) -> None:
-        for i, buffer in buffers:
-            size = max(width if rows is None else counts[rows] * width for rows, width in buffer.extents)
+        sizes = {
+            i: max(width if rows is None else counts[rows] * width for rows, width in buffer.extents)
+            for i, buffer in buffers
+        }
+        require_memory(sum(sizes.values()) * self._dtype.itemsize)
+        for i, size in sizes.items():
             owner[i], self.words[i] = aligned(size, self._dtype)
 
 

@@ -1,0 +1,73 @@
+"""The kernel cache and the helper threads, across processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import os
+import numpy as np
+import paralang as para
+from numba.core import event
+
+model = para.loads("layer main(x : [n, 16]) { return tanh(A @ x) }")["main"].compile()
+graph = para.Graph.from_edges(np.arange(20_000), np.arange(20_000)[::-1])
+x = np.ones((20_000, 16))
+with event.install_recorder("numba:run_pass") as compiling:
+    right = [np.allclose(model.forward({}, graph, x), np.tanh(1)) for _ in range(3)]
+if hasattr(os, "fork"):
+    if (child := os.fork()) == 0:
+        os._exit(0 if all(np.allclose(model.forward({}, graph, x), np.tanh(1)) for _ in range(3)) else 1)
+    right.append(os.waitpid(child, 0)[1] == 0)
+print("right" if all(right) else "wrong", "compiled" if compiling.buffer else "cached")
+"""
+
+
+def start(cache, script=SCRIPT, **settings):
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache), "NUMBA_NUM_THREADS": "2", **settings}
+    command = [sys.executable, "-W", "ignore", "-c", script]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def outcome(process):
+    return process.communicate(timeout=300)[0].split()
+
+
+def test_processes_fill_one_cache_together_and_later_ones_compile_nothing(tmp_path):
+    outcomes = [outcome(process) for process in [start(tmp_path) for _ in range(8)]]
+    assert [verdict for verdict, _ in outcomes] == ["right"] * 8
+    assert ["right", "compiled"] in outcomes
+    assert outcome(start(tmp_path)) == ["right", "cached"]
+
+    for suffix in ("nbc", "nbi"):
+        for file in tmp_path.rglob(f"*.{suffix}"):
+            file.write_bytes(file.read_bytes()[:40])
+        assert outcome(start(tmp_path)) == ["right", "compiled"]
+        assert outcome(start(tmp_path)) == ["right", "cached"]
+
+
+def test_a_cache_folder_that_cannot_be_made(tmp_path):
+    (tmp_path / "file").touch()
+    assert outcome(start(tmp_path / "file" / "cache")) == ["right", "compiled"]
+
+
+def test_a_full_cache_folder(tmp_path):
+    pytest.importorskip("resource")
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    assert outcome(start(tmp_path, no_room + SCRIPT)) == ["right", "compiled"]
+    assert outcome(start(tmp_path))[0] == "right"
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="names an x86 processor")
+def test_narrow_vectors_agree_with_the_interpreter(tmp_path):
+    tests = os.path.dirname(os.path.dirname(__file__))
+    script = f"""
+import sys; sys.path[:0] = [{tests!r}, {os.path.join(tests, "compiler")!r}]
+from test_random_programs import check_model, check_training_step
+from paralang.runtime.native import machine
+check_model(1, "float32", steps=3), check_training_step(31, steps=4)
+print(machine().vector_bytes)
+"""
+    assert outcome(start(tmp_path, script, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="")) == ["16"]
