@@ -9,8 +9,9 @@ import numpy as np
 
 from paralang.compiler.buffers import Memory
 from paralang.compiler.codegen import Operand, write_kernel
+from paralang.compiler.loops import OWN_LOOP
 from paralang.compiler.options import Setting
-from paralang.compiler.primitives import OUTPUT
+from paralang.compiler.primitives import MOVES, OUTPUT
 from paralang.compiler.schedule import TOTALS, Kernel, schedule
 from paralang.compiler.slots import Slots
 from paralang.compiler.work import CHUNK_CYCLES, estimate
@@ -67,8 +68,7 @@ class _Assembly:
             for axis, cost in work.cycles.items()
             if axis != kernel.rows
         ]
-        origins = (self._program.origins.get(node, "") for node in kernel.nodes if node.args)
-        boxes = tuple(dict.fromkeys(origin for origin in origins if origin))
+        boxes = self._boxes(kernel)
         step = Step(
             self._name(text.body, boxes),
             slots.count(kernel.rows),
@@ -114,7 +114,15 @@ class _Assembly:
                 return [slots.shared(Constant(float(subject)))]
         return [slots.shared(Seed()), slots.number(salt(subject))]
 
+    def _boxes(self, kernel: Kernel) -> tuple[str, ...]:
+        """Those of its products and sums come first."""
+        computed = [node for node in kernel.nodes if node.op not in MOVES] or kernel.nodes
+        origins = (
+            self._program.origins.get(node) for node in sorted(computed, key=lambda node: node.op not in OWN_LOOP)
+        )
+        return tuple(dict.fromkeys(origin for origin in origins if origin))
+
     def _name(self, body: str, boxes: tuple[str, ...]) -> str:
         """An ASCII identifier from the first boxes of the kernel's first use. The prefix keeps it from other names."""
-        words = dict.fromkeys(re.findall("[A-Za-z0-9_]+", " ".join(boxes)))
+        words = dict.fromkeys(re.findall("[A-Za-z0-9_]+", " ".join(box.partition(".")[0] for box in boxes)))
         return self._names.setdefault(body, "_".join([f"k{len(self._names)}", *list(words)[:4]])[:60])

@@ -17,7 +17,7 @@ from paralang.ir.nodes import Node
 from paralang.ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, TOTAL
 
 NARROW = 16
-_OWN_LOOP = (DENSE, SEGMENT, *TOTALS)
+OWN_LOOP = (DENSE, SEGMENT, *TOTALS)
 
 
 @dataclass
@@ -47,7 +47,7 @@ def working_value(node: Node) -> Node:
 
 
 def _ends_loop(node: Node) -> bool:
-    return node.op in _OWN_LOOP or (node.op is REDUCE and width_class(node.args[0]) > 0)
+    return node.op in OWN_LOOP or (node.op is REDUCE and width_class(node.args[0]) > 0)
 
 
 class _Tile:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from paralang.compiler.axes import is_edge_like
-from paralang.compiler.primitives import HASH, MOVES, VIEW, storage
+from paralang.compiler.primitives import HASH, MOVES, VIEW, storage, unshaped
 from paralang.ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
 from paralang.ir.leaves import CONSTANT, INPUT
 from paralang.ir.nodes import Node
@@ -49,7 +49,9 @@ def recomputed(program: Program, varying: set[Node], fuse: bool) -> set[Node]:
             footprints[node] = _Footprint()
         elif fuse:
             footprint = _footprint(node, footprints)
-            if _worth_repeating(node, footprint, varying) and not _replaces_its_reads(node, footprint, program, varying):
+            if _worth_repeating(node, footprint, varying) and not _replaces_its_reads(
+                node, footprint, program, varying
+            ):
                 footprints[node] = footprint
     return set(footprints)
 
@@ -58,7 +60,7 @@ def _replaces_its_reads(node: Node, footprint: _Footprint, program: Program, var
     """Whether a shared node value is all that is wanted of what it reads, so that storing it takes no more memory."""
     if is_edge_like(node.rows) or node not in footprint.work or len(program.users[node]) < 2 or not footprint.reads:
         return False
-    if any(read.op in (INPUT, GATHER) or read not in varying for read in footprint.reads):
+    if any(read.op in (INPUT, GATHER, VIEW) or read not in varying for read in footprint.reads):
         return False
     sources = (footprint.reads | footprint.work) - {node}
     return all(source not in program.results and footprint.work.issuperset(program.users[source]) for source in sources)
@@ -67,7 +69,7 @@ def _replaces_its_reads(node: Node, footprint: _Footprint, program: Program, var
 def _footprint(node: Node, known: dict[Node, _Footprint]) -> _Footprint:
     if node.op is GATHER:
         return _Footprint(frozenset({node}))
-    parts = [known.get(arg) or _Footprint(frozenset({storage(arg)})) for arg in node.args if arg.type.rows]
+    parts = [known.get(arg) or _Footprint(frozenset({unshaped(arg)})) for arg in node.args if arg.type.rows]
     reads = frozenset().union(*(part.reads for part in parts))
     work = frozenset({node} if cycles(node) else ()).union(*(part.work for part in parts))
     repeats = bool(reads) if node.op is BROADCAST else node.op is not REDUCE and any(p.per_feature for p in parts)

@@ -57,11 +57,12 @@ def test_layers_fuse_without_an_edges_by_features_array(layer, forward, reverse,
 
 
 def test_a_training_step_takes_one_pass_for_each_layer_and_direction():
-    compiled = step(GCN)
+    compiled = step(GCN, some_rows=False)
     assert len(graph_kernels(compiled, CALL)) == 5
+    assert len([kernel for kernel in compiled.kernels if kernel.stage == CALL]) == 12
     # The transposed weight, the gradients and so on are small; these are the arrays with a row for each node.
     buffers = [slot for slot in compiled.plan.slots if isinstance(slot, Buffer) and slot.stage == CALL]
-    assert sum(buffer.extents[0][0] is not None for buffer in buffers) == 4
+    assert sum(buffer.extents[0][0] is not None for buffer in buffers) == 3
 
 
 def test_normalisation_is_done_once_for_each_graph():
