@@ -125,8 +125,8 @@ GRAPH_LAYERS = {
         with_features,
     ),
     "gated_graph": Pair(
-        f"gated_graph[{K}, 2]",
-        lambda: nn.GatedGraphConv(K, 2),
+        f"gated_graph[{K + 2}, 2]",
+        lambda: nn.GatedGraphConv(K + 2, 2),
         GRU | {"weight.W": "weight[0]", "weight_2.W": "weight[1]"},
         with_weights,
         weighted=True,
