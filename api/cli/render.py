@@ -34,7 +34,7 @@ def render(
         if training:
             raise typer.BadParameter(f"`{diagram}` is a cell, and only a diagram is trained", param_hint="--training")
         left, right = (picture(side, depth, reverse) for side in program.claim(diagram).boxes())
-        drawn = side_by_side(left, right, f"cell {diagram}")
+        drawn = side_by_side(left, right, diagram)
     else:
         morphism = program.diagram(diagram)
         drawn = picture(morphism.box(training), depth, reverse, morphism.training_boxes() if training else None)

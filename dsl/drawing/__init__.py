@@ -22,7 +22,7 @@ def picture(
     names = _numbered("X", len(circuit.inputs)), _numbered("Y", len(circuit.outputs))
     if training:
         circuit = sketcher.add_loss(circuit, training[0])
-        names = [*names[0], "target"], ["loss"]
+        names = names[0], ["L"]
     sketcher.finish_parameters(circuit, training[1] if training else {})
     rails = sorted(sketcher.rails.values(), key=lambda rail: rail.name != "A")
     return lay_out(circuit, rails, names, reverse)

@@ -4,15 +4,13 @@ A part with vertical wires has a column to itself, so those wires meet no other 
 has a lane there, which keeps one height and one place among the other lanes all along.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import NamedTuple
 
 from paralang.dsl.drawing.heights import Heights
 from paralang.dsl.drawing.sketch import Circuit, Part, Strand
-
-CLEARANCE = 14
 
 
 class Extent(NamedTuple):
@@ -44,14 +42,14 @@ def _columns(circuit: Circuit) -> list[list[Part]]:
     homes: dict[Strand, list[Part]] = {}
 
     def shares(part: Part) -> bool:
-        return bool(part.inputs) and not part.is_dot and not part.has_verticals
+        return len(part.inputs) == 1 and not part.is_dot and not part.has_verticals
 
     for part in circuit.parts:
         earliest = max((columns.index(homes[strand]) + 1 for strand in part.inputs if strand in homes), default=0)
         column = next((c for c in columns[earliest:] if shares(c[0])), None) if shares(part) else None
         if column is None:
             column = []
-            columns.insert(earliest if part.kind in ("copy", "discard") else len(columns), column)
+            columns.insert(earliest if part.kind in ("copy", "discard", "swap") else len(columns), column)
         column.append(part)
         homes.update(dict.fromkeys(part.outputs, column))
     return columns
@@ -78,8 +76,11 @@ class _Arranger:
             live = self._advance(live, column, ranks)
         for _, _, a, b in sorted(self.steps, key=lambda step: (step[0], self._is_skip(step[1]))):
             self.heights.tie(a, b)
-        for part in self.parts:
-            self._centre(part)
+        forks = [part for part in self.parts if self._forks(part) and not self._continue_main_line(part)]
+        if forks:
+            self.heights.solve()
+        for part in sorted(forks, key=lambda part: not part.is_dot):
+            self._balance(part)
         values = self.heights.solve()
         levels = {part: sides[0][0] for part, sides in self.sides.items()}
         starts, lanes, ends = ({key: values[h] for key, h in d.items()} for d in (self.starts, self.lanes, self.ends))
@@ -124,7 +125,7 @@ class _Arranger:
                 arriving[item] = leaving[item] = self.lanes[item]
         for upper, lower in pairwise(items):
             for (a, below), (b, above) in product(self._rim(upper, -1), self._rim(lower, 0)):
-                self.heights.separate(a, b, max(below + CLEARANCE + above, self.pitch))
+                self.heights.separate(a, b, max(below + self.pitch // 2 + above, self.pitch))
         self._cross(live, arriving)
         return leaving
 
@@ -153,34 +154,40 @@ class _Arranger:
         return [(side[end], room) for side in self.sides[item]]
 
     def _cross(self, before: dict[Strand, int], after: dict[Strand, int]) -> None:
-        """Notes the steps to be made level. Two strands that only change places both bend, and make an X."""
+        """Notes the steps to be made level. Two strands that only change places take each other's height, in an X."""
         place = {strand: i for i, strand in enumerate(after)}
         moves = {strand: abs(place[strand] - i) for i, strand in enumerate(before)}
         bending = {strand for strand in before if before[strand] != after[strand]}
-        swapped = {
-            strand
-            for a, b in pairwise(before)
-            if place[a] == place[b] + 1 and moves[a] == moves[b] == 1 and bending.issuperset((a, b))
-            for strand in (a, b)
-        }
-        for strand in before:
-            if strand in swapped:
-                self.heights.attract(before[strand], after[strand])
-            elif strand in bending:
-                self.steps.append((moves[strand], strand, before[strand], after[strand]))
+        goals = dict(after)
+        for a, b in pairwise(before):
+            if place[a] == place[b] + 1 and moves[a] == moves[b] == 1 and bending.issuperset((a, b)):
+                goals[a], goals[b] = after[b], after[a]
+        self.steps += [(moves[strand], strand, before[strand], goals[strand]) for strand in before if strand in bending]
 
     def _is_skip(self, strand: Strand) -> bool:
-        return self.producers[strand].kind == "copy" and len(self.consumers[strand].inputs) != 1
+        """Whether a strand is off the main line: a skip connection, or an operand that is not data."""
+        is_aside = self.producers[strand].kind == "copy" or strand.ink != "data"
+        return is_aside and len(self.consumers[strand].inputs) != 1
 
-    def _centre(self, part: Part) -> None:
-        """A lone port continues the one branch that is no skip connection, or else lies midway."""
-        if len(sides := self.sides[part]) < 2 or self.extents[part].ports is not None:
-            return
-        few, many = sorted(sides, key=len)
-        strands: Sequence[Strand] = max(part.inputs, part.outputs, key=len)
+    def _forks(self, part: Part) -> bool:
+        return 0 != len(part.inputs) != len(part.outputs) != 0 and self.extents[part].ports is None
+
+    def _continue_main_line(self, part: Part) -> bool:
+        """Levels a lone port with the one branch that is the main line, if there is one."""
+        few, many = sorted(self.sides[part], key=len)
+        strands = max(part.inputs, part.outputs, key=len)
         main = [port for port, strand in zip(many, strands, strict=True) if not self._is_skip(strand)]
-        if len(few) == 1 < len(many) and (len(main) % 2 or len(many) % 2):
-            candidates = main if len(main) % 2 else many
-            self.heights.tie(few[0], candidates[len(candidates) // 2])
         for a, b in product(few, many):
             self.heights.attract(a, b)
+        candidates = main if len(main) % 2 else many
+        if found := len(few) == 1 and len(candidates) % 2 == 1:
+            self.heights.tie(few[0], candidates[len(candidates) // 2])
+        return found
+
+    def _balance(self, part: Part) -> None:
+        """Puts the ports of the shorter side midway between the outermost two of the other."""
+        few, many = sorted(self.sides[part], key=len)
+        slack = self.heights.distance(many[0], many[-1]) - self.heights.distance(few[0], few[-1])
+        margin = max(-(-slack // 2), self.pitch - 4 if part.kind == "operator" else 0)
+        self.heights.tie(many[0], few[0], margin)
+        self.heights.tie(few[-1], many[-1], margin)

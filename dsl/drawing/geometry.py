@@ -122,7 +122,7 @@ class Wire:
         ]
         shifts = zip([normals[0], *normals], [*normals, normals[-1]], strict=True)
         points = [(x + (a[0] or b[0]), y + (a[1] or b[1])) for (x, y), (a, b) in zip(self.points, shifts, strict=True)]
-        return replace(self, points=tuple(points))
+        return replace(self, points=_without_needless(points))
 
     def curves(self) -> Iterator[tuple[Point, Point, Point, Point]]:
         """The path as cubic Bézier curves."""
@@ -144,7 +144,7 @@ class Wire:
 
 
 def towards(start: Point, goal: Point, distance: float) -> Point:
-    share = distance / math.dist(start, goal)
+    share = distance / (math.dist(start, goal) or 1)
     return start[0] + share * (goal[0] - start[0]), start[1] + share * (goal[1] - start[1])
 
 

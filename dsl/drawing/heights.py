@@ -51,6 +51,10 @@ class Heights:
     def attract(self, a: int, b: int) -> None:
         self._springs.append((a, b))
 
+    def distance(self, upper: int, lower: int) -> int:
+        """As things stand."""
+        return self._values[lower] - self._values[upper]
+
     def solve(self) -> list[int]:
         """Moves each group of tied heights in turn to where its springs balance, as far as there is room."""
         values, group = self._values, self._groups()

@@ -78,11 +78,10 @@ def lay_out(circuit: Circuit, rails: Sequence[Rail], names: tuple[Sequence[str],
 def side_by_side(left: Picture, right: Picture, title: str) -> Picture:
     """The two sides of a cell, with its arrow between them."""
     picture = Picture(left.lens)
-    picture.paste(left, -left.bounds().right - 44, 0)
-    picture.paste(right, -right.bounds().left + 44, 0)
-    picture.shapes.append(text(["⇒"], "data", 2 * NAME_SIZE, 0, 0))
-    bounds = picture.bounds()
-    picture.shapes.append(text([title], "note", LABEL_SIZE, bounds.centre[0], bounds.bottom + 16, (0, -1)))
+    picture.shapes += [text(["⇒"], "data", 2 * NAME_SIZE, 0, 0), text([title], "data", NAME_SIZE, 0, -16, (0, 1))]
+    room = picture.bounds().right + 30
+    picture.paste(left, -left.bounds().right - room, 0)
+    picture.paste(right, -right.bounds().left + room, 0)
     return picture
 
 
@@ -129,7 +128,7 @@ class _Drafter:
             return Extent(ports[0] - frame.top, frame.bottom - ports[0], ports)
         half = OPERATOR // 2
         if part.kind == "box":
-            half = max(text_size(part.lines, NAME_SIZE)[1] // 2 + 9, 21 if len(part.lines[0]) > 2 else 15)
+            half = 16 if _is_sign(part) else 24
         return Extent(half, half)
 
     def _width(self, part: Part) -> float:
@@ -137,18 +136,20 @@ class _Drafter:
             return self.frames[part].width
         if part.is_dot or part.kind == "bend":
             return OPERATOR
+        if part.kind == "swap":  # its wires have crossed on their way to it
+            return 0
         if part.kind == "under":
             return substitution_width(part, self.stems[part])
         if part.kind == "text":
             return text_size(part.lines, LABEL_SIZE)[0] + 4
         verticals = max(width_under(self.stems[part]) if part.terms else 0, SPACING * (len(part.rails) + 0.5))
-        return max(text_size(part.lines, NAME_SIZE)[0] + 20, verticals, 54 if len(part.lines[0]) > 2 else 32)
+        return max(text_size(part.lines, NAME_SIZE)[0] + 20, verticals, 32 if _is_sign(part) else 54)
 
     def _gap(self, x: float, before: list[Part], after: list[Part]) -> float:
         """The space between two columns: first the types of the new wires, then the bends. Gives its right edge."""
         picture, places = self.plate.picture, self.places
         labelled = [strand for part in before for strand in part.outputs if strand.label]
-        straight: float = max([GAP, *(text_size([strand.label], NOTE_SIZE)[0] + 20 for strand in labelled)])
+        straight: float = max([GAP, *(text_size([strand.label], NOTE_SIZE)[0] + 28 for strand in labelled)])
         if before is places.columns[0]:
             straight = max(straight, self.lead)
         for strand in labelled:
@@ -185,7 +186,7 @@ class _Drafter:
             self.plate.taps += [(rail, hub[0]) for rail in part.rails]
         elif part.kind == "text":
             self.plate.picture.shapes.append(text(part.lines, part.outputs[0].ink, LABEL_SIZE, x - 2, level))
-        else:
+        elif part.kind == "box":
             half, ports = self.extents[part].above, [level, *ends, *starts]
             self._box(part, Rect(left, min(ports) - half, right, max(ports) + half))
         for strand, y in zip(part.inputs, ends, strict=True):
@@ -213,17 +214,19 @@ class _Drafter:
         self.plate.picture.connect(strand.ink, self.routes.pop(strand) + points, self.from_box[strand], to_box)
 
 
+def _is_sign(part: Part) -> bool:
+    """Whether a box is that of an operator, such as `@` or `× 0.5`, and so a small one."""
+    return len(part.lines) == 1 and not part.lines[0][0].isalpha() and not part.lines[0].startswith("_")
+
+
 def _framed(part: Part, inside: Circuit, band: ParameterBand, lens: bool) -> _Plate:
-    """The circuit in a frame, whose title stands at the top, in the first space that no parameter wire passes."""
+    """The circuit in a frame, whose title stands at the top left, ahead of any parameter wire."""
     inner = _Drafter(inside, band, lens, 0).draft()
     width, height = text_size(part.lines, LABEL_SIZE)
     wires = [x for _, (x, _) in inner.stems]
     wires += [each.x + dx for each in inner.substitutions for dx in offsets(each.stems)]
-    stops = sorted([*wires, inner.width])
-    needed = width + 2 * PADDING
-    start = next((a for a, b in zip([0, *stops], stops, strict=False) if b - a >= needed), None)
-    lead = 0 if start is not None else needed - stops[0]
-    lead, trail = (lead, 0) if wires else (lead / 2, lead / 2)
+    missing = max(0, width + 2 * PADDING - min([*wires, inner.width]))
+    lead, trail = (missing, 0) if wires else (missing / 2, missing / 2)
     plate = replace(inner, picture=Picture(lens), stems=[], taps=[], substitutions=[])
     plate.width, plate.top, plate.bottom = (
         lead + inner.width + trail,
@@ -232,7 +235,7 @@ def _framed(part: Part, inside: Circuit, band: ParameterBand, lens: bool) -> _Pl
     )
     rect = Rect(0, plate.top, plate.width, plate.bottom)
     plate.picture.shapes.append(Shape("stack" if part.kind == "stack" else "frame", "note", rect, tooltip=part.tooltip))
-    title = text(part.lines, "data", LABEL_SIZE, (start or 0) + PADDING - 2, plate.top + 6, (-1, -1))
+    title = text(part.lines, "data", LABEL_SIZE, PADDING - 2, plate.top + 6, (-1, -1))
     plate.picture.shapes.append(replace(title, tooltip=part.tooltip))
     for strand, y in zip(inside.inputs, inner.inputs, strict=True):
         plate.picture.connect(strand.ink, [(0, y), (lead, y)])

@@ -8,6 +8,8 @@ from typing import Literal
 
 from paralang.dsl.drawing.geometry import Ink
 
+PartKind = Literal["box", "text", "bend", "frame", "stack", "swap", "copy", "discard", "operator", "under"]
+
 
 @dataclass(eq=False)
 class Strand:
@@ -38,7 +40,7 @@ class Rail:
 
 @dataclass(eq=False)
 class Part:
-    kind: Literal["box", "text", "bend", "frame", "stack", "copy", "discard", "operator", "under"]
+    kind: PartKind
     lines: tuple[str, ...] = ()
     inputs: list[Strand] = field(default_factory=list)
     outputs: list[Strand] = field(default_factory=list)

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from paralang.dsl.boxes import ADJACENCY, Box, Port, Wire, WireType
 from paralang.dsl.drawing import wording
 from paralang.dsl.drawing.geometry import Ink
-from paralang.dsl.drawing.sketch import Circuit, Part, Rail, Strand, Term
+from paralang.dsl.drawing.sketch import Circuit, Part, PartKind, Rail, Strand, Term
 from paralang.ir.build import Adjacency
 from paralang.ir.leaves import name_of, role_of
 from paralang.ir.nodes import Node, topological
@@ -56,13 +56,14 @@ class Sketcher:
         return Circuit(inputs, sheet.parts, [self._strand(sheet, wire, scope) for wire in root.outputs])
 
     def add_loss(self, circuit: Circuit, loss: Box) -> Circuit:
-        """The circuit followed by its loss, with the target as a further input."""
+        """The circuit followed by its loss."""
         self._note_contexts(loss)
         sheet, scope = _Sheet(circuit.parts), _Scope(0)
         sheet.wires.update(zip(loss.inputs[:-1], circuit.outputs, strict=False))
-        target = sheet.wires[loss.inputs[-1]] = Strand(wording.type_text(loss.inputs[-1].type), "note")
+        target = sheet.wires[loss.inputs[-1]] = Strand(ink="note")
+        sheet.parts.append(Part("text", ("target",), outputs=[target]))
         self._add(sheet, loss, scope)
-        return Circuit([*circuit.inputs, target], sheet.parts, [self._strand(sheet, w, scope) for w in loss.outputs])
+        return Circuit(circuit.inputs, sheet.parts, [self._strand(sheet, wire, scope) for wire in loss.outputs])
 
     def finish_parameters(self, circuit: Circuit, optimisers: Mapping[str, Box]) -> None:
         """Bundles the parameter wires of boxes that have many, and puts each wire's optimiser on it."""
@@ -78,7 +79,7 @@ class Sketcher:
         for term, ports in self._ports.items():
             term.lines = wording.parameter_lines(ports)
             if optimiser := optimisers.get(ports[0].path):
-                term.reads, term.lines = (Term(term.lines),), wording.call_lines(optimiser.title)
+                term.reads, term.lines = (Term(term.lines),), wording.optimiser_lines(optimiser)
                 term.tooltip = wording.tooltip(optimiser, ports)
 
     def _note_contexts(self, root: Box) -> None:
@@ -108,42 +109,34 @@ class Sketcher:
                 self._frame(sheet, box, self._heading(box, scope), box.children, box.results, scope, inner)
             case "layer" | "diagram":
                 lines = (wording.title(box, box not in scope.varying), box.label)
-                self._box(sheet, box, lines, box.inputs, scope)
+                self._box(sheet, box, lines, scope)
             case "param":
                 sheet.wires[box.outputs[0]] = self._term(box.params[0], scope)
             case "context":
                 sheet.wires[box.outputs[0]] = self._rail(box.title, scope)
             case "state" | "next" | "get":
-                self._box(sheet, box, (f"{box.kind} {box.title}".strip(),), box.inputs, scope)
+                self._box(sheet, box, (f"{box.kind} {box.title}".strip(),), scope)
             case _:
                 self._built_in(sheet, box, scope)
 
     def _built_in(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
-        sign = wording.title(box)
-        if sign in ("id", "swap"):
-            for old, new in zip(box.inputs, box.outputs[:: -1 if sign == "swap" else 1], strict=True):
-                sheet.wires[new] = sheet.wires.get(old) or self._strand(sheet, old, scope)
-        elif sign in ("copy", "discard"):
-            inputs = [self._strand(sheet, wire, scope) for wire in box.inputs]
-            outputs = [Strand(ink=inputs[0].ink) for _ in box.outputs]
-            sheet.wires.update(zip(box.outputs, outputs, strict=True))
-            sheet.parts.append(
-                Part("copy" if outputs else "discard", (), inputs, outputs, tooltip=wording.tooltip(box))
-            )
-        elif len(box.inputs) != 2 or sign.isidentifier():
-            self._box(sheet, box, (sign, box.label), box.inputs, scope)
-        elif numbers := [wire for wire in box.inputs if wire not in sheet.wires]:
-            words = [self._literal(wire, scope) if wire in numbers else "" for wire in box.inputs]
-            operands = [wire for wire in box.inputs if wire not in numbers]
-            self._box(sheet, box, (f" {sign} ".join(words).strip(),), operands, scope)
-        else:
-            part = self._box(sheet, box, (sign, box.label), box.inputs, scope)
+        name = wording.title(box, box not in scope.varying)
+        if box.kind != "wiring" or name not in ("id", "swap", "copy", "discard"):
+            part = self._box(sheet, box, (name, box.label), scope)
             if part.lines in (("+",), ("×",)) and len(part.inputs) == 2:
                 part.kind = "operator"
+        elif name == "id":
+            sheet.wires[box.outputs[0]] = sheet.wires.get(box.inputs[0]) or self._strand(sheet, box.inputs[0], scope)
+        else:
+            inputs = [self._strand(sheet, wire, scope) for wire in box.inputs][::-1]
+            outputs = [Strand(ink=inputs[i % len(inputs)].ink) for i in range(len(box.outputs))]
+            sheet.wires.update(zip(box.outputs, outputs, strict=True))
+            sheet.parts.append(Part(cast(PartKind, name), (), inputs, outputs, tooltip=wording.tooltip(box)))
 
-    def _box(self, sheet: _Sheet, box: Box, lines: Sequence[str], operands: Sequence[Wire], scope: _Scope) -> Part:
+    def _box(self, sheet: _Sheet, box: Box, lines: Sequence[str], scope: _Scope) -> Part:
         part = Part("box", tuple(filter(None, lines)), tooltip=wording.tooltip(box))
-        for wire in operands:
+        # Adjacencies in a body are told apart by their type, so they can run on the side of the rails.
+        for wire in sorted(box.inputs, key=lambda wire: scope.in_body and wire.type == ADJACENCY):
             source = sheet.wires.get(wire)
             if isinstance(source, Term):
                 part.terms.append(source)
@@ -175,8 +168,6 @@ class Sketcher:
             for ours, theirs in zip(first.walk(), other.walk(), strict=True):
                 varying.update([ours] if ours.title != theirs.title else [])
                 varying.update(a for a, b in zip(ours.outputs, theirs.outputs, strict=True) if a.type != b.type)
-                operands = zip(ours.inputs, theirs.inputs, strict=True)
-                varying.update(a for a, b in operands if wording.literal(a.value) != wording.literal(b.value))
         for port in set(first.params).intersection(chain.from_iterable(other.params for other in others)):
             self._term(port, scope).copied = True
         heading = f"{name} × {len(box.children)}".strip()
@@ -217,7 +208,7 @@ class Sketcher:
         assert box.adjacency and isinstance(box.adjacency.value, Adjacency)
         rail = Rail()
         if "A" in child.contexts:
-            part = Part("under", wording.wrapped(f"under {box.title}"), tooltip=wording.tooltip(box), feeds=rail)
+            part = Part("under", wording.under_lines(box), tooltip=wording.tooltip(box), feeds=rail)
             _attach(part, self._sources(sheet, box.adjacency, scope))
             sheet.parts.append(part)
         self._add(sheet, child, replace(scope, adjacency=(box.adjacency.value, rail)))
@@ -246,7 +237,7 @@ class Sketcher:
             for old in cell.old:
                 ports = [new[path] for path in cell.reads[old.path]]
                 reads = tuple(self._term(port, scope) for port in ports)
-                lines, label = wording.wrapped(box.title), wording.type_text(old.type)
+                lines, label = wording.reparam_lines(box, box not in scope.varying), wording.type_text(old.type)
                 computed = Term(lines, reads, label, wording.tooltip(box, ports))
                 terms[old.path] = reads[0] if old.path in cell.copies else computed
         return terms
@@ -276,16 +267,13 @@ class Sketcher:
         elif isinstance(source, Rail):
             part = Part("bend", outputs=[Strand(label, "context")], rails=[source])
         else:
-            part = Part("text", (self._literal(wire, scope),), outputs=[Strand(ink="note")])
+            part = Part("text", (wording.literal(wire.value),), outputs=[Strand(ink="note")])
         sheet.parts.append(part)
         return part.outputs[0]
 
     def _produce(self, sheet: _Sheet, wire: Wire, scope: _Scope, ink: Ink = "data") -> Strand:
         strand = sheet.wires[wire] = Strand("" if wire in scope.varying else wording.type_text(wire.type), ink)
         return strand
-
-    def _literal(self, wire: Wire, scope: _Scope) -> str:
-        return "…" if wire in scope.varying else wording.literal(wire.value)
 
     def _heading(self, box: Box, scope: _Scope) -> str:
         title = wording.title(box, box not in scope.varying)
@@ -305,7 +293,7 @@ def _folds(box: Box) -> bool:
     if box.kind not in ("repeat", "sequence") or not box.title or len(box.children) <= LONGEST_UNFOLDED:
         return False
     outlines = {
-        tuple((part.kind, part.title.partition("[")[0], len(part.inputs), len(part.outputs)) for part in turn.walk())
+        tuple((part.kind, wording.title(part, False), len(part.inputs), len(part.outputs)) for part in turn.walk())
         for turn in box.children
     }
     return len(outlines) == 1

@@ -1,5 +1,6 @@
 """The words in a picture."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from paralang.ir.types import Type
 
 LONGEST_LINE = 22
 MOST_LISTED = 4
+_NUMBER = re.compile(r"(?<![\w.])-?\d+(\.\d+)?(e[-+]?\d+)?")
 _SIGNS = {"*": "×", "-": "−", "/": "÷", "<=": "≤", ">=": "≥", "!=": "≠", "add": "+", "mul": "×"}
 
 
@@ -21,28 +23,46 @@ def type_text(type_: WireType) -> str:
     return " × ".join([*axes, *map(_size_text, type_.shape)]) or "scalar"
 
 
+def _number_text(number: float) -> str:
+    return f"{number:.{12 if number.is_integer() else 4}g}".replace("-", "−")
+
+
 def _size_text(size: Size) -> str:
     text = str(size).replace(" * ", "·").replace(" - ", " − ")
     return f"({text})" if len(terms_of(size)) > 1 else text
 
 
 def title(box: Box, with_settings: bool = True) -> str:
-    """A box's name with its settings, unless they are long."""
+    """A box's name with its settings, unless they are long. The numbers that an operator takes are its settings."""
     name, bracket, _ = box.title.partition("[")
-    if bracket and name.isidentifier() and not (with_settings and len(box.title) <= LONGEST_LINE):
-        return f"{name}[…]"
-    return _SIGNS.get(box.title, box.title)
+    if bracket and name.isidentifier():
+        return box.title if with_settings and len(box.title) <= LONGEST_LINE else f"{name}[…]"
+    if box.kind not in ("primitive", "wiring"):
+        return box.title
+    words = _NUMBER.sub(lambda number: _number_text(float(number[0])) if with_settings else "…", box.title)
+    return " ".join(_SIGNS.get(word, word) for word in words.split())
 
 
-def wrapped(expression: str) -> tuple[str, ...]:
-    words = " ".join(expression.strip("{}").split())
-    return tuple(textwrap.wrap(words, LONGEST_LINE + 6, max_lines=3, placeholder=" …", break_long_words=False)) or ("",)
+def reparam_lines(box: Box, with_settings: bool) -> tuple[str, ...]:
+    return _wrapped(title(box, with_settings).strip("{}"))
 
 
-def call_lines(call: str) -> tuple[str, ...]:
-    """`adam[rate = 0.01, decay = 0]` with a line for each setting."""
-    name, _, settings = call.removesuffix("]").partition("[")
-    return (name, *(line for setting in settings.split(", ") if setting for line in wrapped(setting)))
+def under_lines(box: Box) -> tuple[str, ...]:
+    one_line = f"under {box.title}"
+    return (one_line,) if len(one_line) <= LONGEST_LINE else ("under", *_wrapped(box.title))
+
+
+def optimiser_lines(box: Box) -> tuple[str, ...]:
+    """The name, and a line for each setting: as it is written, if it is, for that shows the settings' names."""
+    name = box.title.partition("[")[0]
+    call = box.span.text if box.span.text.startswith(f"{name}[") else box.title
+    settings = call.removeprefix(name)[1:-1].split(",")
+    return (name, *(line for setting in settings for line in _wrapped(setting) if line))
+
+
+def _wrapped(expression: str) -> tuple[str, ...]:
+    words = " ".join(expression.split())
+    return tuple(textwrap.wrap(words, 32, max_lines=3, placeholder=" …", break_long_words=False)) or ("",)
 
 
 def literal(value: object) -> str:
@@ -50,7 +70,7 @@ def literal(value: object) -> str:
     if not isinstance(value, Node):
         return "…"
     if (number := constant_of(value)) is not None:
-        return f"{number:.4g}".replace("-", "−")
+        return _number_text(number)
     return _size_text(value.attrs[0]) if value.op is SIZE else "…"
 
 
@@ -58,13 +78,12 @@ def parameter_lines(ports: Sequence[Port]) -> tuple[str, ...]:
     """A parameter's path and shape, or a list of those that share one wire."""
     if len(ports) == 1:
         return (*_path_lines(ports[0].path), type_text(ports[0].type))
+    if len(ports) <= MOST_LISTED and all(len(port.path) <= LONGEST_LINE for port in ports):
+        return tuple(f"{port.path} : {type_text(port.type)}" for port in ports)
     prefix = ports[0].path
     while prefix and not all(port.path.startswith(prefix + ".") for port in ports):
         prefix = prefix.rpartition(".")[0]
-    heading = _path_lines(prefix) if prefix else []
-    if len(ports) > MOST_LISTED:
-        return (*heading, f"{len(ports)} arrays", count_text(ports))
-    return (*heading, *(f"{port.path.removeprefix(prefix + '.')} : {type_text(port.type)}" for port in ports))
+    return (*_path_lines(f"{prefix}.*".removeprefix(".")), f"{len(ports)} arrays", count_text(ports))
 
 
 def _path_lines(path: str) -> list[str]:

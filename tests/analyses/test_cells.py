@@ -1,7 +1,10 @@
 import pytest
+from random_diagrams import random_program
 
 from paralang.dsl.cells import judge
 from paralang.dsl.program import Program
+from paralang.dsl.trials import Side, run_trials
+from paralang.ir.normal import normalise
 
 PRELUDE = """
 dim k
@@ -134,3 +137,19 @@ def test_parameters_matched_by_name_are_not_matched_by_wiring():
     assert judge(one, two, by_name=True).kind == "refuted"
     assert judge(one, two, by_name=False).kind == "proved"
     assert judge(one, folded, by_name=False).kind == "proved"
+
+
+def test_fold_is_proved_only_with_the_right_map():
+    cell = "cell fold : weight[7] as one => weight[16] as a ; weight[7] as b  by {{ one.W = {} }}"
+    assert Program.loads(cell.format("a.W @ b.W")).claim("fold").verdict.kind == "proved"
+    with pytest.raises(ValueError, match="refuted"):
+        Program.loads(cell.format("2 * a.W @ b.W"))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_normalising_keeps_values_and_gradients(seed):
+    network = Program.loads(random_program(seed, depth=3, noisy=True)).diagram("main").network(True)
+    (normal,) = normalise(network.outputs)
+    trials, counterexample = run_trials([(Side(network.outputs, {}), Side(tuple(normal), {}))])
+    assert counterexample == ()
+    assert trials >= 6

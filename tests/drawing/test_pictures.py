@@ -5,6 +5,7 @@ from pathlib import Path
 import gallery
 import pytest
 from picture_checks import crossings, faults, holds
+from random_diagrams import random_program
 
 from paralang.dsl.drawing import picture
 from paralang.dsl.program import Program
@@ -44,6 +45,13 @@ def test_examples_in_training(name):
     assert faults(picture(morphism.box(True), 0, True, morphism.training_boxes())) == []
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_random_diagrams(seed):
+    box = Program.loads(random_program(seed, depth=3, noisy=True)).diagram("main").box()
+    assert faults(picture(box, reverse=seed % 2 == 1)) == []
+    assert faults(picture(box, depth=1, reverse=seed % 2 == 0)) == []
+
+
 def test_a_chain_is_straight_with_parameters_above_and_the_context_below():
     drawn = draw("gcn[16] as a ; relu ; gat[4, 2] ; gcn[7] as b ; linear[2]", type_=": [n, 5] -> [n, 2]")
     assert crossings(drawn) == 0
@@ -63,7 +71,8 @@ def test_boundary_wires_are_in_order_and_a_swap_only_crosses():
     assert (crossings(drawn), shapes(drawn, "box"), shapes(drawn, "dot")) == (1, [], [])
     starts, ends = ([named(drawn, f"{side}{i}").centre[1] for i in "₁₂₃"] for side in "XY")
     assert starts == sorted(starts) and ends == sorted(ends)
-    joined = {(starts.index(wire.points[0][1]), ends.index(wire.points[-1][1])) for wire in drawn.wires}
+    entering = [wire.points for wire in drawn.wires if wire.points[0][0] == 0]
+    joined = {(starts.index(points[0][1]), ends.index(points[-1][1])) for points in entering}
     assert joined == {(0, 1), (1, 0), (2, 2)}
 
 

@@ -57,8 +57,8 @@ def test_without_a_file_it_prints_what_a_notebook_shows():
 
 
 def test_hovering_shows_the_line_and_the_count():
-    shown = [tip.split() for tip in tooltips(render(GCN, "--set", "features=1433").stdout)]
-    assert ["line", "14:", ";", "dropout[drop]", ";", "conv[hidden]", "as", "first", ";", "relu", "22,928", "parameters"] in shown
+    shown = [" ".join(tip.split()) for tip in tooltips(render(GCN, "--set", "features=1433").stdout)]
+    assert "line 14: ; dropout[drop] ; conv[hidden] as first ; relu 22,928 parameters" in shown
 
 
 def test_training_shows_the_loss_and_each_optimiser():
