@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from paralang.compiler.cache import load
 from paralang.compiler.options import CONTEXT_ROLES, Setting
 from paralang.compiler.passes.place import deepest_level
 from paralang.compiler.passes.sparsify import can_stay_sparse
+from paralang.compiler.pipeline import optimise_forward
+from paralang.compiler.portions import Portion, with_original_noise
 from paralang.ir.leaves import name_of
 from paralang.ir.nodes import Node
 from paralang.ir.program import Program
@@ -39,7 +42,8 @@ class Bound(NamedTuple):
 class Binder:
     """Chooses a plan for the data at hand, and does the work that depends on that data alone.
 
-    `program(some_rows)` is the forward map, on the rows asked for or on all; `compile` turns it into a plan.
+    `program(some_rows)` is the forward map, on the rows asked for or on all; `compile` makes a plan of it
+    once it is optimised.
     """
 
     def __init__(
@@ -54,23 +58,44 @@ class Binder:
         self._setting = replace(setting, fixed_roles=FIXED_ROLES)
         self._runners: dict[tuple[Any, ...], tuple[Compiled, Runner]] = {}
 
-    def compiled(self, some_rows: bool, sparse: tuple[str, ...] = (), levels: int | None = None) -> Compiled:
-        return self._compile(self._program(some_rows), replace(self._setting, sparse=sparse, levels=levels))
+    def compiled(
+        self, some_rows: bool, sparse: tuple[str, ...] = (), levels: int | None = None, of_portion: bool = False
+    ) -> Compiled:
+        setting = replace(self._setting, sparse=sparse, levels=levels)
+        if of_portion and levels is not None and not sparse:
+            # A neighbourhood has about as many senders as edges, so a product is cheapest after the sum, as written.
+            setting = replace(setting, optimisations=replace(setting.optimisations, reassociate=False))
+        forward = optimise_forward(self._program(some_rows), setting)
+        return self._compile(with_original_noise(forward) if of_portion else forward, setting)
 
-    def bind(self, graph: Graph, inputs: Any, others: Mapping[str, Any], rows: Any, reused: bool) -> Bound:
+    def bind(
+        self,
+        graph: Graph,
+        inputs: Any,
+        others: Mapping[str, Any],
+        rows: Any,
+        reused: bool,
+        portion: Portion | None = None,
+    ) -> Bound:
         data = {
-            name_of(node): _in_best_form(node, value) if reused else value
+            name_of(node): in_best_form(node, value) if reused else value
             for node, value in zip(self._inputs, unpacked("input", inputs, len(self._inputs)), strict=True)
         }
         asked = None if rows is None else row_indices("rows", rows, self._count_rows(checked_graph(graph)))
         near = self._neighbourhoods(graph, asked) if reused else []
+        some_rows = asked is not None
+        if portion and portion.near:
+            order = np.arange(graph.nodes, dtype=np.int32)
+            near = [order[:count] for count in portion.near]
+            asked, some_rows = near[0], self._axis == NODES
         sparse = tuple(name for name, value in data.items() if is_sparse(value))
-        key = (asked is not None, sparse, len(near) - 1 if near else None)
+        key = (some_rows, sparse, len(near) - 1 if near else None, portion is not None)
         if key not in self._runners:
             compiled = self.compiled(*key)
             self._runners[key] = compiled, load(compiled)
         compiled, runner = self._runners[key]
-        binding = runner.bind(Request(graph, {"data": data, **others}, asked, near))
+        request = Request(graph, {"data": data, **others}, asked, near)
+        binding = runner.bind(request._replace(original=partial(portion.original, graph)) if portion else request)
         return Bound(compiled, runner, binding, Request(graph, {}))
 
     def _count_rows(self, graph: Graph) -> int:
@@ -91,7 +116,7 @@ class Binder:
         return neighbourhoods(graph.nodes, relations, asked, deepest_level(program, _MOST_LEVELS))
 
 
-def _in_best_form(node: Node, value: Any) -> Any:
+def in_best_form(node: Node, value: Any) -> Any:
     if not can_stay_sparse(node):
         return value
     if is_sparse(value):

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from math import isfinite
-from typing import Any
+from functools import cache, cached_property
+from math import isfinite, prod
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from paralang.compiler.assemble import Compiled
 from paralang.compiler.bound import Binder, Bound
 from paralang.compiler.cache import load
 from paralang.compiler.model import checked_dtype, compile_variant, named_outputs, next_state
 from paralang.compiler.options import ALL, Optimisations, Setting
-from paralang.compiler.pipeline import lower, optimise_forward
+from paralang.compiler.pipeline import lower
+from paralang.compiler.portions import Portion
 from paralang.compiler.report import KernelProfile, profile
+from paralang.compiler.shared import SHARE, cut_at_totals
 from paralang.ir.build import asked_rows
 from paralang.ir.features import reshape
 from paralang.ir.leaves import constant, name_of
@@ -30,26 +32,48 @@ from paralang.runtime.arrays import aligned, dense_array
 from paralang.runtime.graph import Graph, InputError, numbers
 from paralang.runtime.model import Arrays, Variant, checked_seed, mismatched_names
 from paralang.runtime.patterns import Request
-from paralang.runtime.plan import CALL, Argument
+from paralang.runtime.plan import CALL, Argument, Result
 from paralang.runtime.runner import Frame, Runner
+
+AddUp = Callable[[NDArray[Any]], None]
 
 
 class Trainer:
-    """The pure step `(params, state, step, seed, data) -> (next params, next state, loss)`."""
+    """The pure step `(params, state, step, seed, data) -> (next params, next state, loss)`.
 
-    def __init__(self, objective: Objective, dtype: DTypeLike = "float32", optimisations: Optimisations = ALL) -> None:
+    With `add_up`, which sums an array in place across processes, each of them binds its share of a batch, and their
+    step is that of the whole batch.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        dtype: DTypeLike = "float32",
+        optimisations: Optimisations = ALL,
+        add_up: AddUp | None = None,
+    ) -> None:
         self.objective, self.dtype, self._optimisations = objective, checked_dtype(dtype), optimisations
+        self.add_up = add_up
         self.binder = Binder(
             objective.network.inputs,
             objective.loss.type.rows,
             Setting(self.dtype, optimisations, differentiated=True),
             cache(lambda some_rows: _mean_loss(objective, some_rows)),
-            lambda program, setting: _compile_step(objective, program, setting),
+            lambda forward, setting: _compile_step(objective, forward, setting, shared=add_up is not None),
         )
 
-    def bind(self, graph: Graph, inputs: Any, target: Any, rows: Any = None, reused: bool = True) -> Bound:
+    def bind(
+        self,
+        graph: Graph,
+        inputs: Any,
+        target: Any,
+        rows: Any = None,
+        reused: bool = True,
+        portion: Portion | None = None,
+    ) -> Bound:
         """Data for steps whose loss is the mean over `rows`. If it is `reused`, more is done to make steps fast."""
-        return self.binder.bind(graph, inputs, {"target": {name_of(self.objective.target): target}}, rows, reused)
+        targets = {"target": {name_of(self.objective.target): target}}
+        return self.binder.bind(graph, inputs, targets, rows, reused, portion)
 
     def start(self, values: Mapping[str, Any], seed: int = 0) -> Run:
         network = self.objective.network
@@ -59,9 +83,13 @@ class Trainer:
         return Run(self, values, checked_seed(seed))
 
     def optimiser_state(self, graph: Graph, seed: int) -> Arrays:
+        request = Request(graph, {})
+        return self._initialiser.call(self._initialiser.bind(request), request, seed)
+
+    @cached_property
+    def _initialiser(self) -> Runner:
         state = {name: piece for update in self.objective.updates.values() for name, piece in update.state.items()}
-        runner = load(compile_variant(Network((), (), state=state), Variant("init"), self.dtype, self._optimisations))
-        return runner.call(runner.bind(Request(graph, {})), Request(graph, {}), seed)
+        return load(compile_variant(Network((), (), state=state), Variant("init"), self.dtype, self._optimisations))
 
 
 def _mean_loss(objective: Objective, some_rows: bool) -> Program:
@@ -70,8 +98,7 @@ def _mean_loss(objective: Objective, some_rows: bool) -> Program:
     return Program({"loss": mean, **next_state(objective.network)}, objective.network.origins)
 
 
-def _compile_step(objective: Objective, program: Program, setting: Setting) -> Compiled:
-    forward = optimise_forward(program, setting)
+def _compile_step(objective: Objective, forward: Program, setting: Setting, shared: bool) -> Compiled:
     origins = dict(forward.origins)
     params = {variable.value: objective.updates[path] for path, variable in objective.network.params.items()}
     gradients = reverse([(forward.outputs["loss"], constant(1))], list(params), origins)
@@ -85,7 +112,18 @@ def _compile_step(objective: Objective, program: Program, setting: Setting) -> C
         new = substitution(results.values(), {gradient_of(param): seen.outputs[f"gradient {path}"]})
         outputs |= {f"next {name}": new[node] for name, node in results.items()}
         origins |= {node: f"update {path}" for node in new.values() if node not in origins}
-    return lower(Program(outputs, origins), setting)
+    step = Program(outputs, origins)
+    step, stages = cut_at_totals(step) if shared else (step, {})
+    return lower(step, setting, stages)
+
+
+class _Wired(NamedTuple):
+    """A plan's frame, with the slots that a step points at the run's arrays and their addresses for either turn."""
+
+    frame: Frame
+    slots: NDArray[Any]
+    addresses: list[NDArray[Any]]
+    shares: list[NDArray[Any]]  # for each stage but the last, the totals that it leaves to be added up
 
 
 class Run:
@@ -97,7 +135,7 @@ class Run:
         self._paths = list(values)
         self._arrays: tuple[Arrays, Arrays] = ({}, {})
         self._addresses: tuple[dict[str, int], dict[str, int]] = ({}, {})
-        self._frames: dict[Runner, tuple[Frame, Any, list[Any]]] = {}
+        self._frames: dict[Runner, _Wired] = {}
         self._step, self._step_address = aligned(1, self._dtype)
         self._loss, self._loss_address = aligned(1, self._dtype)
         self._own(values)
@@ -107,25 +145,46 @@ class Run:
         """The model's parameters and state. Later steps write over these arrays."""
         return {path: self._arrays[self.steps % 2][path] for path in self._paths}
 
+    @property
+    def variables(self) -> Arrays:
+        """The `values`, and once a batch is prepared the optimisers' state: with `steps`, all that a step changes."""
+        return self._arrays[self.steps % 2]
+
+    def restore(self, variables: Mapping[str, Any], steps: int) -> None:
+        """Goes on from where another run of this objective stood. A batch must have been prepared."""
+        for arrays in self._arrays:
+            for name, array in arrays.items():
+                array[...] = variables[name]
+        self.steps = steps
+
     def step(self, batch: Bound) -> float:
         """Returns the loss before the update. If that is not finite, nothing changes."""
-        self._ready(batch).execute(CALL)
+        frame, _, _, shares = self._ready(batch)
+        frame.execute(CALL)
+        if add_up := self._trainer.add_up:
+            for stage, totals in enumerate(shares, CALL + 1):
+                add_up(totals)
+                frame.execute(stage)
         loss = self._loss.item()
         self.steps += isfinite(loss)
         return loss
 
+    def prepare(self, batch: Bound) -> None:
+        """Does now what the first step on such a batch would have to do first."""
+        self._ready(batch)
+
     def profile(self, batch: Bound, seconds: float = 0.5) -> list[KernelProfile]:
         """Times each kernel of the next step, which is not taken."""
-        return profile(batch.compiled, self._ready(batch), seconds)
+        return profile(batch.compiled, self._ready(batch).frame, seconds)
 
-    def _ready(self, batch: Bound) -> Frame:
-        frame, slots, addresses = self._frames.get(batch.runner) or self._prepare(batch)
+    def _ready(self, batch: Bound) -> _Wired:
+        frame, slots, addresses, _ = wired = self._frames.get(batch.runner) or self._wire(batch)
         if frame.binding is not batch.binding:
             self._attach(frame, batch)
         frame.words[slots] = addresses[self.steps % 2]
         self._step[0] = self.steps + 1
         frame.set_seed(self._seed % 2**32 + ((self.steps + 1 + (self._seed >> 32)) << 32))
-        return frame
+        return wired
 
     def _own(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -135,35 +194,46 @@ class Run:
                 arrays[name] = array.reshape(given.shape)
                 arrays[name][...] = given
 
-    def _prepare(self, batch: Bound) -> tuple[Frame, Any, list[Any]]:
+    def _wire(self, batch: Bound) -> _Wired:
         if not self._frames:
             self._own(self._trainer.optimiser_state(batch.request.graph, self._seed))
-        stage = batch.runner.stages[CALL]
-        slots = np.array([i for i, _ in (*stage.filled, *stage.results)], np.intp)
-        addresses = [
-            np.array(
-                [
-                    *(
-                        self._step_address if slot.role == "step" else now[slot.name]
-                        for slot in _arguments(batch.runner)
-                    ),
-                    *(
-                        self._loss_address if slot.name == "loss" else later[slot.name.removeprefix("next ")]
-                        for _, slot in stage.results
-                    ),
-                ]
-            )
-            for now, later in (self._addresses, self._addresses[::-1])
-        ]
-        self._frames[batch.runner] = (Frame(batch.runner), slots, addresses)
+        frame, stages = Frame(batch.runner), [batch.runner.stages[number] for number in _step_stages(batch.runner)]
+        own, shares = {"loss": self._loss_address}, []
+        for stage in stages[:-1]:
+            totals, places = _side_by_side({slot.name: frame.shape(slot) for _, slot in stage.results}, self._dtype)
+            own |= places
+            shares.append(totals)
+
+        def address(slot: Any, now: dict[str, int], later: dict[str, int]) -> int:
+            if isinstance(slot, Result):
+                return own.get(slot.name) or later[slot.name.removeprefix("next ")]
+            return self._step_address if slot.role == "step" else now.get(slot.name) or own[slot.name]
+
+        slots = dict(pair for stage in stages for pair in (*stage.filled, *stage.results))
+        turns = (self._addresses, self._addresses[::-1])
+        addresses = [np.array([address(slot, *turn) for slot in slots.values()]) for turn in turns]
+        self._frames[batch.runner] = _Wired(frame, np.array(list(slots), np.intp), addresses, shares)
         return self._frames[batch.runner]
 
     def _attach(self, frame: Frame, batch: Bound) -> None:
         frame.attach(batch.binding)
         for slot in _arguments(batch.runner):
-            if slot.role != "step" and (slot.rows is not None or not frame.has_run(CALL)):
+            is_variable = slot.role != "step" and not slot.name.startswith(SHARE)
+            if is_variable and (slot.rows is not None or not frame.has_run(CALL)):
                 dense_array(f"the parameter `{slot.name}`", self._arrays[0][slot.name], frame.shape(slot), self._dtype)
-        frame.make_room(CALL)
+        for number in _step_stages(batch.runner):
+            frame.make_room(number)
+
+
+def _step_stages(runner: Runner) -> range:
+    return range(CALL, len(runner.plan.stages))
+
+
+def _side_by_side(shapes: Mapping[str, tuple[int, ...]], dtype: np.dtype[Any]) -> tuple[NDArray[Any], dict[str, int]]:
+    """One array with room for all of these, and the address of each."""
+    starts = np.cumsum([0, *map(prod, shapes.values())]).tolist()
+    array, address = aligned(starts.pop(), dtype)
+    return array, {name: address + start * dtype.itemsize for name, start in zip(shapes, starts, strict=True)}
 
 
 def _arguments(runner: Runner) -> list[Argument]:
@@ -194,13 +264,13 @@ class Predictor:
             axis,
             Setting(checked_dtype(dtype), optimisations),
             cache(program),
-            lambda program, setting: lower(optimise_forward(program, setting), setting),
+            lower,
         )
 
     def bind(
-        self, graph: Graph, inputs: Any, rows: Any = None, reused: bool = True
+        self, graph: Graph, inputs: Any, rows: Any = None, reused: bool = True, portion: Portion | None = None
     ) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
-        _, runner, binding, request = self.binder.bind(graph, inputs, {}, rows, reused)
+        _, runner, binding, request = self.binder.bind(graph, inputs, {}, rows, reused, portion)
 
         def predict(values: Mapping[str, Any]) -> tuple[Any, ...]:
             results = runner.call(binding, request._replace(arrays={"param": values, "state": values}))

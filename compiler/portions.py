@@ -1,0 +1,67 @@
+"""Programs that run on a portion of the data, and give what those rows would give as part of the whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paralang.compiler.primitives import HASH, hashed
+from paralang.ir.leaves import INPUT, constant, leaf, name_of, role_of
+from paralang.ir.nodes import Node, substitution, topological
+from paralang.ir.program import Program
+from paralang.ir.types import NODES, Axis, Type, edges
+from paralang.runtime.graph import Graph
+from paralang.runtime.patterns import Index
+
+
+class Portion(NamedTuple):
+    """`rows` gives the numbers that the nodes, the graphs or a relation's edges have in the whole data.
+
+    In a neighbourhood, the first `near[d]` nodes are those within `d` hops of the seeds, which are the rows asked for.
+    """
+
+    rows: Callable[[Axis], NDArray[Any]]
+    near: Sequence[int] = ()
+
+    def original(self, graph: Graph, kind: str, detail: tuple[Any, ...]) -> Index:
+        if kind != "edges" or not detail[1]:
+            return self.rows(Axis(kind, detail)).astype(np.int32)
+        # An added loop has no number among the edges, and takes one from its node that no edge has.
+        source, target, _ = graph.relation(detail[0])
+        added = np.delete(self.rows(NODES), source[source == target])
+        return np.concatenate([self.rows(edges(detail[0])), ~added]).astype(np.int32)
+
+
+def with_original_noise(program: Program) -> Program:
+    """Makes a row's noise depend on its number in the whole data, and so not on which batch it is in."""
+
+    def renumbered(node: Node, args: Sequence[Node]) -> Node | None:
+        if node.op is not HASH or node.attrs[1].codomain.kind == "fixed":
+            return None
+        occurrence, rows, columns, type_ = node.attrs
+        return hashed(occurrence, rows._replace(codomain=Axis("original", (rows.codomain,))), columns, type_)
+
+    return program.rewrite(renumbered)
+
+
+def with_unit_weights(roots: Sequence[Node], relations: Collection[str]) -> dict[Node, Node]:
+    """What each node becomes once it is known that these relations have no weights."""
+    weights = (node for node in topological(roots) if role_of(node) == "weights" and name_of(node) in relations)
+    return substitution(roots, {node: constant(1, node.type) for node in weights})
+
+
+def is_supplied(node: Node) -> bool:
+    """Whether this is a leaf that each portion brings for itself."""
+    return (
+        node.op is INPUT
+        and role_of(node) != "target"
+        and (bool(node.type.rows) or role_of(node) in ("data", "context"))
+    )
+
+
+def stand_in(number: int, type_: Type) -> Node:
+    """An input that holds some rows of a value."""
+    return leaf("data", f"#{number}", type_)
