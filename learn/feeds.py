@@ -14,6 +14,7 @@ from paralang.learn.data import EDGES
 from paralang.runtime.graph import Graph, InputError
 
 Rows = Mapping[Axis | None, Array]
+_BOTH_ENDS = np.int64(2**32 + 1)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Edges(NamedTuple):
     """A relation's edges in order of their graphs, with each graph's nodes numbered from 0."""
 
     rows: Array
-    ends: Array
+    ends: Array  # the two in one 64-bit number, so that both are moved at once
     starts: Array
     counts: Array
     weights: Array | None
@@ -58,7 +59,7 @@ class GraphSet:
 
     def __init__(self, feed: Feed, result: Axis, sizes: Array) -> None:
         self._feed, self._contexts, self._result = feed, feed.contexts(), result
-        self._sizes, self._starts = sizes.astype(np.int32), np.cumsum(sizes) - sizes
+        self._sizes, self._starts = sizes, np.cumsum(sizes) - sizes
         self._with_rows = {result, *feed.input_axes, *feed.context_axes.values()}
         self.owner: dict[Axis, Array] = {GRAPHS: np.arange(len(sizes)), NODES: np.repeat(np.arange(len(sizes)), sizes)}
         self._relations = {name: self._indexed(name) for name in feed.graph.relations}
@@ -72,9 +73,9 @@ class GraphSet:
         for name, kept in self._relations.items():
             counts = kept.counts[graphs]
             at = _ranges(kept.starts[graphs], counts)[0]
-            ends = kept.ends.take(at, axis=1)
-            ends += offsets.repeat(counts)
-            relations[name] = *ends, _at(kept.weights, at)
+            ends = kept.ends.take(at)
+            ends += (offsets * _BOTH_ENDS).repeat(counts)
+            relations[name] = *ends.view(np.int32).reshape(-1, 2).T, _at(kept.weights, at)
             if edges(name) in self._with_rows:
                 rows[edges(name)] = kept.rows[at]
         return self._feed.rebuilt(len(nodes), relations, sizes, self._contexts, rows), rows[self._result]
@@ -85,13 +86,13 @@ class GraphSet:
         if (crossing := self.owner[NODES][source] != owner).any():
             raise InputError(f"edge {crossing.argmax()} of `{name}` joins two graphs, so they cannot be put in batches")
         rows, counts = np.argsort(owner, kind="stable"), np.bincount(owner, minlength=len(self._sizes))
-        ends = np.ascontiguousarray((np.stack([source, target]) - self._starts[owner])[:, rows], np.int32)
-        return _Edges(rows, ends, np.cumsum(counts) - counts, counts, _at(weights, rows))
+        ends = np.ascontiguousarray((np.stack([source, target]) - self._starts[owner]).T[rows], np.int32)
+        return _Edges(rows, ends.view(np.int64).ravel(), np.cumsum(counts) - counts, counts, _at(weights, rows))
 
 
 def _ranges(starts: Array, counts: Array) -> tuple[Array, Array]:
     """The ranges one after another, and where each begins among them."""
-    offsets = counts.cumsum(dtype=np.int32) - counts
+    offsets = counts.cumsum() - counts
     indices = (starts - offsets).repeat(counts)
     indices += np.arange(len(indices))
     return indices, offsets

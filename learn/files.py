@@ -13,14 +13,9 @@ from paralang.runtime.graph import InputError
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Fails now if writing would fail later, or would replace one of `inputs` or a file of a folder among them."""
-    for given in inputs:
-        members = given.rglob("*") if given.is_dir() else [given]
-        is_data = (
-            file for file in members if file == given or file.suffix not in (".safetensors", ".svg", ".png", ".pdf")
-        )
-        if path.exists() and any(file.exists() and path.samefile(file) for file in is_data):
-            raise InputError(f"cannot write {path}: it is one of the inputs")
+    """Fails now if writing would fail later, or would replace one of `inputs`."""
+    if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
+        raise InputError(f"cannot write {path}: it is one of the inputs")
     folder = path.resolve().parent
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")

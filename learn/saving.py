@@ -33,10 +33,6 @@ def save(model: Trained, path: Path) -> None:
         "encodings": {name: asdict(encoding) for name, encoding in model.encodings.items()},
         **{name: getattr(model, name) for name in _PLAIN_FIELDS},
     }
-    # Without the times, the same seed gives the same file.
-    description["history"] = [
-        {key: value for key, value in record.items() if key != "seconds"} for record in model.history
-    ]
     arrays = {name: np.array(array, model.dtype, order="C") for name, array in model.params.items()}
     if model.anchor != Anchor():
         arrays[_ANCHOR] = np.frombuffer(json.dumps(vars(model.anchor)).encode(), np.uint8)

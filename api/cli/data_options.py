@@ -56,10 +56,11 @@ class DataOptions:
 
     def files(self) -> list[Path]:
         """What may be read, and so must not be written."""
+        from paralang.learn.readers import files_of
+
         contexts = [name for given in self._contexts().values() for name in (given, given.rpartition(":")[0])]
-        return [
-            Path(name) for name in (self.data, self.nodes, self.edges, self.graphs, self.features, *contexts) if name
-        ]
+        names = self.data, self.nodes, self.edges, self.graphs, self.features, *contexts
+        return [file for name in names if name for file in files_of(Path(name))]
 
     def read(self, diagram: Morphism, remembered: Mapping[str, Any]) -> Data:
         """The data for a diagram, with a report of what was read. `remembered` are a saved model's options."""

@@ -27,10 +27,24 @@ _BY_MEMBER = {
     "ind.*.graph": "planetoid.read_planetoid",
     "*.cites": "linqs.read_linqs",
 }
+_TABLES = ("nodes", "edges", "graphs")
+_MEMBERS = (
+    "*_*.txt",
+    "ind.*",
+    "*.cites",
+    "*.content*",
+    "*-*.csv*",
+    "edge.*",
+    "raw/*",
+    "split/*/*",
+    *(f"*{role}.*" for role in _TABLES),
+)
 
 
 def read(data: Any, options: Options) -> Data:
-    tables = [name for name in ("nodes", "edges", "graphs") if getattr(options, name) is not None]
+    if isinstance(data, str | os.PathLike) and (found := _tables_in(Path(data), options)):
+        data, options = None, replace(options, **found)
+    tables = [name for name in _TABLES if getattr(options, name) is not None]
     if data is None and not tables:
         raise InputError("there is no data: give a file, a folder, the name of a data set, or --nodes and --edges")
     if data is not None and not _is_table(data):
@@ -40,6 +54,17 @@ def read(data: Any, options: Options) -> Data:
     if data is not None:
         options = replace(options, **{_role(data, options): data})
     return assemble(_reader("tables.read_tables")(options), options)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The files that reading this file or folder may open."""
+    return [file for pattern in _MEMBERS for file in path.glob(pattern)] if path.is_dir() else [path]
+
+
+def _tables_in(folder: Path, options: Options) -> dict[str, Any]:
+    found = {role: list(folder.glob(f"*{role}.*")) for role in _TABLES}
+    is_clear = found["nodes"] and all(len(files) < 2 for files in found.values())
+    return {role: getattr(options, role) or files[0] for role, files in found.items() if files} if is_clear else {}
 
 
 def _reader(name: str) -> Any:

@@ -27,6 +27,8 @@ def assemble(source: Source, options: Options) -> Data:
         from paralang.learn.readers.contexts import add_contexts
 
         add_contexts(source, options)
+    for name in [name for name in source.contexts if options.context_axes.get(name) == EDGES]:
+        source.edge_arrays[name] = source.contexts.pop(name)
     links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), True)
     axis, y = _target(source, options)
     split, split_column = _split(source, source.tables().get(axis) if axis else None, options)
@@ -35,11 +37,16 @@ def assemble(source: Source, options: Options) -> Data:
     x = _node_features(source, tables.get(NODES), options)
 
     values = _edge_values(source, links, y if axis == EDGES else None)
-    edges = orient(links, source.nodes, options.directed, options.remembered.get("directed"), values)
+    edges = orient(links, source.nodes, options, values)
     if axis == EDGES:
         y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
     listed: dict[Axis, Array | slice] = {EDGES: slice(edges.listed)}
-    remembered = {"weight": weight and weight.name, "directed": edges.directed if source.links else None}
+    remembered = {
+        "target": [column.name for column in _columns(y)],
+        "weight": weight and weight.name,
+        "directed": edges.directed if source.links else None,
+        "asked_directed": options.asked_directed,
+    }
     return Data(
         _graph(source, links, edges),
         x,
@@ -56,7 +63,7 @@ def assemble(source: Source, options: Options) -> Data:
             for name, (at, table) in source.context_tables.items()
         },
         listed=listed if source.node_order is None else {**listed, NODES: source.node_order},
-        options={**source.options, **remembered, "target": [column.name for column in _columns(y)]},
+        options={**source.options, **remembered},
         notes=(_summary(source, edges), *source.notes),
     )
 
@@ -117,7 +124,7 @@ def _weight(links: Links, options: Options, y: Any) -> Column | None:
         return None
     table = links.table or Table(links.title, len(links.source))
     column = options.column(table, "weight")
-    if column is None and options.remembered.get("weight") and links.weights is None:
+    if column is None and options.remembered.get("weight") and links.weights is None and not links.weighted_by:
         raise InputError(
             f"the model trained on edge weights, but {table.title} has no column `{options.remembered['weight']}`. "
             "Name it with --weight"

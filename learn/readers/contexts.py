@@ -50,12 +50,9 @@ def _file_and_columns(given: Any) -> tuple[Any, Any]:
 
 
 def _add_array(source: Source, name: str, array: Any, options: Options) -> None:
-    axis = options.context_axes.get(name)
-    if axis == EDGES:
-        source.edge_arrays[name] = array
-    else:
-        is_sorted = axis != NODES or source.node_order is None or len(array) != source.nodes
-        source.contexts[name] = array if is_sorted else array[np.argsort(np.asarray(source.node_order))]
+    if options.context_axes.get(name) == NODES and source.node_order is not None and len(array) == source.nodes:
+        array = array[np.argsort(source.node_order)]
+    source.contexts[name] = array
 
 
 def _is_relation(name: str, file: Any, columns: Any, options: Options) -> bool:
@@ -78,8 +75,7 @@ def _add_relation(source: Source, name: str, file: Any, columns: Any, options: O
     if options.result == edges(name) or (options.result is None and name == "pairs"):
         source.relations[name] = links.source, links.target, weights  # pairs to score stay as they are listed
     else:
-        usual = options.remembered.get("directed")
-        oriented = orient(links, source.nodes, options.directed, usual, {} if weights is None else {"weight": weights})
+        oriented = orient(links, source.nodes, options, {} if weights is None else {"weight": weights})
         source.relations[name] = oriented.source, oriented.target, oriented.carry(weights)
         table = oriented.carry(table)
         source.notes.append(f"`{name}` from {links.title}: {oriented.note}")
@@ -109,7 +105,7 @@ def _joined_by_ends(file: Any, source: Source, options: Options) -> Table:
     own = [ids.locate(end) for end in listed.ends]
     if all(np.array_equal(a, b) for a, b in zip(own, (links.source, links.target), strict=True)):
         return listed.table
-    by_direction = links.directed if options.directed is None else options.directed
+    by_direction = links.directed if options.asked_directed is None else options.asked_directed
 
     def keys(start: Array, end: Array) -> Array:
         return 2 * pair_keys(start, end, source.nodes) + (by_direction is not False) * (start > end)

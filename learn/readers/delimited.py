@@ -6,7 +6,7 @@ import csv
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -48,8 +48,10 @@ class _Layout:
     longest_id: int = 0  # in bytes, among the first rows
 
 
-def read_sheet(file: Any, known: Collection[str], header: bool = True, title: str = "the table") -> Sheet:
-    """Columns with `known` names mark the header row, and are kept as text, like the first two."""
+def read_sheet(
+    file: Any, known: Collection[str], title: str = "the table", marks: int = 1, header: bool = True
+) -> Sheet:
+    """A row with as many `known` names as `marks` is the header. Those columns are kept as text, like the first two."""
     if is_frame(file):
         return Sheet(Table.of(title, _with_index(file)))
     if not isinstance(file, str | Path):
@@ -63,7 +65,7 @@ def read_sheet(file: Any, known: Collection[str], header: bool = True, title: st
         raise InputError(f"{path} is a workbook. Save its sheet as CSV")
     keys = {folded(name) for name in known}
     with reading(path, "a table", csv.Error):
-        layout = _find_layout(path, keys, header)
+        layout = _find_layout(path, lambda cells: header and _count_known(cells, keys) >= marks, header)
         table = _read_rows(path, layout, keys)
     notes = (f"{path}: skipped {counted(layout.title_lines, 'line')} above the table",) if layout.title_lines else ()
     return Sheet(table, layout.comments, layout.header_guessed, notes)
@@ -106,7 +108,7 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
         start = reader.line_num
 
 
-def _find_layout(path: Path, known: set[str], header: bool) -> _Layout:
+def _find_layout(path: Path, is_named: Callable[[list[str]], bool], header: bool) -> _Layout:
     with open_text(path) as stream:
         lines: list[str] = []
         for line in stream:
@@ -124,18 +126,18 @@ def _find_layout(path: Path, known: set[str], header: bool) -> _Layout:
     rows = [(start, cells) for start, cells in _records(lines, separator) if any(cells)]
     remarked = next(_records([remark], separator))[1]
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0] if rows else len(remarked)
-    if not rows or (header and len(remarked) == width and _named(remarked, known) and not _named(rows[0][1], known)):
+    if not rows or (len(remarked) == width and is_named(remarked) and not is_named(rows[0][1])):
         return _Layout(separator, remarked, len(comments), "".join(comments), False, 0)
 
-    first = _first_row(rows, width, known)
+    first = _first_row(rows, width, is_named)
     start, cells = rows[first]
-    is_header = header and (_named(cells, known) or not any(_NUMBER.fullmatch(folded(cell)) for cell in cells[:2]))
+    is_header = is_named(cells) or (header and not any(_NUMBER.fullmatch(folded(cell)) for cell in cells))
     if is_header:
         names = cells + [""] * (width - len(cells))
         above = next((later for later, _ in _records(lines, separator) if later > start), len(lines))
     else:
         names, above = [str(i + 1) for i in range(width)], start
-    guessed = is_header and not _named(cells, known)
+    guessed = is_header and not is_named(cells)
     longest = max(len(cell.encode()) for _, row in rows[first:] for cell in row[:2])
     return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start, longest)
 
@@ -149,16 +151,16 @@ def _find_separator(lines: Sequence[str]) -> str:
     return " " if agreement(best) < 0.5 and agreement(" ") > max(0.6, agreement(best)) else best
 
 
-def _named(cells: Sequence[str], known: set[str]) -> bool:
-    return any(folded(cell) in known and not _NUMBER.fullmatch(cell) for cell in cells)
+def _count_known(cells: Sequence[str], known: set[str]) -> int:
+    return sum(folded(cell) in known and not _NUMBER.fullmatch(cell) for cell in cells)
 
 
-def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, known: set[str]) -> int:
+def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, is_named: Callable[[list[str]], bool]) -> int:
     """The header, or the first row of data: what stands above it is a title."""
     top = [(i, cells) for i, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS])]
     most = max(sum(map(bool, cells)) for _, cells in top)
     full = [(i, cells) for i, cells in top if sum(map(bool, cells)) >= min(2, most) and len(cells) >= width - 1]
-    named = [i for i, cells in full if _named(cells, known)]
+    named = [i for i, cells in full if is_named(cells)]
     return (named or [i for i, cells in full if len(cells) >= min(width, 2)] or [0])[0]
 
 
@@ -190,8 +192,8 @@ def _cells(path: Path, layout: _Layout, as_text: Collection[int]) -> list[Array]
     narrow = 8 * (layout.longest_id // 8 + 1)
     for size in (narrow, narrow + 16, None) if narrow <= _WIDEST_BYTES else (None,):
         text_type = f"S{size}" if size else object
-        frame = _parse(path, layout, as_text, text_type)
-        cells = [np.asarray(frame.pop(i), text_type if i in as_text else None) for i in range(len(layout.names))]
+        columns = _parse(path, layout, as_text, text_type).items()
+        cells = [np.asarray(column, text_type if i in as_text else None) for i, column in columns]
         if not size or not any(cells[i][:, None].view(np.uint8)[:, -1].any() for i in as_text):  # none was cut short
             break
     return cells

@@ -9,7 +9,7 @@ import numpy as np
 
 from paralang.learn.columns import Array, Table, counted
 from paralang.learn.data import pair_keys
-from paralang.learn.readers.source import Links
+from paralang.learn.readers.source import Links, Options
 from paralang.runtime.graph import InputError, row_indices
 
 _SUSPECT_SLOTS = 2**22
@@ -32,10 +32,9 @@ class Oriented(NamedTuple):
         return value.take(self.rows) if isinstance(value, Table) else value[self.rows]
 
 
-def orient(
-    links: Links, nodes: int, directed: bool | None, usual: bool | None, values: Mapping[str, Array]
-) -> Oriented:
-    """`directed` is the user's word, and `usual` the training data's. Both ways of an edge must agree on `values`."""
+def orient(links: Links, nodes: int, options: Options, values: Mapping[str, Array]) -> Oriented:
+    """Both ways of an undirected edge must agree on `values`. Where nothing else tells, the training data does."""
+    directed, usual = options.asked_directed, options.remembered.get("directed")
     source, target = (row_indices(f"{links.title}: {end}", getattr(links, end), nodes) for end in ("source", "target"))
     # Twice the unordered pair, plus the direction: sorting brings repeats and reverses together.
     keys = pair_keys(source, target, nodes)

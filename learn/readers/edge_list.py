@@ -71,13 +71,14 @@ class Ids:
         return f". Ids are compared as text, so it differs from `{similar}`" if (similar := next(alike, None)) else ""
 
 
-def distinct_ids(column: Column) -> Array:
+def distinct_ids(column: Column, advice: str = "") -> Array:
     if column.blank().any():
-        raise column.error(int(column.blank().argmax()), "is no id")
+        raise column.error(int(column.blank().argmax()), f"is no id{advice}")
     codes, words = column.coded()
     if len(words) < len(codes):
         row = int(pd.Index(codes).duplicated().argmax())
-        raise column.error(row, f"is listed twice: it is also at {column.place(int((codes == codes[row]).argmax()))}")
+        earlier = column.place(int((codes == codes[row]).argmax()))
+        raise column.error(row, f"is listed twice: it is also at {earlier}{advice}")
     return words[codes]
 
 
@@ -91,7 +92,7 @@ def named_ends(table: Table) -> tuple[Column, Column] | None:
 def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Ids | None) -> EdgeList:
     """`known` are further names that the header may have."""
     known = [*known, *split_names(endpoints), *(name for pair in ENDPOINT_NAMES for name in pair)]
-    sheet = read_sheet(file, known, title="the edge table")
+    sheet = read_sheet(file, known, "the edge table", marks=2)  # a node may be called `from`
     if sheet.header_guessed and _header_is_an_edge(sheet, Path(file), ids):
         sheet = read_sheet(file, known, header=False)
     table, notes = sheet.table, sheet.notes

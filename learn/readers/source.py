@@ -44,6 +44,11 @@ class Options:
     context_axes: Mapping[str, Axis | None] = field(default_factory=dict)  # of the contexts that are arrays
     remembered: Mapping[str, Any] = field(default_factory=dict)  # `Data.options` of the data that it trained on
 
+    @property
+    def asked_directed(self) -> bool | None:
+        """The user's word on direction, given now or in training."""
+        return self.remembered.get("asked_directed") if self.directed is None else self.directed
+
     def for_diagram(self, diagram: Morphism, remembered: Mapping[str, Any]) -> Options:
         axes = {name: type_.rows for name, type_ in array_contexts(diagram).items()}
         return replace(self, result=result_of(diagram)[0], context_axes=axes, remembered=remembered)

@@ -23,6 +23,8 @@ def read_tables(options: Options) -> Source:
     known = [name for names in given if isinstance(names, str | list | tuple) for name in split_names(names)]
     if options.nodes is None and options.graphs is not None:
         raise InputError("--graphs needs --nodes too, with a column that gives each node's graph")
+    if options.edges is None and options.remembered.get("directed") is not None:
+        raise InputError("the model trained on a graph, so give --edges too. A file with only a header has no edges")
     source = _from_edges(options, known) if options.nodes is None else _from_nodes(options, known)
     if source.links and source.links.table:
         source.options["endpoints"] = [end.name for end in source.links.table.spare]
@@ -65,7 +67,7 @@ def _from_nodes(options: Options, known: list[str]) -> Source:
         raise InputError(f"{table.title} has no rows below its header")
     source = Source(table.title, table.rows, None, notes=list(sheet.notes))
     member = _read_graphs(source, table, options, known)
-    column = _id_column(table.without([member]), options, known)
+    column = _id_column(table.without([member]), options)
     source.node_table = table.without([column, member])
     if column is None:
         column = Column.of("row", options.nodes.index if is_frame(options.nodes) else np.arange(table.rows))
@@ -77,7 +79,8 @@ def _from_nodes(options: Options, known: list[str]) -> Source:
     scope = edges.table.find(member.name) if edges and member else None
     if member and (scope or not edges):  # each graph may number its own nodes
         column = _within(member, column)
-    ids = replace(ids, names=distinct_ids(column))
+    is_named = options.id or table.find(*ID_NAMES)
+    ids = replace(ids, names=distinct_ids(column, "" if is_named else ". If another column has the ids, give --id"))
     if edges:
         ends = (ids.locate(_within(scope, end) if scope else end) for end in edges.ends)
         source.links = replace(edges, table=edges.table.without([scope])).links(*ends)
@@ -98,16 +101,16 @@ def _refuse_totals(table: Table, links: Links | None) -> None:
         raise first.error(last, "looks like a row of totals. Delete it, or if it is a node, move it up")
 
 
-def _id_column(table: Table, options: Options, known: list[str]) -> Column | None:
+def _id_column(table: Table, options: Options) -> Column | None:
     if column := options.column(table, "id") or table.find(*ID_NAMES):
         return column
     if options.edges is not None and is_frame(options.nodes) and table.names == list(map(str, options.nodes.columns)):
         return None  # its index numbers the rows
-    first = table.columns[0]
-    if options.edges is not None:
+    first = next(iter(table.without(table.find(name) for name in split_names(options.target)).columns), None)
+    if first is None or options.edges is not None:
         return first
     is_unique_text = not first.is_numeric and len(first.coded()[1]) == table.rows
-    return first if is_unique_text and first.name not in known else None
+    return first if is_unique_text and not options.remembered else None
 
 
 def _read_graphs(source: Source, nodes: Table, options: Options, known: list[str]) -> Column | None:

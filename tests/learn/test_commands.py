@@ -100,6 +100,18 @@ def test_new_tables_are_encoded_as_the_training_tables_were(folder, tmp_path):
     assert "lacks: size" in para_cli("predict", folder / "m.safetensors", *tables(tmp_path), status=1).stderr
 
 
+def test_a_model_remembers_that_its_data_was_made_undirected(folder, tmp_path):
+    source, target, x, y = two_communities()
+    np.savez(tmp_path / "d.npz", edge_index=[source, target], x=x, y=y)
+    para_cli("train", folder / "m.para", tmp_path / "d.npz", "--undirected", "-o", tmp_path / "m")
+    plain, undirected, directed = (
+        para_cli("predict", tmp_path / "m", tmp_path / "d.npz", *flag).stdout
+        for flag in ([], ["--undirected"], ["--directed"])
+    )
+    assert plain == undirected != directed
+    assert "give --edges" in para_cli("predict", folder / "m.safetensors", *tables(folder)[:2], status=1).stderr
+
+
 def test_at_writes_embeddings(folder):
     rows = rows_of(para_cli("predict", folder / "m.safetensors", *tables(folder), "--at", "first").stdout)
     model = para.load_model(folder / "m.safetensors")

@@ -164,6 +164,16 @@ def test_a_first_row_of_ids_is_an_edge_and_no_header(tmp_path):
         assert named_edges(data) == [("ann", "bob"), ("bob", "#cyd")]
 
 
+def test_a_node_called_from_makes_no_header(tmp_path):
+    data = para.read_data(write(tmp_path, words_txt="far away\naway from\nfrom home\n"), directed=True)
+    assert named_edges(data) == [("away", "from"), ("far", "away"), ("from", "home")]
+
+
+def test_a_folder_of_tables(tmp_path):
+    by_file = content(read(tmp_path, weight="weight"))
+    assert content(para.read_data(tmp_path, target="label", weight="weight", directed=True)) == by_file
+
+
 def test_json_features_are_joined_by_id(tmp_path):
     data = read(tmp_path, features=write(tmp_path, f_json='{"6": [2, 2], "4": [0, 1], "2": []}'))
     assert data.x.matrix.toarray().tolist() == [[1, 1, 0], [0, 0, 0], [0, 0, 1], [0, 0, 0]]
