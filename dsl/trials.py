@@ -206,7 +206,8 @@ class _Trial:
         place = f" at {list(map(int, at))}" if at else ""
         left, right = _told_apart(values[claim.left][at], values[claim.right][at])
         lines = [f"{claim.subject}{place} is {left} on the left and {right} on the right"]
-        lines.append(f"nodes in each graph: {', '.join(map(str, world.graph_sizes or ()))}")
+        if any(node.type.rows for node in self.order):
+            lines.append(f"nodes in each graph: {', '.join(map(str, world.graph_sizes or ()))}")
         for name, ends in world.relations.items():
             lines.append(f"edges of {name}: {_some([f'{i}→{j}' for i, j in zip(*ends, strict=True)])}")
         shown = [node for node in _nodes_of([claim]) if node.op is INPUT]

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from paralang.dsl.drawing.heights import Heights
 from paralang.dsl.drawing.sketch import Circuit, Part, Strand
 
+BRANCH_ROOM = 20  # beside the lane of a branch with boxes, so that they clear those of the next branch
+
 
 class Extent(NamedTuple):
     """The room that a part needs over its first port and under its last. A frame also fixes where its ports are."""
@@ -146,7 +148,8 @@ class _Arranger:
     def _rim(self, item: Part | Strand, end: int) -> list[tuple[int, int]]:
         """The first or last height on each side of an item, with the room needed beyond it."""
         if isinstance(item, Strand):
-            return [(self.lanes[item], 0)]
+            ends = self.producers[item].kind, self.consumers[item].kind
+            return [(self.lanes[item], BRANCH_ROOM if "box" in ends and not self._is_skip(item) else 0)]
         extent = self.extents[item]
         room = extent.below if end else extent.above
         if extent.ports is not None:

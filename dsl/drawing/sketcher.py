@@ -188,10 +188,10 @@ class Sketcher:
         read = dict.fromkeys(
             [*box.inputs, *(wire for part in box.walk() for wire in (*part.inputs, part.adjacency) if wire)]
         )
-        known = {wire: sheet.wires[wire] for wire in read if wire in sheet.wires}
-        entering = {wire: source for wire, source in known.items() if isinstance(source, Strand)}
+        entering = {wire: source for wire in read if isinstance(source := sheet.wires.get(wire), Strand)}
+        vertical = {wire: source for wire, source in sheet.wires.items() if not isinstance(source, Strand)}
         inputs = {wire: Strand(ink=strand.ink) for wire, strand in entering.items()}
-        inside = _Sheet(wires={**known, **inputs})
+        inside = _Sheet(wires={**vertical, **inputs})
         for child in children:
             self._add(inside, child, inner)
         ends = [self._strand(inside, wire, inner) for wire in results]
@@ -210,6 +210,7 @@ class Sketcher:
         if "A" in child.contexts:
             part = Part("under", wording.under_lines(box), tooltip=wording.tooltip(box), feeds=rail)
             _attach(part, self._sources(sheet, box.adjacency, scope))
+            _attach(part, [self._term(port, scope) for port in box.params if port not in child.params])
             sheet.parts.append(part)
         self._add(sheet, child, replace(scope, adjacency=(box.adjacency.value, rail)))
 

@@ -114,6 +114,24 @@ def test_under_is_a_box_between_the_rail_and_its_readers():
     assert "A" not in words(drawn)
 
 
+@pytest.mark.parametrize(
+    ("diagram", "definitions"),
+    [
+        ("gcn[4] under masked(A)", "layer masked(M) {\n param m : [edges(A)] = ones\n return reweight(M, m)\n}"),
+        ("masked", "layer masked(x) {\n param m : [edges(A)] = ones\n return gin[gcn[4] under reweight(A, m)](x)\n}"),
+    ],
+)
+def test_a_parameter_comes_down_to_the_under_that_reads_it(diagram, definitions):
+    drawn = draw(diagram, definitions, depth=2)
+    (under,) = (shape.rect for shape in drawn.shapes if shape.lines and shape.lines[0].startswith("under"))
+    (wire,) = (
+        wire
+        for wire in drawn.wires
+        if wire.points[0][0] == named(drawn, "masked.m").centre[0] and wire.ink == "parameter"
+    )
+    assert wire.points[-1] == (under.centre[0], under.top)
+
+
 def test_depth_opens_one_level_at_a_time():
     closed, opened, deeper = (draw("gcn[4]", depth=depth) for depth in range(3))
     assert "@" not in words(closed)
