@@ -1,7 +1,8 @@
 """A network as a `CompiledModel`: which program each of its calls runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +16,7 @@ from paralang.ir.network import Network
 from paralang.ir.nodes import Node
 from paralang.ir.program import Program
 from paralang.ir.reverse import reverse
-from paralang.runtime.graph import InputError
+from paralang.runtime.graph import Graph, InputError
 from paralang.runtime.model import CompiledModel, Signature, Variant
 from paralang.runtime.plan import PULLBACK
 
@@ -36,6 +37,12 @@ class Model(CompiledModel):
 
         self.network, self.plan_for = network_for, plan_for
         super().__init__(_signature(network_for(False)), name, lambda variant: load(plan_for(variant)))
+
+    def to_torch(self, params: Mapping[str, Any] | None = None, graph: Graph | None = None) -> Any:
+        """A `torch.nn.Module` that shares the memory of `params`, or has fresh ones as `init` gives for `graph`."""
+        from paralang.compiler.torch_bridge import TorchModule
+
+        return TorchModule(self, params, graph)
 
 
 def checked_dtype(dtype: DTypeLike) -> str:
