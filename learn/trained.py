@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from paralang.compiler.model import Model
 from paralang.compiler.training import Predictor
 from paralang.ir.interpret import World, interpret
 from paralang.ir.types import NODES
@@ -27,6 +28,7 @@ from paralang.runtime.graph import InputError
 if TYPE_CHECKING:
     from paralang.compiler.report import KernelProfile
     from paralang.dsl.morphism import Morphism
+    from paralang.learn.explanation import Explanation
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,17 @@ class Trained:
         arrays = interpret(list(network.merged.values()), world)
         merged = {path: array.astype(self.dtype) for path, array in zip(network.merged, arrays, strict=True)}
         return merged | {path: self.params[path].copy() for path in network.state}
+
+    def explain(self, data: Data, node: Any = None, **choices: Any) -> Explanation:
+        """Why a `node`, a `graph=` or an `edge=` gets its prediction, or the score of the class `target=`."""
+        from paralang.learn.explain import explain
+
+        return explain(self, data, node, **choices)
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` in evaluation mode, on a copy of the parameters. `feed` gives its inputs."""
+        params = {path: array.copy() for path, array in self.params.items()}
+        return Model(self.diagram.network, self.dtype).to_torch(params).eval()
 
     def save(self, path: str | Path) -> None:
         """Writes one safetensors file, atomically, from which `load_model` needs nothing else."""

@@ -1,0 +1,62 @@
+"""`para explain`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paralang.cli.common import SetOption, overrides
+from paralang.cli.data_options import DataOptions, report, takes_data
+
+
+@takes_data
+def explain(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `para train -o`.")],
+    source: DataOptions,
+    node: Annotated[str | None, typer.Option("--node", metavar="ID", help="The node to explain.")] = None,
+    graph: Annotated[
+        str | None, typer.Option("--graph", metavar="ID", help="The graph to explain, if graphs are predicted.")
+    ] = None,
+    edge: Annotated[
+        tuple[str, str] | None,
+        typer.Option("--edge", metavar="SOURCE TARGET", help="The pair to explain, if edges or links are predicted."),
+    ] = None,
+    class_: Annotated[
+        str | None, typer.Option("--class", metavar="NAME", help="The class or target, if not the predicted one.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="OUT.svg", help="Draw the neighbourhood: svg, png, pdf or dot."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many entries to list, and nodes to draw.")] = 15,
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything as one JSON object.")] = False,
+    assignments: SetOption = None,
+) -> None:
+    """Split one prediction into contributions by neighbour and by feature, and rank the edges."""
+    from paralang.dsl.drawing.graphviz_output import FORMATS
+    from paralang.learn import explain as explaining
+    from paralang.learn.files import check_writable, replacing
+    from paralang.training import load_model
+
+    if [node, graph, edge].count(None) != 2:
+        raise typer.BadParameter("give one of --node, --graph and --edge")
+    format_ = output.suffix.lower().removeprefix(".") if output else "svg"
+    if format_ not in FORMATS:
+        raise typer.BadParameter(f"{output} must end in one of .{', .'.join(FORMATS)}", param_hint="--output")
+    settings = overrides(assignments)
+    if output:
+        check_writable(output, [model, *source.files()])
+    trained = load_model(model)
+    if settings:
+        trained = replace(trained, diagram=trained.diagram.bind(settings))
+    data = replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)
+    explanation = explaining.explain(trained, data, node, graph=graph, edge=edge, target=class_, report=report)
+    typer.echo(json.dumps(explanation.as_json()) if as_json else explanation.report(top))
+    if output:
+        with replacing(output) as file:
+            file.write(explanation.draw(format_, top))
+        report(f"wrote {output}")
