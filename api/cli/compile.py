@@ -1,0 +1,60 @@
+"""`para compile`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paralang.cli.common import DiagramOption, SetOption, open_diagram, overrides
+from paralang.cli.data_options import report
+
+
+class Precision(StrEnum):
+    float32 = "float32"
+    float64 = "float64"
+
+
+def compile(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE|MODEL", help="A .para program, or a model from `para train -o`.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="MODULE.py", help="The module to write.")],
+    dtype: Annotated[Precision | None, typer.Option(help="By default float32, or that of the model.")] = None,
+    assignments: SetOption = None,
+    diagram: DiagramOption = "main",
+) -> None:
+    """Write a diagram, or a trained model, as one Python module that needs numpy and numba alone."""
+    from paralang.learn import export
+    from paralang.learn.files import check_writable, replacing
+
+    if output.suffix != ".py":
+        raise typer.BadParameter(f"{output} must end in .py", param_hint="--output")
+    check_writable(output, [file])
+    contents = {}
+    if _is_model(file):
+        from paralang.learn.saving import load
+
+        check_writable(export.weights_path(output), [file])
+        trained, settings = load(file), overrides(assignments)
+        if diagram not in ("main", trained.diagram.name):
+            raise ValueError(f"{file} holds only the diagram `{trained.diagram.name}`")
+        bound = trained.diagram.bind(settings) if settings else trained.diagram
+        trained = replace(trained, diagram=bound, dtype=dtype.value if dtype else trained.dtype)
+        text, contents[export.weights_path(output)] = export.trained_module(trained)
+    else:
+        text = export.diagram_module(open_diagram(file, assignments, diagram), (dtype or Precision.float32).value)
+    contents[output] = text.encode()
+    for path, content in contents.items():
+        with replacing(path) as written:
+            written.write(content)
+        report(f"wrote {path}")
+
+
+def _is_model(file: Path) -> bool:
+    """A safetensors file, whatever its name, starts with the length of its header in 8 bytes, and then the header."""
+    with file.open("rb") as stream:
+        return file.suffix == ".safetensors" or stream.read(9)[5:] == b"\0\0\0{"

@@ -1,0 +1,128 @@
+"""A diagram, or a trained model with its weights, as a standalone module."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from paralang.compiler.emit import Extension, emit
+from paralang.compiler.emit_text import listed, literal
+from paralang.compiler.model import Model
+from paralang.learn.columns import Array
+from paralang.learn.ports import ports_of
+from paralang.learn.standalone import NODE_IDS, Intake
+from paralang.learn.task import LINKS, VALUES
+from paralang.runtime.graph import InputError
+
+if TYPE_CHECKING:
+    from paralang.dsl.morphism import Morphism
+    from paralang.learn.trained import Trained
+
+WEIGHTS_SUFFIX = ".weights.npz"
+_HOMES = ("paralang.learn.standalone", "paralang.learn.encoding", "paralang.learn.task", "paralang.ir.types")
+
+_USE = f"""\
+    y = predict(A, x)                               # with the trained weights, from this file's NAME{WEIGHTS_SUFFIX}
+    params = trained_params()                       # the same weights, for `forward` and `backward`"""
+
+_PREDICTION = '''\
+def predict(A, x=None, contexts=None):
+    """The trained model's result: logits, or values in the target's units.
+
+    `x` is what the model was trained on: an array, or the raw COLUMNS as a dict of lists or a DataFrame, or None if
+    the data had no features. `contexts` maps the name of a context to the same.
+    """
+    return _TRAINED.predict(A, x, contexts)
+
+
+def trained_params():
+    """A copy of the trained parameters, with every 2-cell applied, and of the state."""
+    return {path: array.copy() for path, array in _TRAINED.params().items()}
+
+
+def encode(A, x=None, contexts=None):
+    """The `(A, x)` that `predict` hands to `forward`."""
+    return _TRAINED.encode(A, x, contexts)
+'''
+
+_CLASSIFICATION = '''\
+def probabilities(A, x=None, contexts=None):
+    """A column for each of CLASSES."""
+    return _TRAINED.probabilities(A, x, contexts)
+
+
+def classify(A, x=None, contexts=None):
+    """The name of each row's likeliest class. Where a row may have several, a truth value for each of CLASSES."""
+    return _TRAINED.classes(A, x, contexts)
+'''
+
+_IDS = '''\
+def node_ids():
+    """Some parameters have a row for each node, so a graph's nodes must be these, in this order."""
+    return json.loads(_TRAINED.stored[NODE_IDS].tobytes())
+'''
+
+
+def diagram_module(diagram: Morphism, dtype: str = "float32") -> str:
+    if diagram.dims:
+        names, options = ", ".join(diagram.dims), " ".join(f"--set {name}=N" for name in diagram.dims)
+        raise InputError(f"`{diagram.name}` cannot be compiled while sizes have no value: {names}. Give {options}")
+    return emit(Model(diagram.network, dtype), diagram.name, diagram.source(), _context_types(diagram))
+
+
+def trained_module(trained: Trained) -> tuple[str, bytes]:
+    """The module's text, and the contents of the file that it reads at `weights_path`."""
+    diagram, task, ids = trained.diagram, trained.task, trained.anchor.ids
+    arrays = trained.merged() | ({NODE_IDS: np.frombuffer(json.dumps(ids).encode(), np.uint8)} if ids else {})
+    weights = _archive(arrays)
+    names = "TARGETS" if task.kind == VALUES else "CLASSES"
+    columns = [code.name for code in trained.encodings["x"].columns] if "x" in trained.encodings else []
+    public = [names, "COLUMNS", "predict", "trained_params", "encode"]
+    interface = [f"{names} = {literal(list(task.names))}\nCOLUMNS = {literal(columns)}\n", _PREDICTION]
+    if task.kind != VALUES:
+        public += ["probabilities", "classify"]
+        interface.append(_CLASSIFICATION)
+    if ids:
+        public.append("node_ids")
+        interface.append(_IDS)
+    setup = _setup(trained, hashlib.sha256(weights).hexdigest())
+    imports = "from pathlib import Path\n" + "import json\n" * bool(ids)
+    more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, _HOMES, imports)
+    model = Model(diagram.merged_network, trained.dtype)
+    return emit(model, diagram.name, diagram.source(), _context_types(diagram), more), weights
+
+
+def weights_path(module: Path) -> Path:
+    return module.with_suffix(WEIGHTS_SUFFIX)
+
+
+def _context_types(diagram: Morphism) -> dict[str, str]:
+    return {name: str(type_) for name, type_ in diagram.contexts.items()}
+
+
+def _setup(trained: Trained, checksum: str) -> str:
+    intakes: dict[bool, list[Intake]] = {True: [], False: []}
+    for port in ports_of(trained.diagram):
+        shape = tuple(int(str(size)) for size in port.type.shape) if port.type.rows else None
+        intakes[port.is_input].append(Intake(port.name, trained.encodings[port.key], shape))
+    pairs = trained.task.axis.detail[0] if trained.task.kind == LINKS else None
+    data = checksum, trained.task, tuple(intakes[True]), tuple(intakes[False]), pairs
+    weights = f"Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
+    return f"_TRAINED = Standalone(\n{listed(['_MODEL', weights, *map(literal, data)])})\n"
+
+
+def _archive(arrays: Mapping[str, Array]) -> bytes:
+    """An .npz file. `np.savez` takes the names as keywords, and a parameter may be called `file`."""
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    return contents.getvalue()
