@@ -1,4 +1,4 @@
-"""Programs and diagrams as Python values. What is composed here is printed as .para and goes through the one checker."""
+"""Programs and diagrams as Python values. What is composed here is checked as the .para text that it prints as."""
 
 from __future__ import annotations
 
@@ -136,7 +136,7 @@ class Diagram:
         if self._home and isinstance(entity := self._pieces[0], Entity) and entity.module is not library():
             definition = entity.definition
             if definition.name == "main" or definition.needs_settings or definition.kind not in ("diagram", "layer"):
-                return standalone(entity, self._home.train_block(entity), {})
+                return standalone(entity, self._home, {})
         return as_main(self._pieces)
 
     __str__ = source

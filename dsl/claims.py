@@ -13,11 +13,12 @@ from paralang.dsl import syntax as s
 from paralang.dsl.arithmetic import as_truth
 from paralang.dsl.boxes import Box, Port, signature
 from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, suggestion
-from paralang.dsl.driver import both_modes, network_of, settle, supply_inputs
+from paralang.dsl.driver import settle, supply_inputs
 from paralang.dsl.effects import CONSTANT
 from paralang.dsl.elaboration import Elaboration, Slot
 from paralang.dsl.modules import Entity
 from paralang.dsl.morphism import Morphism
+from paralang.dsl.networks import both_modes, network_of
 from paralang.dsl.paths import Scope
 from paralang.dsl.signatures import has_leading
 from paralang.dsl.source import Span
@@ -103,7 +104,7 @@ def _patterns(side: _Side) -> list[IndexMap]:
 
 
 def _side(run: Elaboration, diagram: Value, span: Span, inputs: list[Value]) -> _Side | None:
-    with run.changed(scope=Scope(), slots=[], replaced=[], state={}, seen={}, outputs_at={}, origins={}, boxes=[]):
+    with run.changed(scope=Scope(), slots=[], replaced=[], state={}, own_slots=[], outputs_at={}, origins={}, boxes=[]):
         outputs = composition.apply(run, diagram, inputs, span)
         if run.diagnostics or any(wire is UNKNOWN for wire in (*inputs, *outputs)):
             return None
@@ -130,9 +131,7 @@ def _reparameterised(run: Elaboration, by: s.Syntax, env: Env, left: _Side, righ
     for slot in (*declared, *(slot for path, slot in left.slots.items() if path not in values)):
         if slot.path not in right.slots or right.slots[slot.path].port != slot.port:
             title = f"nothing gives a value to `{slot.path}`"
-            raise fault(
-                title, by.span, hint=f"assign it, or give the right side a `{slot.path}` of the type {slot.leaf.type}"
-            )
+            raise fault(title, by.span, hint=f"assign it, or let the right side have `{slot.path}` : {slot.leaf.type}")
     values = dict(
         zip(values, _replaced(values.values(), {s.leaf: right.slots[s.path].leaf for s in declared}), strict=True)
     )
@@ -181,7 +180,9 @@ class Assertion:
             labels = [label for label, _ in self._findings]
             main = labels.pop(0) if labels and labels[0].span == condition else Label(condition)
             reasons = "; ".join(dict.fromkeys(reason for _, reason in self._findings if reason))
-            yield Diagnostic(f"the assertion `{condition.brief}` is false", main, tuple(labels), reasons)
+            yield Diagnostic(
+                self.node.message or f"the assertion `{condition.brief}` is false", main, tuple(labels), reasons
+            )
 
     def _evaluate(self, run: Elaboration) -> Value:
         self._findings.clear()

@@ -41,7 +41,7 @@ class Expected(NamedTuple):
 
 
 def apply(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Sequence[Span] | None = None) -> Wires:
-    """The outputs. `places` are those of the wires, if they are written as arguments. A fault is reported, not raised."""
+    """The outputs. `places` are those of wires that are written as arguments. A fault is reported, not raised."""
     try:
         match diagram:
             case Closure(node=s.Composite()):
@@ -97,8 +97,8 @@ def inputs_of(run: Elaboration, diagram: Value, span: Span) -> list[Expected] | 
             return inputs_of(run, diagram.diagram, span)
         case BuiltIn():
             return [Expected()] * len(diagram.wires.rstrip("+"))
-        case Closure(node=s.Composite()):
-            return _composite_inputs(run, diagram.node, diagram.env)
+        case Closure(node=s.Composite() as node):
+            return _composite_inputs(run, node, diagram.env)
         case Function() if diagram.definition.kind in ("layer", "optimizer", "diagram"):
             with suppress(ParaError), run.calling(diagram.definition.name, span):
                 env, definition = settings.environment(run, diagram, span), diagram.definition

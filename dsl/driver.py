@@ -1,17 +1,16 @@
-"""Runs an elaboration to its end: supplies the inputs, settles open sizes, and reads off the network."""
+"""Runs an elaboration to its end: supplies the inputs, and settles the sizes that are open."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Generic, NamedTuple, TypeVar
 
-from paralang.dsl import expressions, limits, signatures
+from paralang.dsl import expressions, signatures
 from paralang.dsl import syntax as s
 from paralang.dsl.boxes import Wire
 from paralang.dsl.composition import Expected
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, fault
+from paralang.dsl.diagnostics import Diagnostic, ParaError
 from paralang.dsl.elaboration import Elaboration, TooLarge
 from paralang.dsl.modules import Module
 from paralang.dsl.names import feature_axes, is_row_axis
@@ -20,9 +19,7 @@ from paralang.dsl.source import Span
 from paralang.dsl.values import UNKNOWN, Binding, Env, Value
 from paralang.ir.build import Adjacency
 from paralang.ir.leaves import leaf
-from paralang.ir.network import Network, Variable
-from paralang.ir.nodes import Node, topological
-from paralang.ir.sizes import Size, product
+from paralang.ir.sizes import Size
 from paralang.ir.types import NODES, Axis, Type
 
 Result = TypeVar("Result")
@@ -177,63 +174,3 @@ def _guessed_size(run: Elaboration, axis: s.Syntax, env: Env, fresh: Callable[[]
     if isinstance(axis, s.Name):
         env.local[axis.text] = Binding(size)
     return size
-
-
-def network_of(run: Elaboration, inputs: Sequence[Wire], outputs: Sequence[Wire]) -> Network:
-    """Applies every 2-cell, and names each remaining parameter by its path. An adjacency stands as its weights."""
-    params = _parameters(run)
-    new: dict[Node, Node] = {slot.leaf: params[slot.path].value for slot in run.slots}
-
-    def resolved(root: Node) -> Node:
-        for node in topological([root], new):
-            new[node] = node.with_args([new[arg] for arg in node.args])
-        return new[root]
-
-    def nodes(wires: Sequence[Wire]) -> tuple[Node, ...]:
-        return tuple(resolved(w.value if isinstance(w.value, Node) else w.value.weights) for w in wires)
-
-    for old, value in reversed(run.replaced):
-        new[old] = resolved(value)
-    return Network(
-        nodes(inputs),
-        nodes(outputs),
-        params,
-        {path: replace(state, next=state.next and resolved(state.next)) for path, state in run.state.items()},
-        {path: tuple(map(resolved, values)) for path, values in run.outputs_at.items()},
-        {path: resolved(node) for path, node in run.seen.items()},
-        {resolved(node): origin for node, origin in reversed(run.origins.items())},
-    )
-
-
-def _parameters(run: Elaboration) -> dict[str, Variable]:
-    first, total = {}, 0
-    for slot in run.slots:
-        if (earlier := first.setdefault(slot.path, slot)).leaf.type != slot.leaf.type:
-            title = f"the shared parameter `{slot.path}` is {earlier.leaf.type} in one place and {slot.leaf.type} in another"
-            raise fault(
-                title, slot.use, f"here it is {slot.leaf.type}", Label(earlier.use, f"here it is {earlier.leaf.type}")
-            )
-        numbers = product(slot.leaf.type.shape)
-        total += numbers if earlier is slot and isinstance(numbers, int) else 0
-        if total > limits.PARAMETERS:
-            raise fault(f"a diagram may have at most {limits.PARAMETERS:,} parameters", slot.use)
-    return {path: Variable(leaf("param", path, slot.leaf.type), slot.initial) for path, slot in first.items()}
-
-
-def both_modes(networks: Sequence[Network], span: Span) -> tuple[Network, Network]:
-    """The networks for evaluation and for training, each with the variables that only the other uses."""
-    ours, theirs = networks[0], networks[-1]
-    for path, variable in (*ours.params.items(), *ours.state.items()):
-        other = theirs.params.get(path) or theirs.state.get(path) or variable
-        if other.value is not variable.value:
-            raise fault(f"`{path}` is {variable.value.type}, but in training it is {other.value.type}", span)
-    types = [", ".join(str(node.type) for node in network.outputs) for network in (ours, theirs)]
-    if types[0] != types[1]:
-        raise fault(f"the result is {types[0]}, but in training it is {types[1]}", span)
-    params = {**theirs.params, **ours.params}
-    state = {path: replace(variable, next=None) for path, variable in {**theirs.state, **ours.state}.items()}
-    merged = {**theirs.merged, **ours.merged}
-    evaluation, training = (
-        replace(network, params=params, state=state | dict(network.state), merged=merged) for network in (ours, theirs)
-    )
-    return evaluation, training

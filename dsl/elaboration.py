@@ -68,7 +68,7 @@ class Elaboration:
     boxes: list[Box] = field(default_factory=list)
     box_contexts: dict[str, None] = field(default_factory=dict)
     slots: list[Slot] = field(default_factory=list)
-    seen: dict[str, Node] = field(default_factory=dict)  # the leaf that each layer's own parameter had
+    own_slots: list[Slot] = field(default_factory=list)  # as the layers declared them, before any 2-cell
     replaced: list[tuple[Node, Node]] = field(default_factory=list)  # by 2-cells, innermost first
     state: dict[str, Variable] = field(default_factory=dict)
     shown_to_model: Node | None = None  # an optimiser's `get`
@@ -164,6 +164,8 @@ class Elaboration:
         """Raises `Solved` if a flexible size can make a pair of unequal sizes equal."""
         for ours, theirs in pairs:
             names = symbols_of(ours - theirs)
+            if any(name.startswith("(") for name in names):
+                continue  # a quotient such as `(k // 4)` is no unknown of its own
             for name in reversed(self.flexible):
                 if name in names and (size := root(ours - theirs, name)) is not None:
                     raise Solved(name, size)

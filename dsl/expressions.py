@@ -96,7 +96,7 @@ def _constant(run: Elaboration, entity: Entity) -> Binding:
             binding = bound(run, definition.body, Env(entity.module, {}))
         return Binding(as_size(run, binding.value, definition.body.span, 0)) if definition.kind == "dim" else binding
     except ParaError as error:
-        run.report(error)
+        run.diagnostics += error.diagnostics  # it is faulty whoever uses it
         return Binding(UNKNOWN)
 
 

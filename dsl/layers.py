@@ -67,7 +67,7 @@ def _take(
         if declared.name:
             reads = (read_of(kind, declared.name.text, declared.name.span),) if kind else ()
             env.local[declared.name.text] = Binding(wire, reads)
-    typed = [(declared.type, *given) for declared, *given in zip(inputs, wires, places, strict=True) if declared.type]
+    typed = [(own.type, wire, place) for own, wire, place in zip(inputs, wires, places, strict=True) if own.type]
     for i, expected in signatures.mismatches(run, [(type_, wire) for type_, wire, _ in typed], env):
         type_, wire, place = typed[i]
         sides = Label(place, f"this gives {wire.type}"), Label(type_.span, "declared here")
@@ -229,12 +229,13 @@ class Body:
     def _param(self, path: str, type_: Type, initial: Node, span: Span) -> Node:
         slot = self.run.new_slot(path, type_, initial, span)
         if not self.run.effects.rule:
-            self.run.seen.setdefault(path, slot.leaf)
+            self.run.own_slots.append(slot)
         return slot.leaf
 
     def _state(self, path: str, type_: Type, initial: Node, span: Span) -> Node:
         value = self.run.state.setdefault(path, Variable(leaf("state", path, type_), initial)).value
         if value.type != type_:
+            self.run.reconcile(zip(value.type.shape, type_.shape, strict=False))
             raise fault(f"the shared state `{path}` is {value.type} in one place and {type_} in another", span)
         return value
 
@@ -268,6 +269,13 @@ class Body:
             raise fault("`get` cannot read the gradient", node.value.span, hint="it runs before the model does")
         run.shown_to_model = shown_
         run.add_box("get", "get", node.span, [value], ())
+
+    def _assert(self, node: s.Assert) -> None:
+        condition = node.condition
+        if as_truth(self.run, expressions.bound(self.run, condition, self.env).value, condition.span) is False:
+            names = {name.text for name in condition.walk() if isinstance(name, s.Name)} & self.env.local.keys()
+            values = ", ".join(f"{name} = {shown(self.env.local[name].value)}" for name in sorted(names))
+            raise fault(node.message or f"the assertion `{condition.span.brief}` is false", condition.span, values)
 
     def _return(self, node: s.Return) -> None:
         values = expressions.several(self.run, node.values, self.env)

@@ -39,11 +39,11 @@ class Module:
         return Entity(self.definitions[name], self) if name in self.definitions else None
 
     def find(self, name: s.Name) -> Entity | None:
-        first, *others = self.candidates(name.text) or [None]
-        if first and others:
-            places = [Label(entity.definition.head.span, "defined here") for entity in (first, *others)]
+        found = self.candidates(name.text)
+        if len(found) > 1:
+            places = [Label(entity.definition.head.span, "defined here") for entity in found]
             raise fault(f"`{name.text}` is defined by two imports", name.span, "", *places, hint="rename one of them")
-        return first
+        return found[0] if found else None
 
     def candidates(self, name: str) -> list[Entity]:
         if name not in self._found:

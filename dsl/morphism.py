@@ -10,9 +10,10 @@ from paralang.dsl import composition, settings, signatures, training
 from paralang.dsl.arithmetic import STAND_IN_COUNT
 from paralang.dsl.boxes import ADJACENCY, Box, WireType, signature
 from paralang.dsl.diagnostics import Diagnostic, ParaError, fault, listed, raise_any, suggestion
-from paralang.dsl.driver import Outcome, Overrides, both_modes, declared_inputs, network_of, settle, supply_inputs
+from paralang.dsl.driver import Outcome, Overrides, declared_inputs, settle, supply_inputs
 from paralang.dsl.elaboration import Elaboration
 from paralang.dsl.modules import Entity
+from paralang.dsl.networks import both_modes, network_of
 from paralang.dsl.overrides import overridden, whole_number
 from paralang.dsl.printing import standalone
 from paralang.dsl.values import UNKNOWN, Function
@@ -100,6 +101,12 @@ class Morphism:
             raise fault(f"`{self.name}` has an adjacency in its type, {self.type}", self.span, hint=hint)
         return self._networks[training]
 
+    def merged_network(self, training: bool = False) -> Network:
+        """The network without its 2-cells, whose parameters are the keys of `network().merged`."""
+        modes = zip(self.outcome.runs, self._modes, strict=True)
+        networks = [network_of(run, mode.box.inputs, mode.box.outputs, merged=True) for run, mode in modes]
+        return both_modes(networks, self.span)[training]
+
     def box(self, training: bool = False) -> Box:
         return self._modes[-1 if training else 0].box
 
@@ -115,7 +122,7 @@ class Morphism:
 
     def source(self) -> str:
         """Text that needs no other file, and keeps its meaning when the library changes."""
-        return standalone(self.entity, self.program.train_block(self.entity), self.overrides, with_library=True)
+        return standalone(self.entity, self.program, self.overrides, with_library=True)
 
     def bind(self, values: Mapping[str, Any]) -> Morphism:
         """The diagram with values for some dims or consts. `features` and `classes` also go by their place."""

@@ -108,7 +108,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "diagram": _diagram,
     "reparam": lambda span, name, settings, body: s.Definition(span, "reparam", name, body, settings or ()),
     "cell": s.Cell,
-    "assertion": s.Assert,
+    "assertion": lambda span, condition, quoted: s.Assert(span, condition, (quoted or "")[1:-1]),
     "train": lambda span, name, *entries: s.Train(span, name, entries),
     "entry": s.Entry,
     "load": lambda span, quoted: s.Import(span, quoted[1:-1]),

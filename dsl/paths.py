@@ -46,9 +46,8 @@ class Scope:
         self._numbering = Numbering()
 
     def claim(self, name: str, shared: bool = False) -> str:
-        if self.reserved and self.reserved[0][0] == name:
-            return self.reserved.popleft()[1]
-        segment = self._numbering.claim(name, shared)
+        is_reserved = self.reserved and self.reserved[0][0] == name
+        segment = self.reserved.popleft()[1] if is_reserved else self._numbering.claim(name, shared)
         for view in self.views:
             view.add(segment, name, shared)
         if self.recorded is not None:

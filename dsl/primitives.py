@@ -34,9 +34,8 @@ def use(
         return [UNKNOWN] * {"copy": 2, "swap": 2, "discard": 0}.get(name, 1)
     if name in _ON_NUMBERS and all(isinstance(value, NUMBERS) for value in values):
         return [on_numbers(run, name, values, span)]
-    if name in ON_LISTS and isinstance(items := values[0], tuple):
-        if name == "len" or (items and all(isinstance(item, int | float) for item in items)):
-            return [ON_LISTS[name](items)]
+    if name in ON_LISTS and isinstance(values[0], tuple) and (name == "len" or _are_plain(values[0])):
+        return [ON_LISTS[name](values[0])]
     kinds = built_in.wires.rstrip("+").ljust(len(values), "x")
     arguments = [_argument(run, name, *parts) for parts in zip(kinds, values, places, strict=True)]
     try:
@@ -84,6 +83,10 @@ def as_wire(run: Elaboration, value: Value, span: Span) -> Value:
     wire = Wire(as_node(run, value, span), span)
     run.add_box("primitive", shown(value), span, (), [wire])
     return wire
+
+
+def _are_plain(items: tuple[Value, ...]) -> bool:
+    return bool(items) and all(isinstance(item, int | float) for item in items)
 
 
 def _argument(run: Elaboration, name: str, kind: str, value: Value, span: Span) -> Value:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from textwrap import indent
+from typing import TYPE_CHECKING
 
 from paralang.dsl import syntax as s
 from paralang.dsl.builtins import BUILT_IN
@@ -19,21 +20,24 @@ from paralang.dsl.source import Span
 from paralang.dsl.tokens import RESERVED
 from paralang.dsl.values import Value
 
+if TYPE_CHECKING:
+    from paralang.dsl.program import Program
+
 
 class Quoted(str):
     """A piece of an expression that was given as text. Its names are the library's."""
 
 
 def standalone(
-    entity: Entity, train: s.Train | None, overrides: Mapping[s.Definition, Value], with_library: bool = False
+    entity: Entity, program: Program, overrides: Mapping[s.Definition, Value], with_library: bool = False
 ) -> str:
     """A definition and its `train` block, with all that they use."""
-    root = entity.module
-    homes = {definition: module for module in root.family() for definition in module.definitions.values()}
-    wanted = [entity, *(Entity(definition, homes[definition]) for definition in overrides if definition in homes)]
-    wanted += [used for _, used in references(train, root)] if train else []
-    printer = Printer(needed(wanted, with_library), root, overrides)
-    return printer.text([printer.rewritten(train, root)] if train else [])
+    train, home = program.train_block(entity), program.module
+    homes = {definition: module for module in home.family() for definition in module.definitions.values()}
+    wanted = [entity, *(Entity(definition, homes[definition]) for definition in overrides)]
+    wanted += [used for _, used in references(train, home)] if train else []
+    printer = Printer(needed(wanted, with_library), None if entity.module is library() else entity.module, overrides)
+    return printer.text([printer.rewritten(train, home, printer.root)] if train else [])
 
 
 def as_main(pieces: Sequence[str | Entity]) -> str:
@@ -98,12 +102,13 @@ class Printer:
         name = entity.definition.name
         return name if entity.module in (within, library()) else f"{self._names[entity.module]}.{name}"
 
-    def rewritten(self, node: s.Syntax, module: Module) -> str:
+    def rewritten(self, node: s.Syntax, module: Module, within: Module | None) -> str:
+        """The text of something in `module`, for a place in `within`."""
         text, start = node.span.text, node.span.start
         for span, entity in sorted(
             {name.span: used for name, used in references(node, module)}.items(), key=_from_last
         ):
-            text = text[: span.start - start] + self.name(entity, module) + text[span.end - start :]
+            text = text[: span.start - start] + self.name(entity, within) + text[span.end - start :]
         return text
 
     def _definitions(self, module: Module | None) -> list[str]:
@@ -114,6 +119,6 @@ class Printer:
         return [
             f"{node.kind} {node.name} = {literal(self._overrides[node])}"
             if node in self._overrides
-            else self.rewritten(node, module)
+            else self.rewritten(node, module, module)
             for node in ordered
         ]

@@ -271,7 +271,8 @@ class _ReparamBody(layers.Body):
 
     def _fitted(self, target: s.Name, value: Value, span: Span) -> Node:
         node, old = as_node(self.run, value, span), self.olds[target.text]
-        if any(role_of(part) not in (None, "param") for part in topological([node])):
+        if not self.run.diagnostics and any(role_of(part) not in (None, "param") for part in topological([node])):
+            # Only a diagram that has captured a wire, and is applied out of its sight, gets this far.
             raise fault(f"{REPARAM.subject} cannot read a data wire", span, hint=REPARAM.hint)
         declared = Label(target.span, f"`{old.path}` is {old.leaf.type}")
         if constant_of(node) is None and node.type != old.leaf.type:

@@ -196,6 +196,7 @@ class Cell(Syntax):
 
 class Assert(Syntax):
     condition: Syntax
+    message: str
 
 
 class Entry(Syntax):

@@ -20,7 +20,7 @@ _LOOK_ALIKES = {
     "≠": "!=",
     "…": "...",
 }
-_WORDS = {"NAME": "a name", "STRING": "a file name in double quotes", "_NL": "the end of the line"}
+_WORDS = {"NAME": "a name", "STRING": "text in double quotes", "_NL": "the end of the line"}
 _WORDS["$END"] = _WORDS["_NL"]
 _POINT = re.compile(r"(?<![\w.])(\.\d|\d+\.(?![\d.]))")
 
@@ -46,6 +46,9 @@ def unexpected_token(parser: Lark, error: UnexpectedToken, region: Span) -> Para
     def place(token: Token) -> Span:
         return Span(region.source, region.start + (token.start_pos or 0), region.start + (token.end_pos or 0))
 
+    def is_far(opener: Token) -> bool:
+        return opener != "{" and place(opener).line < span.line
+
     token, at_end = error.token, error.token.type == "$END"
     span = place(token)._replace(start=place(token).end) if at_end else place(token)
     unclosed: list[Token] = []
@@ -57,7 +60,7 @@ def unexpected_token(parser: Lark, error: UnexpectedToken, region: Span) -> Para
         return fault(
             f"this `{opener}` is never closed", place(opener), hint=f"add the `{OPENERS[opener]}` that ends it"
         )
-    still_open = [Label(place(opener), f"this `{opener}` is still open") for opener in unclosed[-1:] if opener != "{"]
+    still_open = [Label(place(opener), f"this `{opener}` is still open") for opener in unclosed[-1:] if is_far(opener)]
     found = "the end of the line" if at_end or token.type == "_NL" else f"`{span.brief}`"
     return fault(f"expected {expected}, but found {found}", span, "", *still_open, hint=_hint(span, expected))
 

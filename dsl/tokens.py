@@ -24,7 +24,7 @@ DEFINING = frozenset(
         "train",
     }
 )
-DECLARING = frozenset({"param", "state", "next", "get"})
+DECLARING = frozenset({"param", "state", "next", "get", "assert"})
 RESERVED = frozenset({"and", "as", "by", "else", "for", "if", "in", "not", "or", "return", "under", "with"})
 OPERATORS = frozenset({"+", "-", "*", "/", "//", "%", "@", "**", "<", "<=", ">", ">=", "==", "!=", "and", "or"})
 COMBINATORS = frozenset({";", "|", "⊗", "^", "as", "with", "under"})
@@ -79,10 +79,10 @@ def _soften_keywords(tokens: Iterable[Token]) -> Iterator[Token]:
     previous = first_word = "\n"
     for token, following in pairwise([*tokens, Token("$END", "")]):
         word, starts = token.value, previous in ("\n", "{")
-        if word in DEFINING:
-            is_keyword = starts and holds_definitions[-1]
-        elif word in DECLARING:
+        if word in DECLARING:
             is_keyword = starts and following.value not in ("=", ",", ".")
+        elif word in DEFINING:
+            is_keyword = starts and holds_definitions[-1]
         else:
             is_keyword = word != "shared" or (previous == "as" and _is_word(following))
         yield token if is_keyword else token.update(type="NAME")

@@ -18,6 +18,7 @@ from paralang.dsl.elaboration import Elaboration
 from paralang.dsl.layers import shaped_like
 from paralang.dsl.modules import library
 from paralang.dsl.paths import Scope, is_under
+from paralang.dsl.solving import Solved
 from paralang.dsl.source import Span
 from paralang.dsl.values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
 from paralang.ir.features import reshape
@@ -193,11 +194,16 @@ def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node
         given = outputs if node else outputs[:1]
         expected = composition.inputs_of(run, loss, span)
         if expected is not None and len(expected) != len(given) + 1 and kind_of(loss) != "optimizer":
-            title = f"this loss takes {counted(len(expected), 'wire')}, but it gets {counted(len(given), 'output')} and the target"
+            gets = f"{counted(len(given), 'output')} and the target"
+            title = f"this loss takes {counted(len(expected), 'wire')}, but it gets {gets}"
             raise fault(title, span, hint="a loss is a layer from all of the diagram's outputs, and then the target")
         run.scope = Scope("loss")
         wires = [Wire(value, morphism.span) for value in (*given, target)]
-        result = _only_array(composition.apply(run, loss, wires, span), "a loss", span)
+        try:
+            with run.changed(flexible=tuple(morphism.dims)):
+                result = _only_array(composition.apply(run, loss, wires, span), "a loss", span)
+        except Solved:  # it suits some value of a dim, as class weights do: judge it when the data has said which
+            raise ParaError([]) from None
         if run.slots or run.state:
             raise fault("a loss has no parameters or state", span, hint="put them in the diagram, as a further output")
         if result.type not in (per_row, per_row.shaped(1)):

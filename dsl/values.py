@@ -126,7 +126,7 @@ def describe(value: Value) -> str:
         case bool():
             return f"`{shown(value)}`"
         case int() | float():
-            return f"the number {shown(value)}"
+            return f"the number {value}"
         case Polynomial():
             return f"the size {value}"
         case Node():

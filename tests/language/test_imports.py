@@ -1,0 +1,72 @@
+import pytest
+
+import paralang as para
+from paralang.dsl import modules
+from paralang.dsl.program import Program
+
+FILES = {
+    "main.para": """
+        import "parts/layers.para"
+        dim k = 2
+        layer linear[l](x) { return 3 * weight[l](x) }
+        layer sum(x) { return x }
+        diagram main = block ; linear[k] ; mlp[3, 3] ; softmax ; sum
+        train main { optimizer = slow }""",
+    "parts/layers.para": """
+        import "sizes.para"
+        diagram block = linear[hidden] as inner ; relu
+        diagram main = id
+        optimizer slow(p, grad, step) { return sgd[1e-5](p, grad, step) }
+        train block { epochs = 7 }""",
+    "parts/sizes.para": "dim hidden = 4",
+}
+
+
+@pytest.fixture
+def main(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path / "main.para"
+
+
+def test_own_names_shadow_others_but_change_no_other_file(main):
+    assert para.load(main)["main"].parameters == {
+        "inner.W": "[features, 4]",
+        "inner.b": "[4]",
+        "linear.weight.W": "[4, 2]",
+        "mlp.linear.W": "[2, 3]",
+        "mlp.linear.b": "[3]",
+        "mlp.linear_2.W": "[3, 3]",
+        "mlp.linear_2.b": "[3]",
+    }
+
+
+def test_an_import_brings_no_train_block(main):
+    assert Program.load(main).diagram("block").schedule.epochs == 200
+
+
+def test_an_imported_dim_can_be_set(main):
+    assert Program.load(main, {"hidden": 9}).diagram("block").type == "[n, features] -> [n, 9]"
+
+
+def test_source_stands_alone_and_outlives_the_library(main, monkeypatch):
+    morphism = Program.load(main, {"hidden": 9}).diagram().bind({"features": 5})
+    text, objective = morphism.source(), morphism.objective("mse")
+    monkeypatch.setattr(modules.library(), "definitions", {})
+    monkeypatch.setitem(modules.library().names, "relu", modules.library().names["gelu"])
+    for _ in range(2):
+        reopened = Program.loads(text).diagram(morphism.name).bind(morphism.bound)
+        assert reopened.network(True).outputs == objective.network.outputs
+        assert reopened.objective("mse").updates == objective.updates
+        text = reopened.source()
+
+
+def test_text_without_a_folder_reads_no_file(main):
+    with pytest.raises(para.ParaError, match="must stand on its own"):
+        Program.loads(f'import "{main}"')
+
+
+def test_a_file_imported_twice_is_one_file(main):
+    main.write_text('import "parts/sizes.para"\nimport "parts/layers.para"\ndiagram main = block ; linear[hidden]')
+    assert para.load(main)["main"].type == "[n, features] -> [n, 4]"

@@ -1,0 +1,116 @@
+"""Whatever the text, checking ends in a program or a `ParaError`."""
+
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import paralang as para
+from paralang.dsl import limits
+from paralang.dsl.program import Program
+from paralang.dsl.report import as_text, report
+
+FAULTS = Path(__file__).with_name("faults.txt").read_text("utf-8")
+SEEDS = [text for text in re.findall(r"(?ms)^=== .*?\n(.*?)^---", FAULTS) if not re.search(r"import|\d{4}", text)]
+SEEDS += [path.read_text("utf-8") for path in sorted(Path(__file__).parents[2].glob("examples/paper/*.para"))]
+TOKEN = re.compile(r"\w+(?:\.\w+)*|[-=]>|\.+|\n|\S")
+WORDS = sorted({word for text in SEEDS for word in TOKEN.findall(re.sub("#.*", "", text))})
+
+
+def mutated(seed):
+    """A known program with a few tokens changed, mostly for others of their kind, so that it often still parses."""
+    choose = random.Random(seed)
+    tokens = TOKEN.findall(re.sub("#.*", "", choose.choice(SEEDS)))
+    names = [word for word in (*WORDS, *dir(para.std)) if word[0].isalnum()] + ["[]", "[1, 2]", "-1", "(id | id)"]
+    for _ in range(choose.randint(1, 3)):
+        at = choose.randrange(len(tokens))
+        if choose.random() < 0.2:
+            tokens[at : at + choose.randint(0, 1)] = choose.choices(WORDS, k=choose.randint(0, 2))
+        else:
+            at = choose.choice([i for i, token in enumerate(tokens) if token[0].isalnum()][1:] or [0])
+            tokens[at] = choose.choice(
+                choose.choice([names, [token for token in tokens if token[0].isalnum()] or names])
+            )
+    return " ".join(tokens)
+
+
+def outcome_of(text):
+    try:
+        return as_text({"file": "fuzzed", **report(Program.loads(text))})
+    except para.ParaError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_fuzzed_programs(batch):
+    for seed in range(200 * batch, 200 * (batch + 1)):
+        assert re.match(r"fuzzed: ok|<string>:\d+:\d+: error: ", outcome_of(mutated(seed))), mutated(seed)
+
+
+def definitions(count, body):
+    return "diagram d0 = id\n" + "".join(f"diagram d{i + 1} = {body.format(i)}\n" for i in range(count))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#" * (limits.SOURCE_CHARACTERS + 1), "at most 1,000,000 characters"),
+        ("const c = " + "[" * 5000 + "]" * 5000, "nest at most 150 deep"),
+        ("const c = " + "1 + " * 5000 + "1", "nest at most 150 deep"),
+        ("const c = " + "9" * 5000, "too large"),
+        ("const c = 1e999", "too large"),
+        ("const c = 2 ** 62 * 2 ** 62", "too large"),
+        (definitions(60, "d{} ; relu"), "at most 50 deep"),
+        ("diagram main = ((id ^ 1000) ^ 1000) ^ 1000", "at most 200,000 boxes"),
+        ("diagram main = (id for i in 1..10 ** 18)", "at most 200,000 boxes"),
+        ("diagram main = expand ^ 100", "at most 16 feature axes"),
+        ("dim a\ndim b\nconst c = (a + b + 1) ** 2\nconst d = c * c * c * c * c * c * c", "too intricate"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_refusals(text, message):
+    with pytest.raises(para.ParaError, match=message):
+        para.loads(text)
+
+
+def test_definitions_that_double_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "BOXES", 2000)
+    with pytest.raises(para.ParaError, match="at most 2,000 boxes"):
+        para.loads(definitions(60, "d{0} ; d{0}"))
+
+
+def test_what_is_within_the_limits_is_checked():
+    assert para.loads(definitions(48, "d{} ; relu"))["d48"].type == "[n, features] -> [n, features]"
+    assert para.loads("const c = " + "(" * 5000 + "1" + ")" * 5000)
+
+
+def calls_to_check(text):
+    """A measure of work that no clock disturbs."""
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += 1
+
+    sys.setprofile(count)
+    try:
+        outcome = outcome_of(text)
+    finally:
+        sys.setprofile(None)
+    assert outcome.startswith("fuzzed: ok")
+    return calls
+
+
+def test_a_long_chain_takes_work_in_proportion():
+    _, short, long = (calls_to_check("diagram main = " + " ; ".join(["gcnn_layer[4]"] * n)) for n in (1, 100, 1000))
+    assert long < 11 * short
+
+
+def test_checking_loads_nothing_heavy(tmp_path):
+    (path := tmp_path / "model.para").write_text("diagram main = gcn[4] ; relu\ncell c : id => id")
+    script = "import sys, atexit; from paralang.cli import main; atexit.register(lambda: print(*sys.modules)); main()"
+    printed = subprocess.run([sys.executable, "-c", script, "check", path], capture_output=True, text=True, check=True)
+    assert not {"numba", "llvmlite", "pandas", "scipy"} & set(printed.stdout.split())
