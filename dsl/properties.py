@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from paralang.ir.features import REDUCE, TRANSPOSE
+from paralang.ir.features import BROADCAST, REDUCE, TRANSPOSE
 from paralang.ir.leaves import INPUT, NOISE, name_of, role_of
 from paralang.ir.network import Network
 from paralang.ir.nodes import Node, dependents, topological
@@ -87,6 +87,10 @@ def gcnn(network: Network) -> Finding[bool]:
     except _NoChain as fault:
         return Finding(False, str(fault))
     return Finding(True)
+
+
+_MIXING = (REDUCE, BROADCAST)
+_MIXES = "mixes the features of a row, and σ is pointwise"
 
 
 class _NoChain(Exception):
@@ -176,8 +180,9 @@ class _Chain:
                     else:
                         inputs.add(arg)
         if len(inputs) > 1:
-            joins = (node for node in topological([top], inputs) if len(self.data.intersection(node.args)) > 1)
-            raise self._fault(next(joins), "joins two branches, and a GCNN is a single chain")
+            join = next(node for node in topological([top], inputs) if len(self.data.intersection(node.args)) > 1)
+            mixes = any(arg.op in _MIXING for arg in inputs)
+            raise self._fault(join, _MIXES if mixes else "joins two branches, and a GCNN is a single chain")
         return inputs.pop()
 
     def _objection(self, node: Node) -> str:
@@ -190,7 +195,7 @@ class _Chain:
             return "takes a maximum over neighbours, and M X is a sum"
         if node.op is DENSE:
             return "multiplies by a matrix that depends on the data"
-        return "mixes the features of a row, and σ is pointwise" if node.op is REDUCE else "rearranges features"
+        return _MIXES if node.op in _MIXING else "rearranges features"
 
     def _check_run(self, run: list[Node]) -> None:
         """Products on the left commute with those on the right, so any order of as many Ms as Ws is a chain."""

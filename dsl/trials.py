@@ -62,9 +62,9 @@ def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...]]:
                     continue
                 count += 1
                 if found:
+                    mode = "in training" if sides != modes[0] else "in evaluation"
                     setting = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-                    mode = f"in {'training' if training else 'evaluation'}{f', with {setting}' if sizes else ''}"
-                    return count, (f"{mode}: {found[0]}", *found[1:])
+                    return count, (f"{mode}{f', with {setting}' if sizes else ''}: {found[0]}", *found[1:])
     return count, ()
 
 
