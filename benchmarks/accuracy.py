@@ -1,7 +1,8 @@
 """Train the models of examples/ on public data, and print their test accuracy beside the published one.
 
 The epoch is always chosen on validation rows. The exit status is 1 if a mean on a citation graph is more than one
-point below the published figure.
+point below the published figure. With --pyg, a GAT row that is within two standard errors of PyTorch Geometric
+under the same recipe, or above it, passes too.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import paralang as para
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 FOLDS = 10
+MISSED = "MISSED"
 
 # The published accuracy in percent, and the settings that differ from the example's.
 CITATIONS = {
@@ -52,6 +54,13 @@ def public_split(row: str, data: Path, runs: int) -> list[float]:
     return [run["test"]["accuracy"] for run in json.loads(done.stdout)["each_run"]]
 
 
+def same_recipe_in_pyg(row: str, data: Path, runs: int) -> list[float]:
+    from accuracy_pyg import gat_accuracy
+
+    settings = {name: float(value) for name, value in (pair.split("=") for pair in CITATIONS[row][1].split())}
+    return [gat_accuracy(data / f"{row.partition('/')[2]}.npz", seed, **settings) for seed in range(runs)]
+
+
 def stratified_folds(y: np.ndarray) -> np.ndarray:
     """Each row's fold. The rows of each class are shuffled and dealt round in turn."""
     order = np.lexsort((np.random.default_rng(0).random(len(y)), y))
@@ -76,6 +85,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="such as gat/cora, gat or cora (default: all)")
     parser.add_argument("--data", type=Path, required=True, help="the folder with cora.npz, tu/, ...")
     parser.add_argument("--runs", type=int, help="seeds for each citation row (default: 10, and 3 for gcn2)")
+    parser.add_argument("--pyg", action="store_true", help="where a GAT row falls short, train it in PyG too (minutes)")
     options = parser.parse_args()
     names = {row: {row, *row.split("/")} for row in (*CITATIONS, *COLLECTIONS)}
     if unknown := set(options.rows).difference(*names.values()):
@@ -84,21 +94,36 @@ def _options() -> argparse.Namespace:
     return options
 
 
+def _verdict(row: str, scores: np.ndarray, options: argparse.Namespace) -> str:
+    if row in COLLECTIONS:
+        return f"{FOLDS} folds; the published figure chose its epoch on the test folds"
+    if scores.mean() >= CITATIONS[row][0] - 1:
+        return "ok"
+    if not (options.pyg and row.startswith("gat/")):
+        return MISSED
+    theirs = 100 * np.array(same_recipe_in_pyg(row, options.data, len(scores)))
+    standard_error = np.sqrt((scores.var() + theirs.var()) / len(scores))
+    level = scores.mean() >= theirs.mean() - 2 * standard_error
+    return f"{'level' if level else MISSED}: PyTorch Geometric gives {_summary(theirs)}"
+
+
+def _summary(scores: np.ndarray) -> str:
+    return f"{scores.mean():.1f} ± {scores.std():.1f}"
+
+
 def main() -> int:
-    options, missed = _options(), False
+    options, verdicts = _options(), []
     print("| Model | Data | Runs | Accuracy, % | Published | |\n|---|---|--:|--:|--:|---|")
     for row in options.rows:
         if row in CITATIONS:
             runs = options.runs or (3 if row.startswith("gcn2") else 10)
             scores, published = 100 * np.array(public_split(row, options.data, runs)), CITATIONS[row][0]
-            short = scores.mean() < published - 1
-            note, missed = "MISSED" if short else "ok", missed or short
         else:
             scores, published = 100 * np.array(list(cross_validation(row, options.data))), COLLECTIONS[row]
-            note = f"{FOLDS} folds; the published figure chose its epoch on the test folds"
-        cells = [*row.split("/"), len(scores), f"{scores.mean():.1f} ± {scores.std():.1f}", published, note]
+        verdicts.append(_verdict(row, scores, options))
+        cells = [*row.split("/"), len(scores), _summary(scores), published, verdicts[-1]]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
-    return int(missed)
+    return int(any(verdict.startswith(MISSED) for verdict in verdicts))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def load(workload: Workload, folder: Path) -> Problem:
     with np.load(folder / f"{workload.graph}.npz") as file:
         train = file["train_mask"] | workload.all_labelled
         val = file["val_mask"] if workload.validated else None
-        return Problem(file["edge_index"], _features(file), file["y"], train, val, file.get("owner"))
+        return Problem(file["edge_index"], features_in(file), file["y"], train, val, file.get("owner"))
 
 
 def is_sparse(workload: Workload, folder: Path) -> bool:
@@ -76,21 +76,21 @@ def prepare(name: str, data: Path, folder: Path) -> None:
     elif name.isupper():
         arrays = read_collection(data / "tu" / name)
     else:
-        arrays = _read_citations(data / f"{name}.npz")
+        arrays = read_citations(data / f"{name}.npz")
     np.savez(folder / f"{name}.npz", **arrays)
 
 
-def _features(file: Arrays) -> np.ndarray | sp.csr_matrix:
+def features_in(file: Arrays) -> np.ndarray | sp.csr_matrix:
     if "x" in file:
         return file["x"]
     return sp.csr_matrix((file["x_data"], file["x_indices"], file["x_indptr"]), tuple(file["x_shape"]))
 
 
-def _read_citations(path: Path) -> Arrays:
+def read_citations(path: Path) -> Arrays:
     with np.load(path) as file:
-        x = _features(file)
+        x = features_in(file)
         arrays = {key: file[key].astype(np.int64) for key in ("edge_index", "y")}
-        arrays |= {key: file[key] for key in ("train_mask", "val_mask")}
+        arrays |= {key: file[key] for key in ("train_mask", "val_mask", "test_mask")}
     x.data /= np.repeat(np.asarray(x.sum(1)).ravel(), np.diff(x.indptr))
     return arrays | feature_arrays(x if x.nnz < SPARSE_BELOW * np.prod(x.shape) else x.toarray())
 

@@ -130,7 +130,7 @@ def _command_line(text: str, problem: Problem, folder: Path) -> Callable[[int], 
 def _para(folder: Path, *arguments: str) -> str:
     done = subprocess.run([PARA, *arguments], cwd=folder, capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(done.stderr)
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
     return done.stdout
 
 
