@@ -71,7 +71,7 @@ class Column:
     values: Array
     words: Array | None = None
     place: Callable[[int], str] = _row  # a row's file and line, worked out only for an error
-    decimal_comma: bool = False  # how to read 1,234 when nothing else in the column tells
+    decimal_comma: bool = False  # how to read 1,234 and 1.234 when nothing else in the column tells
     enumerated: bool = False  # the format says that these are categories, and that no other occurs
 
     @classmethod
@@ -170,7 +170,7 @@ class Column:
                 "may have a decimal comma or a thousands separator. Write it with a decimal point, or with neither"
             )
             raise self.error(int(unclear[codes].argmax()), problem)
-        return (comma if unclear.any() else point).astype(np.float64)[codes]
+        return (comma if self.decimal_comma else point).astype(np.float64)[codes]
 
 
 def _distinct(array: Array) -> tuple[Array, list[Any]]:

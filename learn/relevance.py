@@ -8,6 +8,7 @@ from paralang.learn.columns import Column, Table, folded, listing
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "idx"}
 _ID_NAMES = {"", "index", "key", "row", "node", "userid", "nodeid"}
+_SERIAL_WORDS = {"key", "no", "nr", "number", "code"}
 _NAME_WORDS = {"name", "title", "username", "surname", "firstname", "lastname", "email", "url"}
 _DATE = re.compile(r"(\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[ -][a-z]{3,9}[ -]\d{2,4})([ t]\d.*)?")
 MOST_CATEGORIES = 1000
@@ -24,16 +25,33 @@ def features_of(table: Table) -> tuple[Table, list[str]]:
     return kept, [f"left out of the features: {'; '.join(reasons)}"] if reasons else []
 
 
+def names_rows(column: Column) -> bool:
+    """Whether the column tells the rows apart, and is no measurement."""
+    if len(column.coded()[1]) < len(column.values) or column.blank().any():
+        return False
+    words = _words(column.name)
+    return not column.is_numeric or _is_id(words) or words[-1] in _SERIAL_WORDS or _counts_rows(column)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def _is_id(words: list[str]) -> bool:
+    return " ".join(words) in _ID_NAMES or words[0] == "unnamed" or not _ID_WORDS.isdisjoint([words[0], words[-1]])
+
+
 def _why_no_feature(column: Column) -> str | None:
     if column.enumerated:
         return None
-    words = re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name)))
-    if _ID_WORDS & {*words[:1], *words[-1:]} or " ".join(words) in _ID_NAMES or words[0] == "unnamed":
+    if _is_id(words := _words(column.name)):
         return "an id"
     if column.blank().all():
         return "empty"
     if column.is_numeric:
-        return "a row number" if _counts_rows(column) else None
+        return (
+            "a serial number" if (words[-1] in _SERIAL_WORDS or _counts_rows(column)) and names_rows(column) else None
+        )
     codes, texts = column.coded()
     filled, distinct = int((texts != "")[codes].sum()), int((texts != "").sum())
     if len(texts) == 1:

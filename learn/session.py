@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from paralang.learn.batches import Batch
 from paralang.learn.columns import Array, listing
 from paralang.learn.data import Data
 from paralang.learn.encoding import Report
-from paralang.learn.fitting import WORST, Rank, Record, Values, fit
+from paralang.learn.fitting import INTERRUPTED, WORST, Rank, Record, Values, fit
 from paralang.learn.problem import Problem, pose
 from paralang.learn.trained import Anchor, Trained
 from paralang.runtime.graph import InputError
@@ -55,11 +55,18 @@ class Session:
         bound = self._bind(splitting)
         problem, validation = bound.problem, bound.validation
         run = bound.programs.trainer.start(self._initial_values(bound, seed), seed)
+        run.prepare(bound.first[0])
         self._report = lambda note: None
         outcome = fit(
             run, lambda: bound.epoch(shuffling), validation, epochs, self._diagram.schedule.patience, on_epoch
         )
         held_out = {part: labels for part, labels in problem.labels.items() if part != "train"}
+        measured: dict[str, dict[str, float]] = {part: {} for part in held_out}
+        try:
+            for part in held_out:
+                measured[part] = bound.measure(part, outcome.values)
+        except KeyboardInterrupt:  # the model is worth more than its metrics
+            outcome.stopped = INTERRUPTED
         return Trained(
             problem.diagram,
             self._dtype,
@@ -68,7 +75,7 @@ class Session:
             problem.encodings,
             self._data.options,
             Anchor.of(problem.diagram, self._data),
-            metrics={part: bound.measure(part, outcome.values) for part in held_out},
+            metrics=measured,
             baseline={
                 part: metrics.baseline(problem.task, problem.labels["train"], labels) if len(labels) else {}
                 for part, labels in held_out.items()
@@ -83,8 +90,7 @@ class Session:
     def profile(self, trained: Trained) -> list[KernelProfile]:
         """Times each kernel of one step from the model of the latest run."""
         assert self._bound is not None
-        batch, _ = next(self._bound.epoch(np.random.default_rng(0)))
-        return self._bound.programs.trainer.start(trained.params).profile(batch)
+        return self._bound.programs.trainer.start(trained.params).profile(self._bound.first[0])
 
     def _bind(self, rng: np.random.Generator) -> _Bound:
         if self._bound is None or self._bound.problem.is_drawn:
@@ -149,10 +155,10 @@ class _Bound:
         self.problem, self.programs = problem, programs
         self.validation = _Validation(problem, programs) if len(problem.labels["val"]) else None
         # Binding compiles, which is then no part of the first epoch's time.
-        self._first = [self._bound(next(problem.batches.epoch(np.random.default_rng(0))))]
+        self.first = self._bound(next(problem.batches.epoch(np.random.default_rng(0))))
 
-    def epoch(self, rng: np.random.Generator) -> Iterator[tuple[Any, int]]:
-        return iter(self._first) if self.problem.batches.fixed else map(self._bound, self.problem.batches.epoch(rng))
+    def epoch(self, rng: np.random.Generator) -> Iterable[tuple[Any, int]]:
+        return [self.first] if self.problem.batches.fixed else map(self._bound, self.problem.batches.epoch(rng))
 
     def measure(self, part: str, values: Values) -> dict[str, float]:
         task, labels = self.problem.task, self.problem.labels[part]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -84,7 +85,7 @@ class DataOptions:
 
 def report(note: str) -> None:
     """Progress goes to standard error. Control characters in users' text must not reach the terminal."""
-    typer.echo("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in note), err=True)
+    print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in note), file=sys.stderr)
 
 
 def takes_data(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from paralang.learn.session import Session
     from paralang.learn.trained import Trained
 
-_REDRAW_SECONDS = 0.1
+_REDRAW_SECONDS, _LINE_SECONDS = 0.1, 5.0
 _INTERRUPTED_STATUS = 130
 
 
@@ -53,14 +53,14 @@ def train(
     epochs = morphism.schedule.epochs if epochs is None else epochs
     session = Session(morphism, data, start, report=report)
     done, last = _run_all(session, range(seed, seed + runs), epochs)
-    outcome = summary.summarise(done, seed)
-    if profile and last:
-        outcome["profile"] = [kernel._asdict() for kernel in session.profile(last)]
-    typer.echo(json.dumps(outcome) if as_json else summary.as_text(outcome))
     if output:
         best = summary.best_run(done)
         best.save(output)
         report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
+    outcome = summary.summarise(done, seed)
+    if profile and last:
+        outcome["profile"] = [kernel._asdict() for kernel in session.profile(last)]
+    typer.echo(json.dumps(outcome) if as_json else summary.as_text(outcome))
     if plot:
         curves.plot(done, plot)
     if last is None or last.mishap:
@@ -86,11 +86,21 @@ def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained]
     from paralang.learn.fitting import INTERRUPTED
 
     done: list[Trained] = []
-    last = None
+    last, due = None, 0.0
+
+    def on_epoch(record: dict[str, float]) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:  # an epoch may take less time than drawing
+            due = now + interval
+            status = [f"run {len(done) + 1}/{len(seeds)}"] if len(seeds) > 1 else []
+            status += [f"epoch {record['epoch']}/{epochs}"]
+            status += [f"{name} {value:.4g}" for name, value in record.items() if name not in ("epoch", "seconds")]
+            show(len(done) * epochs + int(record["epoch"]), "  ".join(status))
+
     try:
-        with _progress(len(seeds), epochs) as watcher:
-            for number, seed in enumerate(seeds):
-                last = session.run(seed, epochs, watcher(number))
+        with _progress(len(seeds) * epochs) as (show, interval):
+            for seed in seeds:
+                last = session.run(seed, epochs, on_epoch)
                 if last.mishap:
                     report(last.mishap if len(seeds) == 1 else f"seed {seed}: {last.mishap}")
                     break
@@ -105,27 +115,15 @@ def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained]
 
 
 @contextmanager
-def _progress(runs: int, epochs: int) -> Iterator[Callable[[int], Callable[[dict[str, float]], None]]]:
-    """For each run, what to call after each epoch. The bar is drawn only on a terminal."""
+def _progress(total: int) -> Iterator[tuple[Callable[[int, str], None], float]]:
+    """How to show the epochs done and a status, and how often: as a bar on a terminal, and else as lines."""
     if not sys.stderr.isatty():
-        yield lambda run: lambda record: None
+        yield lambda done, status: report(status), _LINE_SECONDS
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = BarColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task, due = bar.add_task("compiling", total=runs * epochs), 0.0
-
-        def watcher(run: int) -> Callable[[dict[str, float]], None]:
-            def on_epoch(record: dict[str, float]) -> None:
-                nonlocal due
-                if (now := time.monotonic()) >= due:
-                    due = now + _REDRAW_SECONDS
-                    shown = "  ".join(f"{name} {value:.4g}" for name, value in record.items() if name != "seconds")
-                    text = f"run {run + 1}/{runs}  {shown}" if runs > 1 else shown
-                    bar.update(task, completed=run * epochs + record["epoch"], description=text)
-
-            return on_epoch
-
-        yield watcher
+        task = bar.add_task("compiling", total=total)
+        yield lambda done, status: bar.update(task, completed=done, description=status), _REDRAW_SECONDS

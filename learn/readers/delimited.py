@@ -24,6 +24,7 @@ _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 200
 _MOST_TITLE_ROWS = 12
 _WIDEST_BYTES = 48
+_WITH_COMMA = re.compile(r"[+-]?[\d.]+,(\d+)")
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
 
 
@@ -46,6 +47,7 @@ class _Layout:
     header_guessed: bool
     title_lines: int
     longest_id: int = 0  # in bytes, among the first rows
+    decimal_comma: bool = False
 
 
 def read_sheet(
@@ -138,8 +140,10 @@ def _find_layout(path: Path, is_named: Callable[[list[str]], bool], header: bool
     else:
         names, above = [str(i + 1) for i in range(width)], start
     guessed = is_header and not is_named(cells)
+    commas = [found for _, row in rows[first:] for cell in row if (found := _WITH_COMMA.fullmatch(cell))]
+    decimal_comma = any(separator == ";" or len(found[1]) != 3 for found in commas) and separator != ","
     longest = max(len(cell.encode()) for _, row in rows[first:] for cell in row[:2])
-    return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start, longest)
+    return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start, longest, decimal_comma)
 
 
 def _find_separator(lines: Sequence[str]) -> str:
@@ -175,6 +179,7 @@ def _parse(path: Path, layout: _Layout, as_text: Collection[int], text_type: Any
             return pd.read_csv(
                 stream,
                 sep=r"\s+" if layout.separator == " " else layout.separator,
+                decimal="," if layout.decimal_comma else ".",
                 names=range(width),
                 index_col=False,
                 dtype=dict.fromkeys(as_text, text_type),
@@ -207,7 +212,7 @@ def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
             start, _ = next(islice(_records(islice(stream, layout.above, None), layout.separator), row, None))
         return f"{path}:{layout.above + start + 1}"
 
-    details = {"place": place, "decimal_comma": layout.separator == ";"}
+    details = {"place": place, "decimal_comma": layout.decimal_comma}
     columns = [Column.of(name, array, **details) for name, array in zip(layout.names, cells, strict=True)]
     columns = [column for column in columns if column.name or not column.blank().all()]
     columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]

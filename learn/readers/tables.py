@@ -13,6 +13,7 @@ from paralang.learn.data import is_frame
 from paralang.learn.readers.delimited import read_sheet
 from paralang.learn.readers.edge_list import ID_NAMES, EdgeList, Ids, distinct_ids, named_ends, numbered, read_edge_list
 from paralang.learn.readers.source import Links, Options, Source
+from paralang.learn.relevance import names_rows
 from paralang.runtime.graph import InputError
 
 GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
@@ -109,8 +110,7 @@ def _id_column(table: Table, options: Options) -> Column | None:
     first = next(iter(table.without(table.find(name) for name in split_names(options.target)).columns), None)
     if first is None or options.edges is not None:
         return first
-    is_unique_text = not first.is_numeric and len(first.coded()[1]) == table.rows
-    return first if is_unique_text and not options.remembered else None
+    return first if not options.remembered and names_rows(first) else None
 
 
 def _read_graphs(source: Source, nodes: Table, options: Options, known: list[str]) -> Column | None:

@@ -58,6 +58,11 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
     assert content(read(tmp_path, SAVED_AS[form](NODES), SAVED_AS[form](EDGES), weight="weight")) == clean
 
 
+def test_decimal_commas_in_one_column_make_thousands_of_points_in_another(tmp_path):
+    data = read(tmp_path, "id;city;share;people;label\n4;x;0,5;1.234;a\n2;y;1,250;987;b\n6;x;2;12.000;a\n")
+    assert [column.numbers().tolist() for column in data.x.columns[1:]] == [[0.5, 1.25, 2], [1234, 987, 12000]]
+
+
 def test_gzip_parquet_and_frames_read_like_csv(tmp_path):
     options = {"directed": True, "target": "label", "weight": "weight"}
     clean = content(read(tmp_path, weight="weight"))
@@ -96,6 +101,12 @@ def test_ids_names_and_the_target_are_no_features(tmp_path):
     data = read(tmp_path, "id,n,userId,name,remark,joined,age,label\n" + "\n".join(rows), "src,dst\n")
     assert data.x.names == ["age"]
     assert all(name in data.notes[-1] for name in ("userId", "name", "remark", "joined"))
+
+
+def test_a_table_without_edges_keeps_the_ids_of_its_first_column(tmp_path):
+    for name, ids in [("PassengerId", ["7", "3"]), ("order_no", ["7", "3"]), ("weight", ["0", "1"])]:
+        data = para.read_data(write(tmp_path, t_csv=f"{name},age,label\n7,20,a\n3,30,b\n"), target="label")
+        assert (list(data.ids), name in data.x.names) == (ids, name == "weight")
 
 
 def test_features_can_be_named_matched_or_ignored(tmp_path):
