@@ -87,3 +87,26 @@ def test_sage_leaves_out_edges_of_weight_zero_and_ignores_other_weights():
     present = np.arange(200) % 3 > 0
     y, (W, root, b) = run("sage[2]", weights=WEIGHTS * present)
     np.testing.assert_allclose(y, matrix(present) @ X / matrix(present).sum(1)[:, None] @ W + X @ root + b)
+
+
+@pytest.mark.parametrize(
+    "diagram, entry, complaint",
+    [
+        ("dropout[50]", "", "probability"),
+        ("gat[4, drop = -0.1]", "", "probability"),
+        ("gcn[4] under drop_edges[2](A)", "", "probability"),
+        ("mlp[4, 2, depth = 0]", "", "at least 1"),
+        ("appnp[0.1, 10]", "", "share"),
+        ("gated_graph[2]", "", "wider"),
+        ("pna[4, 0]", "", "positive"),
+        ("linear[2]", "optimizer = adamw[beta2 = 1]", "less than 1"),
+        ("linear[2]", "optimizer = cosine[adam, 0]", "at least 1"),
+        ("linear[2]", "optimizer = clip[adam, -1]", "positive"),
+        ("linear[2]", "loss = cross_entropy[smoothing = 10]", "share"),
+    ],
+)
+def test_a_setting_out_of_range_is_an_error(diagram, entry, complaint):
+    with pytest.raises(para.ParaError, match=complaint):
+        para.loads(
+            f"layer input(x : [n, 3]) {{ return x }}\ndiagram main = input ; {diagram}\ntrain main {{ {entry} }}"
+        )
