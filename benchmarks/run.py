@@ -1,6 +1,7 @@
 """Time paralang and its peers side by side, and compare each ratio with the required one.
 
 Every side runs in a process of its own, one after another. The exit status is 1 if a ratio is missed or a side fails.
+Leave the machine idle: the threads of the peers wait by spinning, and any other load slows them many times over.
 """
 
 import argparse

@@ -150,7 +150,7 @@ def _epoch_by_hand(model: Any, graph: Any, problem: Problem) -> Callable[[], obj
 
     def epoch() -> object:
         step = next(steps)
-        logits, pullback = model.vjp(params, graph, problem.x, training=True, seed=step)
+        logits, pullback = model.vjp(params, graph, problem.x, training=True, seed=step, input_gradient=False)
         for path, grad in pullback(_cross_entropy_gradient(logits, rows, problem.y))[0].items():
             first, second = moments[path]
             first += 0.1 * (grad - first)
