@@ -104,3 +104,22 @@ def test_a_wrapped_optimizer_still_looks_ahead():
 def test_cosine_stays_at_its_final_share():
     path = our_path("cosine[adam, 3]")
     np.testing.assert_array_equal(path[2], path[-1])
+
+
+def test_compiled_training_follows_torch():
+    rng = np.random.default_rng(1)
+    x, y = rng.normal(size=(20, 3)), np.arange(20) % 2
+    text = """diagram main : [n, 3] -> [n, 2] = weight[2]
+              train main { optimizer = cosine[clip[adam[0.1, 0.3], 0.05], 9] }"""
+    program, data = para.loads(text), para.Data(x=x, y=y, train=np.ones(20, bool))
+    W = torch.tensor(program["main"].compile(dtype="float64").init(seed=0)["weight.W"], requires_grad=True)
+    optimizer = optim.Adam([W], 0.1, weight_decay=0.3)
+    scheduler = schedules.CosineAnnealingLR(optimizer, 9)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(torch.tensor(x) @ W, torch.tensor(y)).backward()
+        torch.nn.utils.clip_grad_value_([W], 0.05)
+        optimizer.step()
+        scheduler.step()
+    trained = para.train(program, data, seed=0, epochs=STEPS, dtype="float64")
+    np.testing.assert_allclose(trained.params["weight.W"], W.detach(), rtol=1e-9)
