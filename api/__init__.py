@@ -17,6 +17,7 @@ _HOMES = {
     "load_model": "paralang.training",
     "loads": "paralang.diagram",
     "read_data": "paralang.training",
+    "set_threads": "paralang.runtime.threads",
     "std": "paralang.diagram",
     "train": "paralang.training",
 }
@@ -27,6 +28,11 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'paralang' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext paralang` calls."""
+    shell.register_magics(import_module("paralang.notebook").ParaMagics)
 
 
 def __dir__() -> list[str]:

@@ -45,6 +45,7 @@ class Claim:
     def __init__(self, program: Program, cell: s.Cell) -> None:
         self.name, self.span, self._cell, self._module = cell.head.text, cell.head.span, cell, program.module
         self.outcome = settle(self._elaborate, self.span, program.overrides, {}, exact=True)
+        program.used |= self.outcome.used
         self._modes = [sides for sides in self.outcome.results if sides]
 
     def boxes(self) -> tuple[Box, Box]:
@@ -213,5 +214,7 @@ class Assertion:
         elif self._about and self._about.entity == entity:
             return self._about
         elif not self._about and not run.sizes:
-            return self._program.morphism(entity)
+            morphism = self._program.morphism(entity)
+            given = self._program.values_for(morphism.dims)
+            return morphism.with_values(given) if given and morphism.is_sound else morphism
         return Morphism(self._program, entity, run.overrides, run.sizes)

@@ -45,6 +45,10 @@ class Outcome(NamedTuple, Generic[Result]):
         return list(dict.fromkeys(name for run in self.runs for name in run.unbound))
 
     @property
+    def used(self) -> set[s.Definition]:
+        return {definition for run in self.runs for definition in run.used}
+
+    @property
     def guessed(self) -> bool:
         return any(run.guessed for run in self.runs)
 
@@ -124,14 +128,16 @@ def supply_inputs(
     return [_input(i, _guessed_type(run, *wanted, next(axes, NODES), fresh), span) for i, wanted in enumerate(expected)]
 
 
-def declared_inputs(run: Elaboration, inputs: Sequence[s.Input], env: Env) -> list[Value]:
+def declared_inputs(run: Elaboration, inputs: Sequence[s.Input], env: Env, flexible: bool) -> list[Value]:
     """Wires of a signature's own types, whose open sizes become symbols. Where it gives no type, they are unknown."""
     wires = []
     for i, wire in enumerate(inputs):
         if wire.type is None or signatures.has_leading(wire.type):
             wires.append(UNKNOWN)
         else:
-            env.local.update({name: Binding(run.free_size(name)) for name in signatures.open_sizes(wire.type, env)})
+            names = signatures.open_sizes(wire.type, env)
+            env.local.update({name: Binding(run.free_size(name)) for name in names})
+            run.flexible += tuple(names) if flexible else ()
             wires.append(_input(i, signatures.declared_type(run, wire.type, env), wire.type.span))
         if wire.name:
             env.local[wire.name.text] = Binding(wires[-1])

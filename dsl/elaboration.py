@@ -62,6 +62,7 @@ class Elaboration:
     initialising: Port | None = None
     optimising: Port | None = None
     flexible: tuple[str, ...] = ()  # sizes that may still be solved for, the likeliest last
+    solves_to_numbers: bool = False  # a generic definition may need `k` to be 3, but may not mix up `k` and `l`
     asserting: Any = None  # answers `gcnn`, `size` and the like
 
     # What it has made.
@@ -167,7 +168,8 @@ class Elaboration:
             if any(name.startswith("(") for name in names):
                 continue  # a quotient such as `(k // 4)` is no unknown of its own
             for name in reversed(self.flexible):
-                if name in names and (size := root(ours - theirs, name)) is not None:
+                size = root(ours - theirs, name) if name in names else None
+                if size is not None and (isinstance(size, int) or not self.solves_to_numbers):
                     raise Solved(name, size)
 
     def report(self, error: ParaError) -> None:

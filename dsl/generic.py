@@ -22,7 +22,7 @@ def check_generic(entity: Entity, overrides: Overrides) -> list[Diagnostic]:
 
 def _elaborate(run: Elaboration, entity: Entity) -> None:
     definition, span = entity.definition, entity.definition.head.span
-    run.effects.root = span
+    run.effects.root, run.solves_to_numbers = span, True
     function = Function(*entity, _open_settings(run, definition))
     match definition.kind:
         case "dim" | "const":
@@ -39,7 +39,7 @@ def _elaborate(run: Elaboration, entity: Entity) -> None:
                 composition.apply(run, function, wires[:2] if len(definition.inputs or ()) == 2 else wires, span)
         case "layer" | "diagram":
             env = settings.environment(run, function, span)
-            inputs = [UNKNOWN] if definition.inputs is None else declared_inputs(run, definition.inputs, env)
+            inputs = declared_inputs(run, definition.inputs, env, True) if definition.inputs is not None else [UNKNOWN]
             composition.apply(run, function, inputs, span)
 
 

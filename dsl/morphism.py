@@ -52,6 +52,7 @@ class Morphism:
         self.overrides, self.sizes, self.bound = overrides, dict(sizes or {}), dict(bound or {})
         self._guessed_inputs = 0
         self.outcome = self._settle()
+        program.used |= self.outcome.used - {entity.definition}
         self.diagnostics: list[Diagnostic] = self.outcome.diagnostics
         self._modes = [checked for checked in self.outcome.results if checked]
         if not self.diagnostics and len(self._modes) == len(self.outcome.runs):
@@ -126,6 +127,13 @@ class Morphism:
 
     def bind(self, values: Mapping[str, Any]) -> Morphism:
         """The diagram with values for some dims or consts. `features` and `classes` also go by their place."""
+        with self.program.within_limits():
+            result = self.with_values(values)
+            raise_any(result.diagnostics or self.program.recheck(result))
+        return result
+
+    def with_values(self, values: Mapping[str, Any]) -> Morphism:
+        """Like `bind`, but the result may be faulty."""
         overrides, sizes = dict(self.overrides), dict(self.sizes)
         for given, value in values.items():
             for name in dict.fromkeys(self._names_for(given, value)):
@@ -134,10 +142,7 @@ class Morphism:
                     sizes[name] = whole_number(name, value, self.span, least=int(name.startswith("features")))
         if "features" in sizes:  # further inputs without a type are as wide as the first
             sizes = {name: sizes["features"] for name in self.dims if name.startswith("features_")} | sizes
-        with self.program.within_limits():
-            result = Morphism(self.program, self.entity, overrides, sizes, {**self.bound, **values})
-            raise_any(result.diagnostics or self.program.recheck(result))
-        return result
+        return Morphism(self.program, self.entity, overrides, sizes, {**self.bound, **values})
 
     def require_bound(self) -> None:
         if self.dims:
@@ -183,7 +188,8 @@ class Morphism:
         function, declared = Function(*self.entity), self.entity.definition.inputs
         run.effects.root = self.span
         if declared is not None and all(wire.type and not signatures.has_leading(wire.type) for wire in declared):
-            inputs = declared_inputs(run, declared, settings.environment(run, function, self.span))
+            env = settings.environment(run, function, self.span)
+            inputs = declared_inputs(run, declared, env, flexible=function.definition.kind == "layer")
         elif (expected := composition.inputs_of(run, function, self.span)) is not None:
             self._guessed_inputs = len(expected)
             inputs = supply_inputs(run, expected, self.entity.module, self.span, rows)

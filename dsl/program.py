@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -35,6 +35,7 @@ class Program:
         self.overrides: dict[s.Definition, Value] = {}
         self.claims: dict[str, Claim] = {}
         self.assertions: list[Assertion] = []
+        self.used: set[s.Definition] = set()  # what has been applied, other than on its own
         self._morphisms: dict[Entity, Morphism] = {}
         self._by_place = {name: value for name, value in values.items() if not module.adjustable(name)}
         diagnostics = list(found)
@@ -80,9 +81,12 @@ class Program:
         with self.within_limits():
             morphism = self.morphism(entity)
         raise_any(morphism.diagnostics)
-        wanted = [*morphism.dims, *(("features", "classes") if strict else ())]
-        values = {name: value for name, value in self._by_place.items() if name in wanted}
+        values = self.values_for([*morphism.dims, *(("features", "classes") if strict else ())])
         return morphism.bind(values) if values else morphism
+
+    def values_for(self, names: Container[str]) -> dict[str, Any]:
+        """The values that the program was loaded with for sizes that no `dim` declares."""
+        return {name: value for name, value in self._by_place.items() if name in names}
 
     def claim(self, name: str) -> Claim:
         if name not in self.claims:
@@ -121,25 +125,20 @@ class Program:
             yield diagnostic
             for module in family:
                 module.withdraw(cycle)
-        yield from self._check_definitions()
+        entities = [Entity(definition, self.module) for definition in self.module.definitions.values()]
+        whole = [e for e in entities if e.definition.kind == "diagram" and not e.definition.needs_settings]
+        morphisms = [self.morphism(entity) for entity in whole]
         for node in self.module.statements:
             try:
                 yield from self._check_statement(node)
             except ParaError as error:
                 yield from error.diagnostics
-
-    def _check_definitions(self) -> Iterator[Diagnostic]:
-        entities = [Entity(definition, self.module) for definition in self.module.definitions.values()]
-        whole = [e for e in entities if e.definition.kind == "diagram" and not e.definition.needs_settings]
-        morphisms = [self.morphism(entity) for entity in whole]
-        used = {d for m in morphisms for run in m.outcome.runs for d in run.used if d is not m.entity.definition}
+        # A part is judged where it is used, with the wires that it gets there.
         for morphism in morphisms:
-            # A part that has no type of its own is judged where it is used, not on inputs that were guessed for it.
-            definition = morphism.entity.definition
-            if definition.inputs is not None or definition not in used or definition.name == "main":
+            if morphism.entity.definition not in self.used or morphism.name == "main":
                 yield from morphism.diagnostics
         for entity in entities:
-            if entity.definition not in used and entity not in self._morphisms:
+            if entity.definition not in self.used and entity not in self._morphisms:
                 yield from check_generic(entity, self.overrides)
 
     def _check_statement(self, node: s.Syntax) -> Iterator[Diagnostic]:

@@ -159,6 +159,7 @@ def _optimiser_for(schedule: Schedule, path: str) -> s.Syntax | None:
 def _taken(morphism: Morphism, step: Callable[[Elaboration], Result], span: Span) -> Result:
     with morphism.program.within_limits():
         outcome = settle(step, span, morphism.overrides, morphism.outcome.runs[0].sizes, modes=[True])
+    morphism.program.used |= outcome.used
     if not (outcome.guessed and morphism.dims):
         raise_any(outcome.diagnostics)
     if not outcome.results:

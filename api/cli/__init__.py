@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -10,6 +11,7 @@ COMMANDS = [
     "check",
     "render",
     "show",
+    "prepare",
     "train",
     "predict",
     "explain",
@@ -17,11 +19,25 @@ COMMANDS = [
 ]
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"para {version('paralang')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 def application(commands: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
     from paralang.cli.common import reporting_faults
 
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(help="Check, draw, train and compile graph neural networks written as string diagrams.")(lambda: None)
+    app.callback(help="Check, draw, train and compile graph neural networks written as string diagrams.")(_options)
     for name in commands:
         app.command(name)(reporting_faults(getattr(import_module(f"paralang.cli.{name}"), name)))
     return app

@@ -212,3 +212,17 @@ def test_boxes_follow_the_text():
     assert repeat.inputs == first.outputs and first.results == first.children[-1].outputs
     network = morphism.network()
     assert network.boxes["hop"] == network.outputs and network.origins[network.boxes["first"][0]] == "first"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "layer scaled(x : [n, k]) { return x * [1, 2, 3] }",
+        "layer step[l](x : [n, k]) { return x + weight[l](x) }\ncell c : step[2] => residual[weight[2]]",
+        "diagram part : [n, k] -> [n, k] = residual[linear[4]]\ndiagram main = linear[4] ; part",
+        "diagram part = sum ; linear[2]\ndiagram main = expand ; part",
+        "diagram part = A ; loops",
+    ],
+)
+def test_a_part_that_suits_only_some_inputs_is_no_error(text):
+    assert para.loads(text)
