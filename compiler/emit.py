@@ -103,10 +103,7 @@ class Extension(NamedTuple):
     imports: str = ""
 
 
-NOTHING_MORE = Extension()
-
-
-def emit(model: Model, name: str, source: str, contexts: Mapping[str, str], more: Extension = NOTHING_MORE) -> str:
+def emit(model: Model, name: str, source: str, contexts: Mapping[str, str], more: Extension) -> str:
     """The module's text. `name`, `source` and the types of the `contexts` are for its header."""
     network = model.network(False)
     sparse = tuple(name_of(node) for node in network.inputs if can_stay_sparse(node))[:_MOST_SPARSE_INPUTS]

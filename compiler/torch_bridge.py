@@ -34,6 +34,7 @@ class _Models:
         self.contexts = contexts_of(network(True)) | contexts_of(network(False))
         axes = {node.type.rows for training in (False, True) for node in program_of(network(training)).order}
         self.relations = {axis.detail[0] for axis in axes if axis and axis.kind == "edges"}
+        self.names = sorted({*self.contexts, *self.relations})
         self.random = {training: bool(program_of(network(training)).nodes(NOISE)) for training in (False, True)}
         self._models: dict[tuple[Any, ...], _Borrowing] = {}
 
@@ -110,6 +111,7 @@ class TorchModule(nn.Module):
             for path, array in values.items():
                 self._tensor(path).copy_(torch.from_numpy(array))
 
+    @torch.compiler.disable
     def forward(
         self,
         x: Any = None,
@@ -135,8 +137,7 @@ class TorchModule(nn.Module):
             self._place(edge_attr, inputs, contexts)
         if edge_weight is not None and not edge_weight.is_floating_point():
             raise InputError(f"edge_weight holds {edge_weight.dtype}, not real numbers. Give a batch as `batch=batch`")
-        if unread := [name for name in contexts if name not in (*self._models.contexts, *self._models.relations)]:
-            raise InputError(f"the model reads no context `{unread[0]}`")
+        self._check_contexts(edge_index, contexts)
         given = {"A": edge_weight, **contexts}
         local = {name: given[name] for name in self._models.contexts if _needs_gradient(given.get(name))}
         fixed = {name: value for name, value in contexts.items() if name not in local}
@@ -165,6 +166,15 @@ class TorchModule(nn.Module):
             outputs = tuple(map(torch.from_numpy, _as_tuple(results)))
         return outputs[0] if len(outputs) == 1 else outputs
 
+    def _check_contexts(self, edge_index: Any, contexts: Mapping[str, Any]) -> None:
+        if unread := [name for name in contexts if name not in self._models.names]:
+            raise InputError(f"the model reads no context `{unread[0]}`")
+        given = {"A": edge_index, **contexts}
+        absent = [name for name in self._models.names if given.get(name) is None]
+        if absent and not isinstance(edge_index, Graph):
+            argument = "edge_index" if absent[0] == "A" else absent[0]
+            raise InputError(f"the model reads the context `{absent[0]}`: pass `{argument}=...`")
+
     def _count_nodes(self, inputs: Sequence[Any]) -> int | None:
         network = self._models.network(False)
         params = ((each.value, self._tensor(path)) for path, each in network.params.items() if each.value.type.rows)
@@ -190,7 +200,7 @@ class TorchModule(nn.Module):
 
     def _arguments_in(self, data: Any) -> dict[str, Any]:
         names = ["edge_index", "edge_weight", "batch", "num_nodes", *["x"] * bool(self._signature.inputs)]
-        names += [name for name in (*self._models.contexts, *self._models.relations) if name in data]
+        names += [name for name in self._models.names if name in data]
         if any(name_of(port) not in data for port in self._edge_ports()):
             names.append("edge_attr")
         return {name: getattr(data, name, None) for name in names} | {"batch_size": getattr(data, "num_graphs", None)}

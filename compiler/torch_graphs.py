@@ -17,6 +17,8 @@ def as_array(value: Any) -> Any:
         return value
     if not value.is_cpu:
         raise InputError(f"compiled diagrams run on the CPU, but a tensor is on {value.device}")
+    if value.dtype == torch.bfloat16:  # which NumPy lacks
+        return as_array(value.float())
     if value.layout == torch.strided:
         return value.numpy(force=True)
     from scipy.sparse import coo_array, csr_array

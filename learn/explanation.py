@@ -58,9 +58,8 @@ class Explanation:
         if self.probability is None:
             return f"{start}{self.target} = {self.prediction:.6g}"
         chosen = "" if self.predicted is None else f"predicted {self.predicted}; "
-        return (
-            f"{start}{chosen}the logit of {self.target} is {self.prediction:.4g} (probability {self.probability:.3f})"
-        )
+        logit = f"the logit of class {self.target} is {self.prediction:.4g}"
+        return f"{start}{chosen}{logit} (probability {self.probability:.3f})"
 
     def as_json(self) -> dict[str, Any]:
         plain = {

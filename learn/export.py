@@ -15,6 +15,7 @@ import numpy as np
 from paralang.compiler.emit import Extension, emit
 from paralang.compiler.emit_text import listed, literal
 from paralang.compiler.model import Model
+from paralang.dsl.printing import standalone
 from paralang.learn.columns import Array
 from paralang.learn.ports import ports_of
 from paralang.learn.standalone import NODE_IDS, Intake
@@ -74,7 +75,7 @@ def diagram_module(diagram: Morphism, dtype: str = "float32") -> str:
     if diagram.dims:
         names, options = ", ".join(diagram.dims), " ".join(f"--set {name}=N" for name in diagram.dims)
         raise InputError(f"`{diagram.name}` cannot be compiled while sizes have no value: {names}. Give {options}")
-    return emit(Model(diagram.network, dtype), diagram.name, diagram.source(), _context_types(diagram))
+    return _emitted(diagram, Model(diagram.network, dtype), Extension())
 
 
 def trained_module(trained: Trained) -> tuple[str, bytes]:
@@ -95,16 +96,16 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
     setup = _setup(trained, hashlib.sha256(weights).hexdigest())
     imports = "from pathlib import Path\n" + "import json\n" * bool(ids)
     more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, _HOMES, imports)
-    model = Model(diagram.merged_network, trained.dtype)
-    return emit(model, diagram.name, diagram.source(), _context_types(diagram), more), weights
+    return _emitted(diagram, Model(diagram.merged_network, trained.dtype), more), weights
 
 
 def weights_path(module: Path) -> Path:
     return module.with_suffix(WEIGHTS_SUFFIX)
 
 
-def _context_types(diagram: Morphism) -> dict[str, str]:
-    return {name: str(type_) for name, type_ in diagram.contexts.items()}
+def _emitted(diagram: Morphism, model: Model, more: Extension) -> str:
+    source = standalone(diagram.entity, diagram.program, diagram.overrides)
+    return emit(model, diagram.name, source, {name: str(type_) for name, type_ in diagram.contexts.items()}, more)
 
 
 def _setup(trained: Trained, checksum: str) -> str:

@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-from paralang.cli.common import DiagramOption, SetOption, open_diagram, overrides
+from paralang.cli.common import DiagramOption, SetOption, open_diagram
 from paralang.cli.data_options import report
+from paralang.cli.saved import open_model
 
 
 class Precision(StrEnum):
@@ -36,14 +37,11 @@ def compile(
     check_writable(output, [file])
     contents = {}
     if _is_model(file):
-        from paralang.learn.saving import load
-
         check_writable(export.weights_path(output), [file])
-        trained, settings = load(file), overrides(assignments)
+        trained = open_model(file, assignments)
         if diagram not in ("main", trained.diagram.name):
             raise ValueError(f"{file} holds only the diagram `{trained.diagram.name}`")
-        bound = trained.diagram.bind(settings) if settings else trained.diagram
-        trained = replace(trained, diagram=bound, dtype=dtype.value if dtype else trained.dtype)
+        trained = replace(trained, dtype=dtype.value if dtype else trained.dtype)
         text, contents[export.weights_path(output)] = export.trained_module(trained)
     else:
         text = export.diagram_module(open_diagram(file, assignments, diagram), (dtype or Precision.float32).value)

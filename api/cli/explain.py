@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from paralang.cli.common import SetOption, overrides
+from paralang.cli.common import SetOption
 from paralang.cli.data_options import DataOptions, report, takes_data
+from paralang.cli.saved import data_for, open_model
 
 
 @takes_data
@@ -40,20 +40,16 @@ def explain(
     from paralang.dsl.drawing.graphviz_output import FORMATS
     from paralang.learn import explain as explaining
     from paralang.learn.files import check_writable, replacing
-    from paralang.training import load_model
 
     if [node, graph, edge].count(None) != 2:
         raise typer.BadParameter("give one of --node, --graph and --edge")
     format_ = output.suffix.lower().removeprefix(".") if output else "svg"
     if format_ not in FORMATS:
         raise typer.BadParameter(f"{output} must end in one of .{', .'.join(FORMATS)}", param_hint="--output")
-    settings = overrides(assignments)
     if output:
         check_writable(output, [model, *source.files()])
-    trained = load_model(model)
-    if settings:
-        trained = replace(trained, diagram=trained.diagram.bind(settings))
-    data = replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)
+    trained = open_model(model, assignments)
+    data = data_for(trained, source)
     explanation = explaining.explain(trained, data, node, graph=graph, edge=edge, target=class_, report=report)
     typer.echo(json.dumps(explanation.as_json()) if as_json else explanation.report(top))
     if output:

@@ -68,7 +68,7 @@ def test_each_example_gives_the_interpreters_outputs_and_gradients(path, tmp_pat
     (x,), (dy,) = random_arrays(rng, graph, network.inputs), random_arrays(rng, graph, network.outputs)
     params = {path: rng.normal(size=v.value.type.shape) for path, v in {**network.params, **network.state}.items()}
 
-    y, pullback = module.vjp(params, own_graph(module, graph), x, training=True, seed=5)
+    y, pullback = module.vjp(params, graph, x, training=True, seed=5)
     dparams, dx = pullback(dy)
     found = {"output 0": y, "data x": dx} | {f"param {path}": gradient for path, gradient in dparams.items()}
     for name, expected in interpreted(network, graph, params, [x], [dy], seed=5).items():
@@ -230,7 +230,9 @@ def test_a_saved_classifier_reads_raw_columns_and_has_its_cells_applied(people, 
 def test_a_saved_regression_without_features_predicts_in_the_targets_units(people, tmp_path):
     graph, frame, _ = people
     data = para.Data(graph, y=frame[["size"]])
-    trained, module, A = exported(tmp_path, "diagram main = gcn[1]", data)
+    trained, module, A = exported(tmp_path, "dim hidden = 2\ndiagram main = weight[hidden] ; gcn[1]", data)
+    resized = para_cli("compile", tmp_path / "trained.model", "--set", "hidden=3", "-o", tmp_path / "m.py", status=1)
+    assert "`weight.W` is [16, 2], and would be [16, 3]" in resized.output
     assert module.TARGETS == ["size"] and 45 < module.predict(A).mean() < 55
     np.testing.assert_allclose(module.predict(A), trained.predict(data), rtol=1e-6)
 

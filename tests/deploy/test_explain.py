@@ -189,7 +189,9 @@ def test_the_command_speaks_in_the_users_ids_and_columns(command, node, tmp_path
 
 def test_the_report_and_its_errors(command):
     report = para_cli("explain", *command, "--node", "007", "--top", 2, "--class", "NO").stdout
-    assert all(words in report for words in ("node 007:", "logit of no", "Exact", "By neighbour", "more)", " -> "))
+    assert all(
+        words in report for words in ("node 007:", "logit of class no", "Exact", "By neighbour", "more)", " -> ")
+    )
     assert "no node `sevn`. Did you mean `seven`?" in para_cli("explain", *command, "--node", "sevn", status=1).output
     assert "it predicts no, yes" in para_cli("explain", *command, "--node", "7", "--class", "maybe", status=1).output
     assert "give one of --node" in para_cli("explain", *command, status=2).output

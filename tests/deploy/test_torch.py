@@ -160,6 +160,7 @@ def test_batches_edge_features_and_relations(x, edge_index):
         ({"batch": torch.tensor([0, 1, 0, 1, 1, 1])}, "batch must be sorted"),
         ({"edge_attr": torch.ones(7, 2)}, "this one reads none"),
         ({"edge_weights": torch.ones(7)}, "no context `edge_weights`"),
+        ({"edge_index": None}, "pass `edge_index=...`"),
         ({"x": torch.ones(6, 4)}, r"the shape \(6, 4\)"),
     ],
 )
