@@ -59,13 +59,20 @@ def train(
     settings: Mapping[str, Any] | None = None,
     dtype: str = "float32",
     profile: bool = False,
+    checkpoint: str | Path | None = None,
+    checkpoint_every: float = 10,
+    resume: bool = False,
+    comm: Any = None,
 ) -> Trained:
     """Trains a diagram, or a program's `main`, as its `train` block says.
 
     `init` is a model to start from, and `settings` gives values to `dim`s and `const`s. If Ctrl-C or a loss that is not
-    finite ends the training, the best model so far is returned with a warning.
+    finite ends the training, the best model so far is returned with a warning. Every so many seconds the training is
+    saved in `checkpoint`, from which `resume` goes on. The ranks of `comm`, an mpi4py communicator, share each batch.
     """
     from paralang.diagram import Diagram, Program
+    from paralang.learn.scale.checkpoints import Checkpoints
+    from paralang.learn.scale.cluster import Cluster
     from paralang.learn.session import Session
 
     diagram = program["main"] if isinstance(program, Program) else program
@@ -76,7 +83,11 @@ def train(
         raise InputError(f"train takes a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
     start = load_model(init) if isinstance(init, str | Path) else init
     morphism = diagram.morphism.bind(settings) if settings else diagram.morphism
-    session = Session(morphism, data, start, dtype)
+    if resume and checkpoint is None:
+        raise InputError("`resume` needs the `checkpoint` to go on from")
+    cluster = Cluster(comm)
+    checkpoints = Checkpoints(Path(checkpoint), checkpoint_every, resume, True, cluster) if checkpoint else None
+    session = Session(morphism, data, start, dtype, cluster=cluster, checkpoints=checkpoints)
     trained = session.run(seed, epochs)
     if profile:
         trained.profile = session.profile(trained)

@@ -8,19 +8,26 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from paralang.compiler.portions import Portion
 from paralang.ir.types import GRAPHS, Axis
 from paralang.learn.columns import Array
 from paralang.learn.feeds import Feed, GraphSet
 from paralang.learn.links import LinkSplit
+from paralang.learn.scale.cluster import Cluster
 from paralang.learn.splits import Split
 
 
 class Batch(NamedTuple):
-    """`target` has a row for each row of the result. The loss averages over `rows`, or over all."""
+    """`target` has a row for each row of the result. The loss averages over `rows`, or over all.
+
+    A `portion` of the data may be one rank's share of a batch, and `size` counts the loss's rows on all ranks.
+    """
 
     feed: Feed
     target: Array
     rows: Array | None
+    portion: Portion | None = None
+    size: int | None = None
 
 
 class Batches(Protocol):
@@ -56,20 +63,29 @@ class GraphBatches:
 
     fixed = False
 
-    def __init__(self, graphs: GraphSet, axis: Axis, target: Array, split: Split, size: int) -> None:
+    def __init__(self, graphs: GraphSet, axis: Axis, target: Array, split: Split, size: int, cluster: Cluster) -> None:
         self._graphs, self._axis, self._target, self._split, self._size = graphs, axis, target, split, size
-        self._training = np.unique(graphs.owner[axis][split["train"]])
+        self._cluster = cluster
+        self._training_rows = np.bincount(graphs.owner[axis][split["train"]])
+        self._training = np.flatnonzero(self._training_rows)
         self._trains = np.isin(np.arange(len(target)), split["train"])
 
     def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
         order = rng.permutation(self._training)
         for start in range(0, len(order), self._size):
-            feed, rows = self._graphs.select(order[start : start + self._size])
-            yield Batch(feed, self._target[rows], None if self._axis == GRAPHS else np.flatnonzero(self._trains[rows]))
+            chosen = order[start : start + self._size]
+            feed, portion = self._graphs.select(self._cluster.share(chosen))
+            rows = portion.rows(self._axis)
+            if self._axis == GRAPHS:
+                yield Batch(feed, self._target[rows], None, portion, len(chosen))
+            else:
+                size = int(self._training_rows[chosen].sum())
+                yield Batch(feed, self._target[rows], np.flatnonzero(self._trains[rows]), portion, size)
 
     def whole(self, part: str) -> Batch:
         wanted = self._split[part]
-        feed, rows = self._graphs.select(np.unique(self._graphs.owner[self._axis][wanted]))
+        feed, portion = self._graphs.select(np.unique(self._graphs.owner[self._axis][wanted]))
+        rows = portion.rows(self._axis)
         if self._axis == GRAPHS:
             return Batch(feed, self._target[rows], None)
         order = np.argsort(rows)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from paralang.learn.pieces import is_mapped, occurrences, taken
 from paralang.runtime.graph import InputError
 
 Array = NDArray[Any]
@@ -89,17 +90,17 @@ class Column:
         return cls(str(name), merged.astype(np.int32)[codes], np.array(words, object), **details)
 
     def take(self, rows: Array) -> Column:
-        return replace(self, values=self.values[rows], place=lambda row: self.place(int(rows[row])))
+        return replace(self, values=taken(self.values, rows), place=lambda row: self.place(int(rows[row])))
 
     def coded(self) -> tuple[Array, Array]:
         """An index for each row into a list of distinct texts, each of which occurs."""
         if self.words is None:
             numbers, codes = np.unique(self.values, return_inverse=True)
             return codes, np.array([number_text(number) for number in numbers.tolist()], object)
-        occurs = np.bincount(self.values, minlength=len(self.words)) > 0
+        occurs = occurrences(self.values, len(self.words)) > 0
         if occurs.all():
             return self.values, self.words
-        return (np.cumsum(occurs, dtype=np.int32) - 1)[self.values], self.words[occurs]
+        return taken(np.cumsum(occurs, dtype=np.int32) - 1, self.values), self.words[occurs]
 
     def texts(self) -> Array:
         codes, words = self.coded()
@@ -128,7 +129,9 @@ class Column:
 
     def numbers(self) -> Array:
         """Finite numbers, with NaN for a blank."""
-        values = self.values.astype(np.float64) if self.words is None else self._parsed()
+        values = (
+            self.values.astype(np.float64, copy=not is_mapped(self.values)) if self.words is None else self._parsed()
+        )
         if np.isinf(values).any():
             raise self.error(int(np.isinf(values).argmax()), "is not a finite number")
         return values

@@ -10,6 +10,7 @@ import numpy as np
 
 from paralang.learn.columns import Array, Column, Table, category_key, counted, listing
 from paralang.learn.data import IndexSets
+from paralang.learn.pieces import occurrences, pieces, zeros
 from paralang.runtime.graph import Graph, InputError, is_sparse, numbers
 
 Report = Callable[[str], None]
@@ -145,8 +146,8 @@ class Encoding:
         if absent := [code.name for code, column in zip(self.columns, found, strict=True) if column is None]:
             lacks = table.title if isinstance(table, Table) else "this data"
             raise InputError(f"the model makes {what} from columns that {lacks} lacks: {listing(absent)}")
-        indices = np.empty((table.rows, len(found)), np.int32)
-        values, start = np.empty(indices.shape, dtype), 0
+        indices = zeros((table.rows, len(found)), np.int32)
+        values, start = zeros(indices.shape, dtype), 0
         for i, (code, column) in enumerate(zip(self.columns, found, strict=True)):
             assert column is not None
             position, values[:, i] = code.entries(column, report)
@@ -155,13 +156,14 @@ class Encoding:
         return indices, values
 
     def dense(self, indices: Array, values: Array) -> Array:
-        matrix = np.zeros((len(indices), self.width), values.dtype)
-        np.put_along_axis(matrix, indices, values, axis=1)
+        matrix = zeros((len(indices), self.width), values.dtype)
+        for rows in pieces(*indices.shape):
+            np.put_along_axis(matrix[rows], indices[rows], values[rows], axis=1)
         return matrix
 
 
 def degree_features(graph: Graph, dtype: str) -> Array:
-    degrees = np.bincount(graph.relation("A").target, minlength=graph.nodes)
+    degrees = occurrences(graph.relation("A").target, graph.nodes)
     return np.eye(len(DEGREE_RANGES), dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
 
 

@@ -42,56 +42,80 @@ class Fit:
     stopped: str | None = None
 
 
+@dataclass
+class Progress:
+    """All that the loop carries from one step to the next. With the run's own variables, it makes a checkpoint."""
+
+    kept: tuple[Rank, int, dict[str, Array]]  # one name for the rank, epoch and values, so that Ctrl-C cannot part them
+    history: list[Record] = field(default_factory=list)
+    stopped: str | None = None
+    # Of the epoch under way:
+    before: dict[str, Array] = field(default_factory=dict)
+    steps: int = 0
+    total_loss: float = 0.0
+    rows: int = 0
+
+    @classmethod
+    def start(cls, run: Run) -> Progress:
+        return cls((WORST, 0, _copied(run.values)))
+
+
 def fit(
     run: Run,
-    batches: Callable[[], Iterable[tuple[Any, int]]],
+    progress: Progress,
+    batches: Callable[[int, int], Iterable[tuple[Any, int]]],
     validation: Validation | None,
     epochs: int,
     patience: int | None,
+    on_step: Callable[[], None],
     on_epoch: Callable[[Record], None],
 ) -> Fit:
-    """`batches` gives an epoch's bound batches, each with its number of rows."""
-    history: list[Record] = []
-    # One name for the rank, epoch and values kept, so that Ctrl-C cannot part them.
-    kept, stopped = (WORST, 0, _copied(run.values)), None
+    """`batches(epoch, done)` gives an epoch's bound batches but the first `done`, each with its number of rows."""
+    history = progress.history
     try:
-        for epoch in range(1, epochs + 1):
+        while progress.stopped is None and (epoch := len(history) + 1) <= epochs:
             started = time.perf_counter()
             # A loss is that of the values before its step, and without validation it is all that ranks them.
-            before = None if validation else _copied(run.values)
-            record = {"epoch": epoch, "loss": _train_epoch(run, batches())}
+            if validation is None and not progress.steps:
+                progress.before = _copied(run.values)
+            record = {"epoch": epoch, "loss": _train_epoch(run, batches(epoch, progress.steps), progress, on_step)}
             if not math.isfinite(record["loss"]):
-                stopped = DIVERGED
+                progress.stopped = DIVERGED
                 break
             if validation:
-                record[f"val_{validation.name}"], rank = validation.rank(run.values, kept[0])
-                if rank > kept[0]:
-                    kept = rank, epoch, _copied(run.values)
-            elif before is not None and (rank := (-record["loss"], 0.0)) > kept[0]:
-                kept = rank, epoch - 1, before
+                record[f"val_{validation.name}"], rank = validation.rank(run.values, progress.kept[0])
+                if rank > progress.kept[0]:
+                    progress.kept = rank, epoch, _copied(run.values)
+            elif (rank := (-record["loss"], 0.0)) > progress.kept[0]:
+                progress.kept = rank, epoch - 1, progress.before
             record["seconds"] = time.perf_counter() - started
             history.append(record)
             on_epoch(record)
-            if validation and patience is not None and epoch - kept[1] >= max(patience, 1):
-                stopped = OUT_OF_PATIENCE
-                break
+            if validation and patience is not None and epoch - progress.kept[1] >= max(patience, 1):
+                progress.stopped = OUT_OF_PATIENCE
     except KeyboardInterrupt:
-        stopped = INTERRUPTED
+        progress.stopped = INTERRUPTED
+    stopped = progress.stopped
     if validation is None and stopped != DIVERGED:
         if all(map(_is_finite, run.values.values())):
             return Fit(_copied(run.values), len(history), history, stopped)
         stopped = DIVERGED
-    return Fit(kept[2], kept[1], history, stopped)
+    return Fit(progress.kept[2], progress.kept[1], history, stopped)
 
 
-def _train_epoch(run: Run, batches: Iterable[tuple[Any, int]]) -> float:
-    total, rows = 0.0, 0
+def _train_epoch(
+    run: Run, batches: Iterable[tuple[Any, int]], progress: Progress, on_step: Callable[[], None]
+) -> float:
     for batch, count in batches:
-        total += run.step(batch) * count
-        rows += count
-        if not math.isfinite(total):
+        progress.total_loss += run.step(batch) * count
+        progress.rows += count
+        progress.steps += 1
+        if not math.isfinite(progress.total_loss):
             break
-    return total / rows
+        on_step()
+    loss = progress.total_loss / progress.rows
+    progress.steps, progress.total_loss, progress.rows = 0, 0.0, 0
+    return loss
 
 
 def _copied(values: Values) -> dict[str, Array]:

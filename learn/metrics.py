@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from paralang.learn.columns import Array, listing
+from paralang.learn.pieces import piecewise
 from paralang.learn.task import CLASSES, LABELS, LINKS, VALUES, Task, log_softmax
 from paralang.runtime.graph import InputError
 
@@ -16,7 +17,7 @@ LOWER_IS_BETTER = ("loss", "log_loss", "mse", "rmse", "mae")
 
 def accuracy(scores: Array, labels: Array) -> float:
     if labels.ndim == 1:
-        return int(np.count_nonzero(scores.argmax(axis=1) == labels)) / len(labels)
+        return int(np.count_nonzero(_guesses(scores) == labels)) / len(labels)
     return float(((scores > 0) == labels)[~np.isnan(labels)].mean())
 
 
@@ -49,7 +50,7 @@ def average_precision(scores: Array, labels: Array) -> float:
 
 def log_loss(scores: Array, labels: Array) -> float:
     if labels.ndim == 1:
-        return -float(log_softmax(scores)[np.arange(len(labels)), labels].mean())
+        return -float(_log_probabilities(scores)[np.arange(len(labels)), labels].mean())
     return float((np.logaddexp(0, scores) - labels * scores)[~np.isnan(labels)].mean())
 
 
@@ -99,7 +100,7 @@ def baseline(task: Task, training: Array, labels: Array) -> dict[str, float]:
         guess = (
             totals / np.maximum(counts, 1) if task.kind == VALUES else np.log((totals + 0.5) / (counts - totals + 0.5))
         )
-    return measure(task, np.tile(guess, (len(labels), 1)), labels)
+    return measure(task, np.broadcast_to(guess, (len(labels), len(guess))), labels)
 
 
 def deciding_metric(task: Task, asked: str | None, training: Array) -> str:
@@ -112,6 +113,14 @@ def deciding_metric(task: Task, asked: str | None, training: Array) -> str:
     if asked not in names:
         raise InputError(f"`metric = {asked}` does not measure {task.kind}: choose from {listing(names)}")
     return asked
+
+
+def _guesses(scores: Array) -> Array:
+    return piecewise(lambda part: part.argmax(axis=1), scores)
+
+
+def _log_probabilities(scores: Array) -> Array:
+    return piecewise(log_softmax, scores)
 
 
 def _mean(values: list[float]) -> float:
@@ -130,20 +139,20 @@ def _hits(scores: Array, labels: Array) -> tuple[Array, Array]:
     if labels.ndim == 2:
         predicted, true = (scores > 0) & ~np.isnan(labels), labels == 1
         return (predicted & true).sum(axis=0), predicted.sum(axis=0) + true.sum(axis=0)
-    guesses, classes = scores.argmax(axis=1), scores.shape[1]
+    guesses, classes = _guesses(scores), scores.shape[1]
     total = np.bincount(guesses, minlength=classes) + np.bincount(labels, minlength=classes)
     return np.bincount(labels[guesses == labels], minlength=classes), total
 
 
-def _curves(scores: Array, labels: Array) -> list[tuple[Array, Array]]:
+def _curves(scores: Array, labels: Array) -> Iterator[tuple[Array, Array]]:
     """For each class that is true of some rows but not all: the true and the false positives at each threshold."""
     if labels.ndim == 2:
         problems = [(guess, truth == 1) for guess, truth in _known(scores, labels)]
     elif scores.shape[1] == 2:
         problems = [(scores[:, 1] - scores[:, 0], labels == 1)]
     else:
-        problems = [(guess, labels == i) for i, guess in enumerate(log_softmax(scores).T)]
-    return [_curve(guess, truth) for guess, truth in problems if truth.any() and not truth.all()]
+        problems = [(guess, labels == i) for i, guess in enumerate(_log_probabilities(scores).T)]
+    return (_curve(guess, truth) for guess, truth in problems if truth.any() and not truth.all())
 
 
 def _curve(guess: Array, truth: Array) -> tuple[Array, Array]:

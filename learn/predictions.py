@@ -13,6 +13,8 @@ from paralang.ir.types import GRAPHS, NODES, Axis
 from paralang.learn.columns import Array
 from paralang.learn.data import EDGES, Data
 from paralang.learn.encoding import Report
+from paralang.learn.pieces import piecewise
+from paralang.learn.scale.blockwise import within_bounds
 from paralang.learn.task import CLASSES, LINKS, VALUES, Task
 from paralang.learn.trained import Trained
 from paralang.runtime.graph import InputError
@@ -24,10 +26,11 @@ _FORMULA = re.compile(r"=|[-+@].*[(|!]", re.DOTALL)
 
 
 def prediction_table(model: Trained, data: Data, at: str | None, report: Report) -> Columns:
-    if at is None:
-        axis, columns = model.task.axis, _predictions(model.task, model.scores(data, report))
-    else:
-        axis, columns = _embeddings(model, data, at, report)
+    with within_bounds(data.graph):
+        if at is None:
+            axis, columns = model.task.axis, _predictions(model.task, model.scores(data, report))
+        else:
+            axis, columns = _embeddings(model, data, at, report)
     if axis.kind == "edges" and axis.detail[0] not in data.graph.relations:
         report(f"scoring the graph's own edges. To score other pairs, give --context {axis.detail[0]}=FILE")
         axis = EDGES
@@ -61,11 +64,11 @@ def _ids(data: Data, axis: Axis) -> Columns:
 def _predictions(task: Task, scores: Array) -> Columns:
     if task.kind == VALUES:
         return [("prediction", scores[:, 0])] if task.width == 1 else _named("prediction", task, scores)
-    probabilities = task.probabilities(scores).astype(np.float32)
+    probabilities = piecewise(lambda part: task.probabilities(part).astype(np.float32), scores)
     if task.kind == LINKS:
         return [("prediction", scores.argmax(axis=1)), ("probability", probabilities[:, 1])]
     if task.kind == CLASSES:
-        chosen = np.array(task.names, object)[scores.argmax(axis=1)]
+        chosen = np.array(task.names, object)[piecewise(lambda part: part.argmax(axis=1), scores)]
         return [("prediction", chosen), *_named("probability", task, probabilities)]
     return _named("prediction", task, (scores > 0).astype(int)) + _named("probability", task, probabilities)
 

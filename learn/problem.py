@@ -19,6 +19,7 @@ from paralang.learn.data import EDGES, PARTS, Data, row_noun
 from paralang.learn.encoding import Encoding, Report
 from paralang.learn.feeds import Feed, GraphSet
 from paralang.learn.links import LinkSplit
+from paralang.learn.scale.cluster import Cluster
 from paralang.learn.splits import Split, drawn_split, given_split, has_split
 from paralang.learn.task import VALUES, Task, check_loss, continued, infer_task, link_task
 from paralang.runtime.graph import InputError
@@ -43,19 +44,24 @@ class Problem:
 
 
 def pose(
-    diagram: Morphism, data: Data, rng: np.random.Generator, dtype: str, init: Trained | None, report: Report
+    diagram: Morphism,
+    data: Data,
+    rng: np.random.Generator,
+    dtype: str,
+    init: Trained | None,
+    report: Report,
+    cluster: Cluster,
 ) -> Problem:
     """A model to start from keeps its encodings, and its classes if it has all of the data's."""
     axis, _ = ports.result_of(diagram)
-    if diagram.schedule.fanout:
-        raise InputError(
-            "`fanout` asks for neighbour sampling, which is not implemented. Remove it to train on the whole graph"
-        )
     predicts_links = axis.kind == "edges" and axis.detail[0] not in data.graph.relations
     ports.check_relations(diagram, data, axis.detail[0] if predicts_links else None)
     if init is not None and init.encodings.keys() != {port.key for port in ports.ports_of(diagram)}:
         raise InputError(f"`{diagram.name}` and the model that it starts from have different inputs or contexts")
-    problem = (_link_problem if predicts_links else _labelled_problem)(diagram, data, rng, dtype, init, report)
+    if predicts_links:
+        problem = _link_problem(diagram, data, rng, dtype, init, report)
+    else:
+        problem = _labelled_problem(diagram, data, rng, dtype, init, report, cluster)
     for port in ports.ports_of(diagram):
         report(f"{str(port).removeprefix('the ')}: {problem.encodings[port.key]}")
     report(f"task: {problem.task}")
@@ -74,8 +80,8 @@ def _link_problem(
             f"the target lies on the edges of A, but the result on `{axis.detail[0]}`. "
             "Leave the target out to predict links, or give a result on edges(A)"
         )
-    if diagram.schedule.batch:
-        raise InputError("`batch` counts graphs, but link prediction trains on one")
+    if diagram.schedule.batch and not diagram.schedule.fanout:
+        raise InputError("`batch` counts graphs, but link prediction trains on one. Add `fanout` to sample it")
     links, task = LinkSplit(data.graph, rng), link_task(axis, _width(shape))
     check_loss(task, _loss_name(diagram))
     encodings = init.encodings if init else ports.fit_encodings(diagram, data, {EDGES: links.edges})
@@ -88,7 +94,13 @@ def _link_problem(
 
 
 def _labelled_problem(
-    diagram: Morphism, data: Data, rng: np.random.Generator, dtype: str, init: Trained | None, report: Report
+    diagram: Morphism,
+    data: Data,
+    rng: np.random.Generator,
+    dtype: str,
+    init: Trained | None,
+    report: Report,
+    cluster: Cluster,
 ) -> Problem:
     axis, shape = ports.result_of(diagram)
     _check_target(data, axis, init)
@@ -107,7 +119,7 @@ def _labelled_problem(
     )
     feed = ports.encode(diagram, data, encodings, dtype, report)
     diagram = _sized(diagram, feed, task)
-    batches = _batches(diagram, feed, axis, _target(diagram, task, labels, dtype), split)
+    batches = _batches(diagram, feed, axis, _target(diagram, task, labels, dtype), split, cluster)
     return Problem(
         diagram,
         task,
@@ -120,16 +132,19 @@ def _labelled_problem(
     )
 
 
-def _batches(diagram: Morphism, feed: Feed, axis: Axis, target: Array, split: Split) -> Batches:
+def _batches(diagram: Morphism, feed: Feed, axis: Axis, target: Array, split: Split, cluster: Cluster) -> Batches:
     size, sizes = diagram.schedule.batch or (DEFAULT_BATCH if axis == GRAPHS else None), feed.graph.graph_sizes
-    if size is None or (axis == GRAPHS and len(sizes) == 1):
+    if size is None or diagram.schedule.fanout or (axis == GRAPHS and len(sizes) == 1):
         return FullBatch(feed, target, split)
     if len(sizes) == 1 and any(len(relation.source) for relation in feed.graph.relations.values()):
-        raise InputError("`batch` counts graphs, or the rows of a table with no edges, but the data is one graph")
+        raise InputError(
+            "`batch` counts graphs, or the rows of a table with no edges, but the data is one graph. "
+            "Add `fanout` to sample it"
+        )
     if tied := tied_to_rows(diagram):
         raise InputError(f"`{next(iter(tied))}` has a row axis, so it cannot be trained in batches")
     graphs = GraphSet(feed, axis, np.ones(feed.graph.nodes, np.int32) if len(sizes) == 1 else sizes)
-    return GraphBatches(graphs, axis, target, split, size)
+    return GraphBatches(graphs, axis, target, split, size, cluster)
 
 
 def tied_to_rows(diagram: Morphism) -> dict[str, Axis]:

@@ -37,7 +37,7 @@ def save(model: Trained, path: Path) -> None:
     if model.anchor != Anchor():
         arrays[_ANCHOR] = np.frombuffer(json.dumps(vars(model.anchor)).encode(), np.uint8)
     text = json.dumps(description)
-    metadata = {"format": FORMAT, "version": str(VERSION), "model": text, "sha256": _digest(text, arrays)}
+    metadata = {"format": FORMAT, "version": str(VERSION), "model": text, "sha256": digest(text, arrays)}
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, metadata))
 
@@ -68,7 +68,7 @@ def _read(path: Path) -> tuple[str, dict[str, Array]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
     except (safetensors.SafetensorError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not a model from `para train -o` ({error})") from None
-    if metadata.get("sha256") != _digest(metadata.get("model", ""), arrays):
+    if metadata.get("sha256") != digest(metadata.get("model", ""), arrays):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
     return metadata["model"], arrays
 
@@ -84,9 +84,9 @@ def _check_version(path: Path, metadata: Mapping[str, str]) -> None:
         )
 
 
-def _digest(text: str, arrays: Mapping[str, Array]) -> str:
-    digest = hashlib.sha256(text.encode())
+def digest(text: str, arrays: Mapping[str, Array]) -> str:
+    hashed = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.tobytes())
-    return digest.hexdigest()
+        hashed.update(f"{name} {array.dtype} {array.shape}".encode())
+        hashed.update(array.tobytes())
+    return hashed.hexdigest()

@@ -5,22 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from paralang.compiler.model import Model
-from paralang.compiler.training import Predictor, Trainer
+from paralang.compiler.training import Run, Trainer
 from paralang.ir.leaves import leaf
+from paralang.ir.network import Objective
 from paralang.ir.nodes import substitution
 from paralang.learn import metrics
-from paralang.learn.batches import Batch
+from paralang.learn.batches import Batch, Batches, GraphBatches
 from paralang.learn.columns import Array, listing
 from paralang.learn.data import Data
 from paralang.learn.encoding import Report
-from paralang.learn.fitting import INTERRUPTED, WORST, Rank, Record, Values, fit
+from paralang.learn.fitting import INTERRUPTED, WORST, Fit, Progress, Rank, Record, Values, fit
 from paralang.learn.problem import Problem, pose
+from paralang.learn.scale.blockwise import Evaluator, within_bounds
+from paralang.learn.scale.checkpoints import Checkpoints, subject_of
+from paralang.learn.scale.cluster import ALONE, Cluster
+from paralang.learn.scale.sampling import SampledBatches
 from paralang.learn.trained import Anchor, Trained
 from paralang.runtime.graph import InputError
 from paralang.runtime.model import checked_seed
@@ -40,8 +46,16 @@ class Session:
         init: Trained | None = None,
         dtype: str = "float32",
         report: Report = lambda note: None,
+        cluster: Cluster = ALONE,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         self._diagram, self._data, self._init, self._dtype, self._report = diagram, data, init, dtype, report
+        self._cluster, self._checkpoints = cluster, checkpoints
+        subject = partial(subject_of, diagram, data, init, dtype)
+        if cluster.size > 1 and not cluster.agrees(subject()):
+            raise InputError("the ranks have different programs, data or models to start from")
+        if checkpoints:
+            checkpoints.belong_to(subject)
         self._programs: dict[Any, _Programs] = {}
         self._bound: _Bound | None = None
 
@@ -51,20 +65,28 @@ class Session:
         epochs = self._diagram.schedule.epochs if epochs is None else epochs
         if not isinstance(epochs, int | np.integer) or epochs < 0:
             raise InputError(f"epochs must be a whole number, at least 0, not {epochs!r}")
-        splitting, shuffling = np.random.default_rng(checked_seed(seed) % 2**64).spawn(2)
-        bound = self._bind(splitting)
-        problem, validation = bound.problem, bound.validation
-        run = bound.programs.trainer.start(self._initial_values(bound, seed), seed)
-        run.prepare(bound.first[0])
+        with within_bounds(self._data.graph):
+            bound = self._bind(np.random.default_rng(checked_seed(seed) % 2**64).spawn(1)[0])
+            return self._trained(bound, self._fit(bound, seed, epochs, on_epoch))
+
+    def _fit(self, bound: _Bound, seed: int, epochs: int, on_epoch: Callable[[Record], None]) -> Fit:
+        run, checkpoints = bound.start(self._initial_values(bound, seed), seed), self._checkpoints
         self._report = lambda note: None
-        outcome = fit(
-            run, lambda: bound.epoch(shuffling), validation, epochs, self._diagram.schedule.patience, on_epoch
-        )
+        progress = (checkpoints and checkpoints.resumed(seed, run)) or Progress.start(run)
+        on_step = partial(checkpoints.after_step, seed, run, progress) if checkpoints else lambda: None
+        batches, patience = partial(bound.epoch, seed), self._diagram.schedule.patience
+        outcome = fit(run, progress, batches, bound.validation, epochs, patience, on_step, on_epoch)
+        if checkpoints and outcome.stopped != INTERRUPTED:
+            checkpoints.after_run(seed, run, progress)
+        return outcome
+
+    def _trained(self, bound: _Bound, outcome: Fit) -> Trained:
+        problem, validation = bound.problem, bound.validation
         held_out = {part: labels for part, labels in problem.labels.items() if part != "train"}
         measured: dict[str, dict[str, float]] = {part: {} for part in held_out}
         try:
             for part in held_out:
-                measured[part] = bound.measure(part, outcome.values)
+                measured[part] = self._cluster.decided(partial(bound.measure, part, outcome.values))
         except KeyboardInterrupt:  # the model is worth more than its metrics
             outcome.stopped = INTERRUPTED
         return Trained(
@@ -90,16 +112,18 @@ class Session:
     def profile(self, trained: Trained) -> list[KernelProfile]:
         """Times each kernel of one step from the model of the latest run."""
         assert self._bound is not None
-        return self._bound.programs.trainer.start(trained.params).profile(self._bound.first[0])
+        return self._bound.start(trained.params, 0).profile(self._bound.first[0])
 
     def _bind(self, rng: np.random.Generator) -> _Bound:
         if self._bound is None or self._bound.problem.is_drawn:
             self._bound = None  # its memory is free for the next
-            problem = pose(self._diagram, self._data, rng, self._dtype, self._init, self._report)
+            problem = pose(self._diagram, self._data, rng, self._dtype, self._init, self._report, self._cluster)
             sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
             if sizes not in self._programs:
                 self._programs[sizes] = _Programs(problem.diagram, problem.task.default_loss, self._dtype)
-            self._bound = _Bound(problem, self._programs[sizes])
+            self._bound = _Bound(problem, self._programs[sizes], self._cluster)
+            if self._cluster.size > 1 and not self._bound.is_shared:
+                self._report("there is one batch, so every rank takes the same steps. Give `fanout` to share them out")
             if self._diagram.schedule.patience is not None and self._bound.validation is None:
                 self._report("there are no validation rows, so `patience` does not apply")
         return self._bound
@@ -128,37 +152,57 @@ class _Programs:
     """The compiled forms of a diagram, each made when it is first needed."""
 
     def __init__(self, diagram: Morphism, default_loss: str, dtype: str) -> None:
-        self._diagram, self._dtype = diagram, dtype
-        self._objective = diagram.objective(default_loss)
+        self._diagram, self.dtype = diagram, dtype
+        self.objective = diagram.objective(default_loss)
         self.model = Model(diagram.network, dtype)
-        self.trainer = Trainer(self._objective, dtype)
+        self._trainer: Trainer | None = None
+
+    def trainer(self, objective: Objective, cluster: Cluster) -> Trainer:
+        if self._trainer is None:
+            self._trainer = Trainer(objective, self.dtype, add_up=cluster.add_up if cluster.size > 1 else None)
+        return self._trainer
 
     @cached_property
-    def predictor(self) -> Predictor:
+    def predictor(self) -> Evaluator:
         network = self._diagram.network(False)
-        return Predictor(network, self._dtype, network.outputs[:1])
+        return Evaluator(network, self.dtype, network.outputs[:1])
 
     @cached_property
-    def loss(self) -> Predictor:
+    def loss(self) -> Evaluator:
         """The loss of each row in evaluation mode, with the target as one more input."""
-        network, objective = self._diagram.network(False), self._objective
+        network, objective = self._diagram.network(False), self.objective
         target = leaf("data", "the target", objective.target.type)
         replacements = {**dict(zip(objective.network.outputs, network.outputs, strict=True)), objective.target: target}
         loss = substitution([objective.loss], replacements)[objective.loss]
-        return Predictor(replace(network, inputs=(*network.inputs, target), outputs=(loss,)), self._dtype)
+        return Evaluator(replace(network, inputs=(*network.inputs, target), outputs=(loss,)), self.dtype)
 
 
 class _Bound:
     """A problem's batches, bound to the compiled programs."""
 
-    def __init__(self, problem: Problem, programs: _Programs) -> None:
+    def __init__(self, problem: Problem, programs: _Programs, cluster: Cluster) -> None:
         self.problem, self.programs = problem, programs
-        self.validation = _Validation(problem, programs) if len(problem.labels["val"]) else None
+        self._batches: Batches = problem.batches
+        objective = programs.objective
+        if problem.diagram.schedule.fanout:
+            self._batches = SampledBatches(problem.diagram, objective, problem.batches, programs.dtype, cluster)
+            objective = self._batches.objective
+        self.is_shared = isinstance(self._batches, SampledBatches | GraphBatches)
+        self._trainer = programs.trainer(objective, cluster if self.is_shared else ALONE)
+        self.validation = _Validation(problem, programs, cluster) if len(problem.labels["val"]) else None
         # Binding compiles, which is then no part of the first epoch's time.
-        self.first = self._bound(next(problem.batches.epoch(np.random.default_rng(0))))
+        self.first = self._bound(next(self._batches.epoch(np.random.default_rng(0))))
 
-    def epoch(self, rng: np.random.Generator) -> Iterable[tuple[Any, int]]:
-        return [self.first] if self.problem.batches.fixed else map(self._bound, self.problem.batches.epoch(rng))
+    def start(self, values: Values, seed: int) -> Run:
+        run = self._trainer.start(values, seed)
+        run.prepare(self.first[0])
+        return run
+
+    def epoch(self, seed: int, number: int, done: int) -> Iterable[tuple[Any, int]]:
+        """An epoch's batches depend on the seed and its number alone, so that it can be taken up anywhere."""
+        if self._batches.fixed:
+            return [] if done else [self.first]
+        return map(self._bound, islice(self._batches.epoch(np.random.default_rng([seed % 2**64, number])), done, None))
 
     def measure(self, part: str, values: Values) -> dict[str, float]:
         task, labels = self.problem.task, self.problem.labels[part]
@@ -166,29 +210,32 @@ class _Bound:
             return {}
         if part == "val" and self.validation:
             return self.validation.measure(values)
-        feed, _, rows = self.problem.batches.whole(part)
-        predict = self.programs.predictor.bind(feed.graph, feed.inputs, rows, reused=False)
+        batch = self.problem.batches.whole(part)
+        predict = self.programs.predictor.bind(batch.feed, batch.rows, reused=False)
         return metrics.measure(task, task.scores(predict(values)[0]), labels)
 
     def _bound(self, batch: Batch) -> tuple[Any, int]:
-        feed, target, rows = batch
-        bound = self.programs.trainer.bind(feed.graph, feed.inputs, target, rows, reused=self.problem.batches.fixed)
-        return bound, len(target if rows is None else rows)
+        feed, target, rows, portion, size = batch
+        bound = self._trainer.bind(feed.graph, feed.inputs, target, rows, self._batches.fixed, portion)
+        return bound, size or len(target if rows is None else rows)
 
 
 class _Validation:
-    def __init__(self, problem: Problem, programs: _Programs) -> None:
-        self._task, self._labels = problem.task, problem.labels["val"]
+    def __init__(self, problem: Problem, programs: _Programs, cluster: Cluster) -> None:
+        self._task, self._labels, self._cluster = problem.task, problem.labels["val"], cluster
         self.name = metrics.deciding_metric(self._task, problem.diagram.schedule.metric, problem.labels["train"])
         self._sign = -1 if self.name in metrics.LOWER_IS_BETTER else 1
         known: Mapping[str, metrics.Metric] = metrics.metrics_of(self._task)
         self._metric, self._tie_breaker = known.get(self.name), list(known.values())[-1]
-        feed, target, rows = problem.batches.whole("val")
-        self._predict = programs.predictor.bind(feed.graph, feed.inputs, rows)
+        feed, target, rows, *_ = problem.batches.whole("val")
+        self._predict = programs.predictor.bind(feed, rows)
         if self.name == "loss":
-            self._losses = programs.loss.bind(feed.graph, (*feed.inputs, target), rows)
+            self._losses = programs.loss.bind(replace(feed, inputs=(*feed.inputs, target)), rows)
 
     def rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
+        return self._cluster.decided(lambda: self._rank(values, best))
+
+    def _rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
         if self._metric is None:
             loss = float(self._losses(values)[0].mean())
             return loss, (-loss, 0.0) if math.isfinite(loss) else WORST
@@ -201,6 +248,6 @@ class _Validation:
 
     def measure(self, values: Values) -> dict[str, float]:
         found = metrics.measure(self._task, self._task.scores(self._predict(values)[0]), self._labels)
-        if self._metric is None and math.isfinite(loss := self.rank(values, WORST)[0]):
+        if self._metric is None and math.isfinite(loss := self._rank(values, WORST)[0]):
             found["loss"] = loss
         return found

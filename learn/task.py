@@ -11,6 +11,7 @@ import numpy as np
 from paralang.ir.types import Axis
 from paralang.learn.columns import Array, Column, Table, category_key, counted, listing
 from paralang.learn.data import row_noun
+from paralang.learn.pieces import zeros
 from paralang.runtime.graph import InputError
 
 CLASSES, LABELS, VALUES, LINKS = "classification", "multi-label classification", "regression", "link prediction"
@@ -71,7 +72,7 @@ class Task:
             return ((labels - self.shift) / self.scale if self.scale else labels).astype(dtype)
         if self.width == 1:
             return (labels == 1).astype(dtype)[:, None]
-        one_hot = np.zeros((len(labels), self.width), dtype)
+        one_hot = zeros((len(labels), self.width), dtype)
         one_hot[np.arange(len(labels)), labels] = labels >= 0
         return one_hot
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paralang.compiler.model import Model
-from paralang.compiler.training import Predictor
 from paralang.ir.interpret import World, interpret
 from paralang.ir.types import NODES
 from paralang.learn import ports
@@ -22,6 +21,7 @@ from paralang.learn.encoding import Encoding, Report
 from paralang.learn.feeds import Feed
 from paralang.learn.fitting import DIVERGED, INTERRUPTED, Record
 from paralang.learn.problem import tied_to_rows
+from paralang.learn.scale.blockwise import Evaluator, is_large, within_bounds
 from paralang.learn.task import LINKS, Task
 from paralang.runtime.graph import InputError
 
@@ -72,7 +72,7 @@ class Trained:
     stopped: str | None
     split: Mapping[str, Array] = field(default_factory=dict)  # not saved
     profile: list[KernelProfile] = field(default_factory=list)  # if asked for; not saved
-    _predictors: dict[str | None, Predictor] = field(default_factory=dict, init=False)
+    _predictors: dict[str | None, Evaluator] = field(default_factory=dict, init=False)
 
     @property
     def classes(self) -> list[str] | None:
@@ -101,8 +101,10 @@ class Trained:
                 raise InputError(
                     f"no box has the path `{at}`. The paths are {listing(filter(None, network.boxes), 40)}"
                 )
-            self._predictors[at] = Predictor(network, self.dtype, None if at is None else network.boxes[at])
-        first, *others = self._predictors[at].bind(feed.graph, feed.inputs, reused=False)(self.values_on(data))
+            self._predictors[at] = Evaluator(network, self.dtype, None if at is None else network.boxes[at])
+        if report and is_large(feed.graph) and (obstacle := self._predictors[at].obstacle):
+            report(f"the model is evaluated on the whole graph at once, and not in blocks: {obstacle}")
+        first, *others = self._predictors[at].bind(feed, reused=False)(self.values_on(data))
         first = self.task.in_units(first) if at is None else first
         return (first, *others) if others else first
 
@@ -121,7 +123,8 @@ class Trained:
             raise InputError(f"expected a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
         pairs = self.task.axis.detail[0] if self.task.kind == LINKS else None
         ports.check_relations(self.diagram, data, pairs)
-        feed = ports.encode(self.diagram, data, self.encodings, self.dtype, report or _warn)
+        with within_bounds(data.graph):
+            feed = ports.encode(self.diagram, data, self.encodings, self.dtype, report or _warn)
         if pairs is None or pairs in feed.graph.relations:
             return feed
         return feed.with_pairs(pairs, *feed.graph.relation("A")[:2])

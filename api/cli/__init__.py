@@ -1,5 +1,6 @@
 """The `para` command. Each subcommand is the function of its own name in the module of its own name."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -45,5 +46,6 @@ def application(commands: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command, importing no other, and exits with its status."""
+    gc.set_threshold(100_000)  # imports and checking make many objects and almost no cycles
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     application([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)(arguments, prog_name="para")

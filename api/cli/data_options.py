@@ -63,19 +63,20 @@ class DataOptions:
         names = self.data, self.nodes, self.edges, self.graphs, self.features, *contexts
         return [file for name in names if name for file in files_of(Path(name))]
 
-    def read(self, diagram: Morphism, remembered: Mapping[str, Any]) -> Data:
-        """The data for a diagram, with a report of what was read. `remembered` are a saved model's options."""
+    def read(self, diagram: Morphism | None, remembered: Mapping[str, Any], quiet: bool = False) -> Data:
+        """The data for a diagram, if any, with a report on it. `remembered` are a saved model's options."""
         from paralang.learn import readers
         from paralang.learn.readers.source import Options
 
         contexts = self._contexts()
-        if unread := [name for name in contexts if name not in diagram.contexts]:
+        if diagram and (unread := [name for name in contexts if name not in diagram.contexts]):
             reads = ", ".join(diagram.contexts) or "none"
             raise ValueError(f"`{diagram.name}` reads no context `{unread[0]}` (it reads: {reads})")
         shared = {field.name: getattr(self, field.name) for field in fields(Options) if hasattr(self, field.name)}
         shared |= {"directed": self.directed if self.directed or self.undirected else None, "context": contexts}
-        data = readers.read(self.data, Options(**shared).for_diagram(diagram, remembered))
-        for note in data.notes:
+        options = Options(**shared)
+        data = readers.read(self.data, options.for_diagram(diagram, remembered) if diagram else options)
+        for note in () if quiet else data.notes:
             report(note)
         return data
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from paralang.cli.common import DiagramOption, SetOption, open_diagram
+from paralang.cli.common import DiagramOption, SetOption, describe, open_diagram
 from paralang.cli.data_options import DataOptions, report, takes_data
 
 if TYPE_CHECKING:
+    from paralang.learn.scale.cluster import Cluster
     from paralang.learn.session import Session
     from paralang.learn.trained import Trained
 
@@ -35,39 +37,74 @@ def train(
     plot: Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Draw the learning curves.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Time each kernel of a training step.")] = False,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep the checkpoint here, and not beside MODEL until it is saved."),
+    ] = None,
+    checkpoint_every: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Between checkpoints.")] = 10,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint, if there is one.")] = False,
     assignments: SetOption = None,
     diagram: DiagramOption = "main",
 ) -> None:
     """Train a diagram on data, and measure it on rows that it has not seen."""
-    from paralang.learn import curves, summary
-    from paralang.learn.fitting import DIVERGED
-    from paralang.training import load_model
+    from paralang.learn.scale.cluster import Cluster
 
-    _check_outputs(output, plot, [file, *source.files(), *filter(None, [init])])
-    morphism = open_diagram(file, assignments, diagram)
-    start = load_model(init) if init else None
-    data = source.read(morphism, start.options if start else {})
+    cluster = Cluster.launched()
+    with cluster.failing_together(_fault):
+        from paralang.learn.fitting import DIVERGED
+        from paralang.training import load_model
 
-    from paralang.learn.session import Session
+        inputs = [file, *source.files(), *filter(None, [init])]
+        if cluster.leads:
+            _check_outputs(output, plot, checkpoint, resume, inputs)
+        morphism = open_diagram(file, assignments, diagram)
+        start = load_model(init) if init else None
+        data = source.read(morphism, start.options if start else {}, quiet=not cluster.leads)
 
-    epochs = morphism.schedule.epochs if epochs is None else epochs
-    session = Session(morphism, data, start, report=report)
-    done, last = _run_all(session, range(seed, seed + runs), epochs)
-    if output:
-        best = summary.best_run(done)
-        best.save(output)
-        report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
-    outcome = summary.summarise(done, seed)
-    if profile and last:
-        outcome["profile"] = [kernel._asdict() for kernel in session.profile(last)]
-    typer.echo(json.dumps(outcome) if as_json else summary.as_text(outcome))
-    if plot:
-        curves.plot(done, plot)
-    if last is None or last.mishap:
-        raise typer.Exit(1 if last and last.stopped == DIVERGED else _INTERRUPTED_STATUS)
+        from paralang.learn import curves, summary
+        from paralang.learn.scale.checkpoints import Checkpoints, beside
+        from paralang.learn.session import Session
+
+        tell = report if cluster.leads else lambda note: None
+        path = checkpoint or beside(output)
+        checkpoints = Checkpoints(path, checkpoint_every, resume, bool(checkpoint), cluster, tell) if path else None
+        epochs = morphism.schedule.epochs if epochs is None else epochs
+        session = Session(morphism, data, start, report=tell, cluster=cluster, checkpoints=checkpoints)
+        done, last = _run_all(session, range(seed, seed + runs), epochs, cluster)
+        if cluster.leads:
+            if output:
+                _save(done, seed, output)
+            outcome = summary.summarise(done, seed)
+            if profile and last:
+                outcome["profile"] = [kernel._asdict() for kernel in session.profile(last)]
+            typer.echo(json.dumps(outcome) if as_json else summary.as_text(outcome))
+            if plot:
+                curves.plot(done, plot)
+    if last is None or (last.mishap and last.stopped != DIVERGED):
+        raise typer.Exit(_INTERRUPTED_STATUS)
+    if checkpoints:
+        checkpoints.finish()
+    if last.mishap:
+        raise typer.Exit(1)
 
 
-def _check_outputs(output: Path | None, plot: Path | None, inputs: list[Path]) -> None:
+def _save(done: list[Trained], seed: int, output: Path) -> None:
+    from paralang.learn import summary
+
+    best = summary.best_run(done)
+    best.save(output)
+    report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
+
+
+def _fault(error: BaseException) -> str:
+    if isinstance(error, typer.BadParameter):
+        return f"error: {error.format_message()}"
+    return describe(error) if isinstance(error, ValueError | OSError) else "".join(traceback.format_exception(error))
+
+
+def _check_outputs(
+    output: Path | None, plot: Path | None, checkpoint: Path | None, resume: bool, inputs: list[Path]
+) -> None:
     from paralang.learn import curves
     from paralang.learn.files import check_writable
 
@@ -75,13 +112,17 @@ def _check_outputs(output: Path | None, plot: Path | None, inputs: list[Path]) -
         raise typer.BadParameter(f"the name must end in one of {', '.join(curves.FORMATS)}", param_hint="--plot")
     if output and (output.suffix.lower() == ".para" or (plot and plot.resolve() == output.resolve())):
         raise typer.BadParameter("a model needs a name of its own, such as model.safetensors", param_hint="-o")
-    for path in filter(None, (output, plot)):
+    if resume and not (checkpoint or output):
+        raise typer.BadParameter("say which checkpoint, with -o MODEL or --checkpoint FILE", param_hint="--resume")
+    if checkpoint and checkpoint.resolve() in [path.resolve() for path in (output, plot) if path]:
+        raise typer.BadParameter("a checkpoint needs a name of its own", param_hint="--checkpoint")
+    for path in filter(None, (output, plot, checkpoint)):
         check_writable(path, inputs)
     if plot:
         curves.figure_class()
 
 
-def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained], Trained | None]:
+def _run_all(session: Session, seeds: range, epochs: int, cluster: Cluster) -> tuple[list[Trained], Trained | None]:
     """The runs to report, and the last one begun, or None if Ctrl-C came outside its epochs."""
     from paralang.learn.fitting import INTERRUPTED
 
@@ -90,7 +131,7 @@ def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained]
 
     def on_epoch(record: dict[str, float]) -> None:
         nonlocal due
-        if (now := time.monotonic()) >= due:  # an epoch may take less time than drawing
+        if cluster.leads and (now := time.monotonic()) >= due:  # an epoch may take less time than drawing
             due = now + interval
             status = [f"run {len(done) + 1}/{len(seeds)}"] if len(seeds) > 1 else []
             status += [f"epoch {record['epoch']}/{epochs}"]
@@ -98,11 +139,12 @@ def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained]
             show(len(done) * epochs + int(record["epoch"]), "  ".join(status))
 
     try:
-        with _progress(len(seeds) * epochs) as (show, interval):
+        with _progress(len(seeds) * epochs, cluster.leads and sys.stderr.isatty()) as (show, interval):
             for seed in seeds:
                 last = session.run(seed, epochs, on_epoch)
                 if last.mishap:
-                    report(last.mishap if len(seeds) == 1 else f"seed {seed}: {last.mishap}")
+                    if cluster.leads:
+                        report(last.mishap if len(seeds) == 1 else f"seed {seed}: {last.mishap}")
                     break
                 done.append(last)
     except KeyboardInterrupt:
@@ -115,9 +157,9 @@ def _run_all(session: Session, seeds: range, epochs: int) -> tuple[list[Trained]
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[tuple[Callable[[int, str], None], float]]:
+def _progress(total: int, drawn: bool) -> Iterator[tuple[Callable[[int, str], None], float]]:
     """How to show the epochs done and a status, and how often: as a bar on a terminal, and else as lines."""
-    if not sys.stderr.isatty():
+    if not drawn:
         yield lambda done, status: report(status), _LINE_SECONDS
         return
     from rich.console import Console

@@ -37,11 +37,17 @@ _MEMBERS = (
     "edge.*",
     "raw/*",
     "split/*/*",
+    "prepared.json",
+    "[0-9]*.npy",
     *(f"*{role}.*" for role in _TABLES),
 )
 
 
 def read(data: Any, options: Options) -> Data:
+    from paralang.learn.scale.prepared import is_prepared, read_prepared
+
+    if is_prepared(data):
+        return read_prepared(Path(data), options)
     if isinstance(data, str | os.PathLike) and (found := _tables_in(Path(data), options)):
         data, options = None, replace(options, **found)
     tables = [name for name in _TABLES if getattr(options, name) is not None]

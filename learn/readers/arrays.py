@@ -10,7 +10,9 @@ import numpy as np
 
 from paralang.learn.columns import Array, listing
 from paralang.learn.data import PARTS, is_pyg, plain
+from paralang.learn.pieces import is_on_disk
 from paralang.learn.readers.source import Links, Source, reading, suffix
+from paralang.learn.readers.streaming import streamed_npz
 from paralang.runtime.graph import InputError, numbers, row_indices
 
 _CSR = ("data", "indices", "indptr", "shape")
@@ -59,8 +61,10 @@ def read_matrix(path: Path) -> Any:
 
 def _load(path: Path) -> dict[str, Any] | Array:
     with reading(path, "NumPy arrays"), path.open("rb") as file:
-        if file.read(2) not in (b"PK", b"\x93N"):
+        if (magic := file.read(2)) not in (b"PK", b"\x93N"):
             raise InputError(f"{path} is not a file of NumPy arrays")
+        if is_on_disk():
+            return streamed_npz(path) if magic == b"PK" else np.load(path, mmap_mode="r")
         file.seek(0)
         loaded = np.load(file)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)

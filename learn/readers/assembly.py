@@ -10,9 +10,11 @@ import numpy as np
 from paralang.ir.types import NODES, Axis
 from paralang.learn.columns import Array, Column, Table, counted, folded, no_such_column, split_names
 from paralang.learn.data import EDGES, Data
+from paralang.learn.pieces import is_on_disk
 from paralang.learn.readers.direction import Oriented, orient
 from paralang.learn.readers.source import Links, Options, Source, names_a_file
 from paralang.learn.relevance import features_of
+from paralang.learn.scale.incoming import MappedGraph
 from paralang.runtime.graph import Graph, InputError
 
 _PART_NAMES = {
@@ -71,6 +73,8 @@ def assemble(source: Source, options: Options) -> Data:
 def _graph(source: Source, links: Links, edges: Oriented) -> Graph:
     relations = {"A": (edges.source, edges.target, edges.carry(links.weights)), **source.relations}
     contexts = source.contexts | {name: edges.carry(array) for name, array in source.edge_arrays.items()}
+    if is_on_disk():
+        return MappedGraph.checked(source.nodes, relations, contexts, source.graph_sizes)
     return Graph(source.nodes, relations, contexts, source.graph_sizes)
 
 

@@ -17,11 +17,14 @@ import pandas as pd
 
 from paralang.learn.columns import Array, Column, Table, counted, folded
 from paralang.learn.data import is_frame
+from paralang.learn.pieces import is_on_disk, piece_rows, rows_where, stacked
 from paralang.learn.readers.source import open_text, optional, reading, suffix
+from paralang.learn.readers.streaming import streamed_columns
 from paralang.runtime.graph import InputError
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 200
+_ROWS_OF_NUMBERS = 1 << 15  # that are read at a time
 _MOST_TITLE_ROWS = 12
 _WIDEST_BYTES = 48
 _WITH_COMMA = re.compile(r"[+-]?[\d.]+,(\d+)")
@@ -62,7 +65,7 @@ def read_sheet(
     if suffix(path) in (".parquet", ".pq"):
         arrow = optional("pyarrow", "parquet", "reading Parquet")
         with reading(path, "Parquet", arrow.ArrowException):
-            return Sheet(Table.of(str(path), _with_index(pd.read_parquet(path.absolute()))))
+            return Sheet(_read_parquet(path))
     if suffix(path) in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save its sheet as CSV")
     keys = {folded(name) for name in known}
@@ -79,8 +82,8 @@ def read_numbers(
     """A file of comma-separated numbers with no header, as a matrix. With `blanks`, an empty line is a row of NaN."""
     with reading(path, "rows of numbers", OverflowError), open_text(path) as stream:
         try:
-            frame = pd.read_csv(stream, header=None, dtype=dtype, skipinitialspace=True, skip_blank_lines=not blanks)
-            values = frame.to_numpy()
+            options = {"header": None, "dtype": dtype, "skipinitialspace": True, "skip_blank_lines": not blanks}
+            values = stacked(frame.to_numpy() for frame in pd.read_csv(stream, chunksize=_ROWS_OF_NUMBERS, **options))
         except pd.errors.EmptyDataError:
             values = np.zeros((0, width or 1), dtype)
     if width not in (None, values.shape[1]):
@@ -88,6 +91,18 @@ def read_numbers(
     if rows not in (None, len(values)):
         raise InputError(f"{path} has {counted(len(values), 'row')}, but the other files call for {rows:,}")
     return values
+
+
+def _read_parquet(path: Path) -> Table:
+    if is_on_disk():
+        file = optional("pyarrow.parquet", "parquet", "reading Parquet").ParquetFile(path)
+        indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+        if all(isinstance(index, dict) and index["name"] is None for index in indices):  # it only counts the rows
+            names = file.schema_arrow.names
+            frames = (batch.to_pandas() for batch in file.iter_batches(piece_rows(len(names))))
+            columns = streamed_columns(frames, names, place=lambda row: f"{path}, row {row + 1}")
+            return Table(str(path), file.metadata.num_rows, tuple(columns))
+    return Table.of(str(path), _with_index(pd.read_parquet(path.absolute())))
 
 
 def _with_index(frame: Any) -> Any:
@@ -168,7 +183,10 @@ def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, is_named: Call
     return (named or [i for i, cells in full if len(cells) >= min(width, 2)] or [0])[0]
 
 
-def _parse(path: Path, layout: _Layout, as_text: Collection[int], text_type: Any) -> Any:
+def _parse(
+    path: Path, layout: _Layout, as_text: Collection[int], text_type: Any, rows: int | None = None
+) -> Iterator[Any]:
+    """One DataFrame, or one for every so many `rows`."""
     width = len(layout.names)
     with open_text(path) as stream, warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)
@@ -176,7 +194,7 @@ def _parse(path: Path, layout: _Layout, as_text: Collection[int], text_type: Any
         for _ in range(layout.above):
             stream.readline()
         try:
-            return pd.read_csv(
+            yield from pd.read_csv(
                 stream,
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 decimal="," if layout.decimal_comma else ".",
@@ -187,6 +205,8 @@ def _parse(path: Path, layout: _Layout, as_text: Collection[int], text_type: Any
                 na_values={i: [""] for i in range(width) if i not in as_text},
                 skip_blank_lines=False,  # so that a row's number leads back to its line
                 skipinitialspace=True,
+                iterator=True,
+                chunksize=rows,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning):
             raise _ragged(path, layout) from None
@@ -197,15 +217,15 @@ def _cells(path: Path, layout: _Layout, as_text: Collection[int]) -> list[Array]
     narrow = 8 * (layout.longest_id // 8 + 1)
     for size in (narrow, narrow + 16, None) if narrow <= _WIDEST_BYTES else (None,):
         text_type = f"S{size}" if size else object
-        columns = _parse(path, layout, as_text, text_type).items()
-        cells = [np.asarray(column, text_type if i in as_text else None) for i, column in columns]
+        (frame,) = _parse(path, layout, as_text, text_type)
+        cells = [np.asarray(column, text_type if i in as_text else None) for i, column in frame.items()]
         if not size or not any(cells[i][:, None].view(np.uint8)[:, -1].any() for i in as_text):  # none was cut short
             break
     return cells
 
 
 def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
-    cells = _cells(path, layout, {i for i, name in enumerate(layout.names) if i < 2 or folded(name) in known})
+    as_text = {i for i, name in enumerate(layout.names) if i < 2 or folded(name) in known}
 
     def place(row: int) -> str:
         with open_text(path) as stream:
@@ -213,10 +233,16 @@ def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
         return f"{path}:{layout.above + start + 1}"
 
     details = {"place": place, "decimal_comma": layout.decimal_comma}
-    columns = [Column.of(name, array, **details) for name, array in zip(layout.names, cells, strict=True)]
+    if is_on_disk():
+        frames = _parse(path, layout, as_text, object, piece_rows(len(layout.names)))
+        columns = streamed_columns(frames, layout.names, **details)
+    else:
+        cells = zip(layout.names, _cells(path, layout, as_text), strict=True)
+        columns = [Column.of(name, array, **details) for name, array in cells]
+    rows = len(columns[0].values)
     columns = [column for column in columns if column.name or not column.blank().all()]
     columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]
-    table = _without_empty_rows(Table(str(path), len(cells[0]), tuple(columns)))
+    table = _without_empty_rows(Table(str(path), rows, tuple(columns)))
     return _without_comments(table) if layout.comments or layout.separator == " " else table
 
 
@@ -226,7 +252,7 @@ def _without_empty_rows(table: Table) -> Table:
         empty &= column.blank()
         if not empty.any():
             return table
-    return table.take(np.flatnonzero(~empty))
+    return table.take(rows_where(~empty))
 
 
 def _without_comments(table: Table) -> Table:
@@ -235,7 +261,7 @@ def _without_comments(table: Table) -> Table:
     if first is None or first.words is None:
         return table
     is_comment = np.array([word[:2] in ("#", "# ") for word in first.words], bool)
-    return table.take(np.flatnonzero(~is_comment[first.values])) if is_comment.any() else table
+    return table.take(rows_where(~is_comment[first.values])) if is_comment.any() else table
 
 
 def _ragged(path: Path, layout: _Layout) -> InputError:

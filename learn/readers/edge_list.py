@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from paralang.learn.columns import Array, Column, Names, Table, folded, listing, split_names
+from paralang.learn.pieces import taken
 from paralang.learn.readers.delimited import Sheet, read_sheet
 from paralang.learn.readers.source import Links, suffix
 from paralang.runtime.graph import InputError
@@ -61,7 +62,7 @@ class Ids:
             row = int((found < 0)[codes].argmax())
             word = words[codes[row]]
             raise column.error(row, f"is not an id in {self.title}{self._hint(word, words) if word else ''}")
-        return found[codes]
+        return taken(found, codes)
 
     def _hint(self, word: str, words: Array) -> str:
         for column in (*self.table.columns, *self.table.spare) if self.table else ():
@@ -122,7 +123,7 @@ def numbered(ends: tuple[Column, Column]) -> tuple[Array, Array, Array]:
         order = np.argsort(names.astype(np.int64), kind="stable")
         position, names = np.argsort(order)[position], names[order]
     position = position.astype(np.int32)
-    return names, position[: len(source_words)][source], position[len(source_words) :][target]
+    return names, taken(position[: len(source_words)], source), taken(position[len(source_words) :], target)
 
 
 def _header_is_an_edge(sheet: Sheet, path: Path, ids: Ids | None) -> bool:

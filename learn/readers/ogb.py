@@ -8,6 +8,7 @@ import numpy as np
 
 from paralang.ir.types import GRAPHS, NODES
 from paralang.learn.columns import Array, Column, Table
+from paralang.learn.pieces import pieces, stacked
 from paralang.learn.readers.delimited import read_numbers
 from paralang.learn.readers.source import Links, Source
 from paralang.runtime.graph import InputError
@@ -20,9 +21,7 @@ def read_ogb(edge_file: Path) -> Source:
     sizes = read_numbers(_file(raw, "num-node-list"), "int64", width=1)[:, 0]
     counts = read_numbers(_file(raw, "num-edge-list"), "int64", width=1, rows=len(sizes))[:, 0]
     ends = read_numbers(edge_file, "int64", width=2, rows=int(counts.sum()))
-    if (outside := ((ends < 0) | (ends >= np.repeat(sizes, counts)[:, None])).any(axis=1)).any():
-        raise InputError(f"{edge_file}:{outside.argmax() + 1}: this edge names a node that its graph does not have")
-    ends = ends + np.repeat(np.cumsum(sizes) - sizes, counts)[:, None]  # each graph numbers its nodes from 0
+    ends = stacked(_renumbered(ends, rows, sizes, counts, edge_file) for rows in pieces(*ends.shape))
     links = Links(title, ends[:, 0], ends[:, 1], None)
     source = Source(title, int(sizes.sum()), links, graph_sizes=sizes)
 
@@ -38,6 +37,16 @@ def read_ogb(edge_file: Path) -> Source:
     if source.y is not None:
         _add_split(source, root)
     return source
+
+
+def _renumbered(ends: Array, rows: slice, sizes: Array, counts: Array, path: Path) -> Array:
+    """Each graph numbers its nodes from 0."""
+    owner = np.searchsorted(np.cumsum(counts), np.arange(rows.start, rows.stop), "right")
+    if (outside := ((ends[rows] < 0) | (ends[rows] >= sizes[owner, None])).any(axis=1)).any():
+        raise InputError(
+            f"{path}:{rows.start + outside.argmax() + 1}: this edge names a node that its graph does not have"
+        )
+    return ends[rows] + (np.cumsum(sizes) - sizes)[owner, None]
 
 
 def _file(folder: Path, name: str) -> Path:

@@ -12,7 +12,7 @@ from paralang.ir.types import GRAPHS, NODES
 from paralang.learn import metrics
 from paralang.learn.data import EDGES, pair_keys
 from paralang.learn.feeds import Feed, GraphSet
-from paralang.learn.fitting import fit
+from paralang.learn.fitting import Progress, fit
 from paralang.learn.links import LinkSplit
 from paralang.learn.splits import drawn_split
 from paralang.learn.task import CLASSES, LABELS, VALUES, Task, infer_task
@@ -176,6 +176,15 @@ class Scripted:
 )
 def test_the_best_epoch_is_kept_whatever_ends_the_run(losses, scores, patience, kept, epochs, stopped):
     run = Scripted(losses, scores or ())
-    outcome = fit(run, lambda: [(None, 1)], run if scores else None, 5, patience, lambda record: None)
+    outcome = fit(
+        run,
+        Progress.start(run),
+        lambda *_: [(None, 1)],
+        run if scores else None,
+        5,
+        patience,
+        lambda: None,
+        lambda record: None,
+    )
     assert (outcome.values["steps"], outcome.epoch) == (kept, kept)
     assert (len(outcome.history), outcome.stopped) == (epochs, stopped)

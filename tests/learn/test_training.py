@@ -199,7 +199,7 @@ def test_parameters_with_a_row_for_each_node_follow_the_ids(tmp_path):
 @pytest.mark.parametrize(
     ("text", "settings", "fields", "message"),
     [
-        (GCN, ["fanout = [5, 5]"], {}, "fanout"),
+        (GCN, ["fanout = [5, 5, 5]"], {}, "`fanout` has 3 numbers"),
         (GCN, ["batch = 8"], {}, "the data is one graph"),
         (GCN, ["metric = rmse", "loss = cross_entropy"], {}, "does not measure classification"),
         (GCN, [], {"y": None}, "no target"),

@@ -1,0 +1,1 @@
+"""Graphs beyond full-batch training: samples, blocks, prepared folders, several processes, and checkpoints."""

@@ -1,0 +1,149 @@
+"""Exact evaluation in bounded memory: layer by layer, a block of nodes at a time, with what is kept on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from paralang.compiler.layered import Layer, layered, obstacle
+from paralang.compiler.options import Optimisations, Setting
+from paralang.compiler.portions import Portion
+from paralang.compiler.sampled import Hop
+from paralang.compiler.training import Predictor
+from paralang.ir.leaves import name_of, role_of
+from paralang.ir.network import Network
+from paralang.ir.nodes import Node
+from paralang.ir.types import NODES
+from paralang.learn.columns import Array
+from paralang.learn.feeds import Feed, rows_at
+from paralang.learn.pieces import PIECE, Pile, on_disk, pieces
+from paralang.learn.scale.incoming import Incoming, MappedGraph, ranges
+from paralang.learn.scale.sampler import ALL_NEIGHBOURS, Sampler, portion_of
+from paralang.runtime.graph import Graph, InputError, Relation, is_sparse
+
+BLOCK = 8 * PIECE  # numbers in a block's widest value
+_AS_WRITTEN = Optimisations(reassociate=False)  # products were placed before the cuts were
+
+Values = Mapping[str, Array]
+Block = tuple[Graph, Portion, int]  # with the number of its own rows
+
+
+def is_large(graph: Graph) -> bool:
+    """Whether evaluating on all of it at once may take more memory than the graph itself does."""
+    return isinstance(graph, MappedGraph) or sum(len(each.source) for each in graph.relations.values()) > 32 * PIECE
+
+
+def within_bounds(graph: Graph) -> AbstractContextManager[None]:
+    """For a large graph, puts on disk the arrays that have a row for each of its nodes or edges."""
+    return on_disk() if is_large(graph) else nullcontext()
+
+
+def unweighted(graph: Graph) -> set[str]:
+    return {name for name, relation in graph.relations.items() if relation.weights is None}
+
+
+def array_of(leaf: Node, network: Network, feed: Feed, values: Values) -> Any:
+    """What a leaf of the network holds on the whole graph."""
+    role, name = role_of(leaf), name_of(leaf)
+    if role == "data":
+        return feed.inputs[network.inputs.index(leaf)]
+    if role == "context":
+        return feed.graph.context(name, leaf.type.rows is not None)
+    return feed.graph.relation(name).weights if role == "weights" else values[name]
+
+
+class Evaluator:
+    """Values of a network in evaluation: block by block on a large graph, and otherwise at once."""
+
+    def __init__(self, network: Network, dtype: str, outputs: Sequence[Node] | None = None) -> None:
+        self._network, self._dtype = network, dtype
+        self._outputs = network.outputs if outputs is None else outputs
+        self._at_once = Predictor(network, dtype, outputs)
+        self._blockwise: dict[Any, _Blockwise] = {}
+        self.obstacle = obstacle(self._outputs)
+
+    def bind(self, feed: Feed, rows: Array | None = None, reused: bool = True) -> Callable[[Values], tuple[Any, ...]]:
+        if self.obstacle or not is_large(feed.graph):
+            return self._at_once.bind(feed.graph, feed.inputs, rows, reused)
+        sparse = tuple(name_of(node) for node, x in zip(self._network.inputs, feed.inputs, strict=True) if is_sparse(x))
+        key = (sparse, frozenset(unweighted(feed.graph)))
+        if key not in self._blockwise:
+            self._blockwise[key] = _Blockwise(self._network, self._outputs, Setting(self._dtype, sparse=sparse), key[1])
+        return lambda values: self._blockwise[key].evaluate(feed, rows, values)
+
+
+class _Blockwise:
+    def __init__(self, network: Network, outputs: Sequence[Node], setting: Setting, plain: frozenset[str]) -> None:
+        self._network, self._outputs = network, outputs
+        self._layers, self._guards = layered(outputs, setting, plain)
+        self._predictors = [
+            Predictor(layer.network, setting.dtype, optimisations=_AS_WRITTEN) for layer in self._layers
+        ]
+
+    def evaluate(self, feed: Feed, rows: Array | None, values: Values) -> tuple[Any, ...]:
+        """`rows` are distinct."""
+        kept: dict[Node, Array] = {}
+        for i, (layer, predictor) in enumerate(zip(self._layers, self._predictors, strict=True)):
+            later = self._layers[i + 1 :]
+            arrays = [kept[x] if x in kept else array_of(x, self._network, feed, values) for x in layer.sources]
+            split = _node_blocks if layer.values[0].rows == NODES else _edge_blocks
+            blocks = split(layer, feed.graph, None if later else rows)
+            results = self._run(layer, predictor, arrays, blocks, values)
+            kept |= zip(layer.values, results, strict=True)
+            kept = {node: array for node, array in kept.items() if any(node in each.sources for each in later)}
+        return tuple(results[: len(self._outputs)])
+
+    def _run(
+        self, layer: Layer, predictor: Predictor, arrays: list[Any], blocks: Iterator[Block], values: Values
+    ) -> list[Array]:
+        piles = [Pile() for _ in layer.values]
+        for graph, portion, count in blocks:
+            inputs = tuple(_input(layer, *source, portion) for source in zip(layer.sources, arrays, strict=True))
+            results = predictor.bind(graph, inputs, reused=False, portion=portion)(values)
+            for node, pile, result in zip(layer.values, piles, results, strict=True):
+                if node in self._guards and result.size and result.min() < 0:
+                    at = tuple(np.argwhere(result < 0)[0])
+                    what = self._guards[node]
+                    raise InputError(f"node {portion.rows(NODES)[at[0]]} has a negative {what}, {result[at]:g}")
+                with on_disk():
+                    pile.add(result[:count])
+        return [pile.array() for pile in piles]
+
+
+def _input(layer: Layer, source: Node, array: Any, portion: Portion) -> Any:
+    if source.type.rows is None:
+        return array
+    rows = portion.rows(source.rows)
+    if source.rows != NODES or source in layer.sent or is_sparse(array) or not portion.near:
+        return rows_at(array, rows)
+    # Only the block's own rows are read, and pages of zeros that nothing touches cost nothing.
+    padded = np.zeros((len(rows), *array.shape[1:]), array.dtype)
+    padded[: portion.near[0]] = array[rows[: portion.near[0]]]
+    return padded
+
+
+def _node_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Block]:
+    nodes = np.arange(graph.nodes, dtype=np.int32) if rows is None else rows
+    costs = np.ones(len(nodes), np.int64)
+    for name in layer.relations:
+        costs += np.diff(Incoming.of(graph, name).offsets)[nodes]
+    sampler, hops = Sampler(graph, layer.relations), [Hop(name, 0) for name in layer.relations]
+    for first, last in ranges(costs.cumsum(), max(BLOCK // max(layer.width, 16), 1)):
+        sample = sampler.draw(nodes[first:last], hops, [ALL_NEIGHBOURS])
+        edges = {hop.relation: drawn for hop, drawn in sample.edges.items()}
+        block = MappedGraph(len(sample.nodes), {name: drawn.relation for name, drawn in edges.items()}, {}, None)
+        yield block, portion_of(sample.nodes, sample.near, edges, {}), last - first
+
+
+def _edge_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Block]:
+    """Each edge gets two nodes of its own."""
+    axis = layer.values[0].rows
+    source, target, _ = graph.relation(axis.detail[0])
+    for part in pieces(len(source) if rows is None else len(rows), layer.width):
+        chosen = np.arange(part.start, part.stop) if rows is None else rows[part]
+        ends = np.arange(2 * len(chosen), dtype=np.int32).reshape(2, -1)
+        block = MappedGraph(ends.size, {axis.detail[0]: Relation(*ends)}, {}, None)
+        yield block, portion_of(np.concatenate([source[chosen], target[chosen]]), (), {}, {axis: chosen}), len(chosen)

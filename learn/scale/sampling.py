@@ -1,0 +1,104 @@
+"""Batches of seeds, or of pairs, each with a sample of its neighbourhood."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from paralang.compiler.bound import in_best_form
+from paralang.compiler.sampled import cannot_sample, for_samples
+from paralang.dsl.properties import hops
+from paralang.ir.leaves import INPUT
+from paralang.ir.network import Network, Objective
+from paralang.ir.nodes import Node
+from paralang.ir.types import GRAPHS, NODES
+from paralang.learn.batches import Batch, Batches
+from paralang.learn.columns import Array, counted
+from paralang.learn.feeds import Feed, rows_at
+from paralang.learn.pieces import is_mapped
+from paralang.learn.scale.blockwise import Evaluator, array_of, unweighted
+from paralang.learn.scale.cluster import Cluster
+from paralang.learn.scale.incoming import MappedGraph
+from paralang.learn.scale.sampler import ALL_NEIGHBOURS, Sampler, portion_of
+from paralang.runtime.graph import InputError, Relation
+
+if TYPE_CHECKING:
+    from paralang.dsl.morphism import Morphism
+
+DEFAULT_SEEDS = 1024
+
+
+class SampledBatches:
+    """Cuts the one batch that `full` gives for an epoch into many. They are inputs for `objective`."""
+
+    fixed = False
+
+    def __init__(self, diagram: Morphism, objective: Objective, full: Batches, dtype: str, cluster: Cluster) -> None:
+        self._full, self._cluster, self._size = full, cluster, diagram.schedule.batch or DEFAULT_SEEDS
+        evaluation = diagram.network(False)
+        self._axis, feed = objective.loss.rows, full.whole("val").feed
+        reach = hops(evaluation)
+        if self._axis == GRAPHS:
+            raise cannot_sample("its result has a row for each graph, and `batch` alone puts those in batches")
+        if reach.value == math.inf:
+            raise cannot_sample(f"`hops` is unbounded, as {reach.reason}")
+        self._sampled = for_samples(objective, evaluation, unweighted(feed.graph))
+        self.objective = self._sampled.objective
+        depth = max((hop.level + 1 for hop in self._sampled.hops), default=0)
+        self._fanout = _for_each_hop(diagram.schedule.fanout or (), int(reach.value), depth)
+        self._sampler = Sampler(feed.graph, {hop.relation for hop in self._sampled.hops})
+        self._arrays = [_on_whole_graph(source, evaluation, feed, dtype) for source in self._sampled.sources]
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
+        (whole,) = self._full.epoch(rng)
+        order = rng.permutation(len(whole.target) if whole.rows is None else whole.rows)
+        for start in range(0, len(order), self._size):
+            rows = order[start : start + self._size]
+            yield self._batch(whole, self._cluster.share(rows), int(rng.integers(2**63)), len(rows))
+
+    def whole(self, part: str) -> Batch:
+        return self._full.whole(part)
+
+    def _batch(self, whole: Batch, rows: Array, key: int, size: int) -> Batch:
+        seeds, relations = rows, {}
+        if self._axis != NODES:
+            source, target, _ = whole.feed.graph.relation(self._axis.detail[0])
+            seeds, ends = np.unique(np.concatenate([source[rows], target[rows]]), return_inverse=True)
+            relations[self._axis.detail[0]] = Relation(*ends.astype(np.int32).reshape(2, -1))
+        sample = self._sampler.draw(seeds, self._sampled.hops, self._fanout, key)
+        count, edges = len(sample.nodes), {hop.name: drawn for hop, drawn in sample.edges.items()}
+        portion = portion_of(sample.nodes, sample.near, edges, {} if self._axis == NODES else {self._axis: rows})
+
+        def part_of(node: Node, array: Any) -> Any:
+            if array is None:
+                name, looped = node.rows.detail
+                return edges[name].scales(count if looped else None)
+            return rows_at(array, node.type.rows and portion.rows(node.rows))
+
+        inputs = tuple(map(part_of, self.objective.network.inputs, self._arrays))
+        graph = MappedGraph(count, relations | {name: drawn.relation for name, drawn in edges.items()}, {}, None)
+        target = np.zeros((count if self._axis == NODES else len(rows), *whole.target.shape[1:]), whole.target.dtype)
+        target[: len(rows)] = whole.target[rows]
+        return Batch(Feed(graph, inputs, (), {}), target, None, portion, size)
+
+
+def _for_each_hop(given: Sequence[int], reach: int, depth: int) -> list[int]:
+    """A normalisation that training draws or learns can look further than the data is read: the last number serves."""
+    if len(given) not in (1, reach):
+        raise InputError(
+            f"`fanout` has {len(given)} numbers, but the model reads data {counted(reach, 'hop')} away. "
+            "Give one for each hop, the nearest first, or one for all"
+        )
+    return [min(given[min(level, len(given) - 1)], ALL_NEIGHBOURS) for level in range(depth)]
+
+
+def _on_whole_graph(source: Node | None, network: Network, feed: Feed, dtype: str) -> Any:
+    if source is None:
+        return None
+    if source.op is not INPUT:
+        return Evaluator(network, dtype, [source]).bind(feed, reused=False)({})[0]
+    array = array_of(source, network, feed, {})
+    return array if is_mapped(array) or is_mapped(getattr(array, "indices", None)) else in_best_form(source, array)

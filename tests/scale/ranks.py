@@ -1,0 +1,39 @@
+"""Run by each rank of a job: trains models together, and checks them against those that it trains alone."""
+
+import numpy as np
+import scipy.sparse
+from mpi4py import MPI
+from oracle import random_graph
+from scaling import assert_same_params, awkward_data, program
+
+import paralang as para
+
+
+def cases():
+    """The last batch of each has one row, which leaves a rank with none."""
+    rng, data = np.random.default_rng(0), awkward_data()
+    body = "dropout[0.3] ; gat[2, 2, 0.3] ; batch_norm ; sage[2]"
+    yield program(body, "fanout = [2, 3]; batch = 13", optimizer="sgd[rate = 0.1]"), data
+
+    body = "gcn[3] ; dot_decoder under pairs"
+    yield program(body, "fanout = 2; batch = 50", "[edges(pairs)]", "adam[rate = 0.01]"), para.Data(data.graph, data.x)
+
+    body = "gin[linear[4]] ; batch_norm ; dropout[0.3] ; pool_sum ; dropout[0.3] ; linear[2]"
+    graphs = random_graph(rng, 6, 12, graphs=12)
+    labelled = para.Data(graphs, rng.normal(size=(72, 3)), np.arange(12) % 2, train=np.arange(9), val=[9, 10, 11])
+    yield program(body, "batch = 4", "[graphs, 2]", "sgd[rate = 0.1]"), labelled
+
+    source = "diagram main = dropout[0.3] ; gcn[2]\ntrain main {\n fanout = 2\n batch = 13\n}"
+    words = scipy.sparse.csr_array((rng.random((40, 64)) < 0.1).astype(float))
+    yield para.loads(source), para.Data(data.graph, words, data.y, train=data.train)
+
+
+if __name__ == "__main__":
+    para.set_threads(1)
+    for model, data in cases():
+        together = para.train(model, data, epochs=3, dtype="float64", comm=MPI.COMM_WORLD)
+        alone = para.train(model, data, epochs=3, dtype="float64")
+        assert_same_params(together.params, alone.params, 1e-9)
+        np.testing.assert_allclose(*([record["loss"] for record in run.history] for run in (together, alone)))
+        if MPI.COMM_WORLD.rank == 1:
+            print("same")

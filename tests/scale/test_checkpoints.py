@@ -1,0 +1,87 @@
+import json
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from learning import EXAMPLES, para_cli
+from scaling import assert_same_params, awkward_data, program
+
+import paralang as para
+from paralang.compiler.training import Run
+
+
+class Killed(BaseException):
+    pass
+
+
+def dying_at(step, monkeypatch):
+    take = Run.step
+
+    def mortal(run, batch):
+        if run.steps == step:
+            raise Killed
+        return take(run, batch)
+
+    monkeypatch.setattr(Run, "step", mortal)
+
+
+def course(trained):
+    return (
+        [{**record, "seconds": 0} for record in trained.history],
+        trained.best_epoch,
+        trained.stopped,
+        trained.metrics,
+    )
+
+
+@pytest.mark.parametrize("validated", [False, True])
+@pytest.mark.parametrize("settings", ["", "fanout = 2; batch = 5"])
+def test_a_run_resumes_from_every_step_to_the_unbroken_result(settings, validated, tmp_path, monkeypatch):
+    model = program("sage[4] ; batch_norm ; dropout[0.5] ; sage[2]", settings, optimizer="adam[rate = 0.1]")
+    data = replace(awkward_data(), val=np.arange(1, 40, 3) if validated else None)
+    unbroken = para.train(model, data, epochs=3)
+    for step in range(9 if settings else 3):
+        options = {"epochs": 3, "checkpoint": tmp_path / str(step), "checkpoint_every": 0}
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            dying_at(step, patch)
+            para.train(model, data, **options)
+        with monkeypatch.context() as patch:
+            dying_at(step - 1, patch)  # no step is taken twice
+            resumed = para.train(model, data, **options, resume=True)
+        assert_same_params(resumed.params, unbroken.params, 0)
+        assert course(resumed) == course(unbroken)
+
+
+def test_a_checkpoint_is_neither_lost_nor_used_for_another_training(tmp_path):
+    model, data, path = program("sage[2]"), awkward_data(), tmp_path / "checkpoint"
+    para.train(model, data, epochs=2, checkpoint=path)
+    for other_model, other_data, resume, message in [
+        (model, data, False, "exists already"),
+        (program("sage[2]", optimizer="sgd[rate = 0.5]"), data, True, "the program has changed"),
+        (model, replace(data, x=data.x + 1), True, "the data has changed"),
+    ]:
+        with pytest.raises(para.InputError, match=message):
+            para.train(other_model, other_data, checkpoint=path, resume=resume)
+    longer = para.train(model, data, epochs=4, checkpoint=path, resume=True)
+    assert_same_params(longer.params, para.train(model, data, epochs=4).params, 0)
+    path.write_bytes(path.read_bytes()[:-1] + b"!")
+    with pytest.raises(para.InputError, match="is damaged"):
+        para.train(model, data, checkpoint=path, resume=True)
+
+
+def test_a_killed_command_resumes_to_the_same_model(tmp_path):
+    train = ["train", EXAMPLES / "sage_sampled.para", "karate", "--runs", 2, "--epochs", 400, "--json", "-o"]
+    model, checkpoint = tmp_path / "model", tmp_path / "model.checkpoint"
+    unbroken = json.loads(para_cli(*train, tmp_path / "unbroken").stdout)
+    command = [sys.executable, "-m", "paralang", *map(str, train), model]
+    with subprocess.Popen([*command, "--checkpoint-every", "0"], stderr=subprocess.DEVNULL) as process:
+        while not checkpoint.exists() and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    resumed = para_cli(*train, model, "--resume")
+    assert "resumes after step" in resumed.stderr and not checkpoint.exists()
+    assert json.loads(resumed.stdout)["each_run"] == unbroken["each_run"]
+    assert_same_params(para.load_model(model).params, para.load_model(tmp_path / "unbroken").params, 0)
