@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -79,10 +79,8 @@ def fitted(name: str, count: int, wires: Wires, span: Span, places: Sequence[Spa
         return wires
     if places is None and any(wire is UNKNOWN for wire in wires):
         return [UNKNOWN] * count
-    sources = [] if places is not None else list(dict.fromkeys(wire.span for wire in wires if isinstance(wire, Wire)))
-    given = [
-        Label(place, f"this gives {counted(sum(w.span == place for w in wires), 'wire')}") for place in sources[:3]
-    ]
+    sources = Counter(wire.span for wire in wires if isinstance(wire, Wire) and places is None)
+    given = [Label(place, f"this gives {counted(number, 'wire')}") for place, number in sources.most_common(3)]
     raise fault(f"{name} takes {counted(count, 'wire')}, but gets {len(wires) or 'none'}", span, "", *given, *others)
 
 
@@ -268,8 +266,7 @@ def _in_turn(run: Elaboration, node: s.Repeat | s.For, count: int, env_at: Calla
 
 def _under(run: Elaboration, node: s.Under, env: Env, wires: Wires) -> Wires:
     diagram, scope = diagram_at(run, node.body, env), run.scope
-    has_calls = any(isinstance(part, s.Call) for part in node.adjacency.walk())
-    reserved = names_ahead(run, diagram, node.body.span) if has_calls and not run.names_only else None
+    reserved = names_ahead(run, diagram, node.body.span) if node.adjacency.has_calls and not run.names_only else None
     with run.box("under", node.adjacency.span.brief, node.span, wires) as box:
         awaits_layer, scope.awaits_layer = scope.awaits_layer, False
         with run.changed(boxes=[]):
@@ -296,15 +293,20 @@ def _composite_inputs(run: Elaboration, node: s.Composite, env: Env) -> list[Exp
         case s.Parallel():
             parts = [_written_inputs(run, part, env) for part in node.parts]
             return None if None in parts else [expected for part in parts for expected in part or ()]
-        case s.For():
-            with suppress(ParaError), run.changed(diagnostics=[]):
-                values, env_for = _iteration(run, node, env)
-                return _written_inputs(
-                    run, node.body, env_for(values[0] if values is not UNKNOWN and values else UNKNOWN)
-                )
-            return None
-    assert isinstance(node, s.Labelled | s.Repeat | s.With | s.Under)
+        case s.For() | s.Repeat():  # with no turn, the body is never applied, and need not make sense
+            inputs = None
+            with suppress(ParaError), run.changed(diagnostics=[], constants=dict(run.constants)):
+                inputs = _written_inputs(run, node.body, _first_turn(run, node, env))
+            return [Expected()] if inputs is None else inputs
+    assert isinstance(node, s.Labelled | s.With | s.Under)
     return _written_inputs(run, node.body, env)
+
+
+def _first_turn(run: Elaboration, node: s.For | s.Repeat, env: Env) -> Env:
+    if isinstance(node, s.Repeat):
+        return env
+    values, env_for = _iteration(run, node, env)
+    return env_for(values[0] if values is not UNKNOWN and values else UNKNOWN)
 
 
 _COMPOSERS: dict[type, Callable[[Elaboration, Any, Env, Wires], Wires]] = {

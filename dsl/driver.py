@@ -169,7 +169,7 @@ def _guessed_type(
 
 def _is_open(row_axis: s.Syntax, env: Env) -> bool:
     """Whether a row axis is `...`, or the edges of an adjacency that is itself a wire."""
-    names = [node.text for node in row_axis.walk() if isinstance(node, s.Name)]
+    names = [node.text for node in row_axis.nodes if isinstance(node, s.Name)]
     return names == ["..."] or (len(names) > 1 and not env.module.candidates(names[-1]))
 
 

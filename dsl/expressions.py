@@ -43,6 +43,10 @@ def several(run: Elaboration, nodes: tuple[s.Syntax, ...], env: Env) -> list[Val
 
 def bound(run: Elaboration, node: s.Syntax, env: Env) -> Binding:
     """A value that is fixed when compiling, with what was read to get it."""
+    if isinstance(node, s.Number):
+        return Binding(node.value)
+    if isinstance(node, s.Name) and (local := env.local.get(node.text)) and not local.reads:
+        return Binding(folded(local.value))
     with run.aside(), run.effects.collecting() as reads:
         value = folded(unread(run, node, env))
     return Binding(value, tuple(reads))
@@ -55,7 +59,6 @@ def entity_value(run: Elaboration, entity: Entity, span: Span) -> Binding:
     if definition.kind not in ("dim", "const"):
         return Binding(Function(*entity))
     if definition not in run.constants:
-        run.used.add(definition)
         with run.calling(definition.name, span), run.effects.collecting(passes_on=False):
             run.constants[definition] = _constant(run, entity)
     return run.constants[definition]
@@ -149,7 +152,7 @@ def _call(run: Elaboration, node: s.Call, env: Env) -> list[Value]:
     if run.asserting and isinstance(callee, s.Name) and is_word(callee, *PROPERTIES) and not env.module.find(callee):
         return [run.asserting(callee.text, node, env)]
     diagram = unread(run, callee, env)
-    nested = any(isinstance(part, s.Call) for argument in node.arguments for part in argument.walk())
+    nested = any(argument.has_calls for argument in node.arguments)
     reserved = composition.names_ahead(run, diagram, callee.span) if nested else None
     values = [evaluate(run, argument, env) for argument in node.arguments]
     places = [argument.span for argument in node.arguments]

@@ -45,12 +45,10 @@ def _elaborate(run: Elaboration, entity: Entity) -> None:
 
 def _open_settings(run: Elaboration, definition: s.Definition) -> dict[str, Binding]:
     """A setting without a default is a symbol if a type shows it to be a size."""
-    types = [node.type for node in definition.walk() if isinstance(node, s.Input | s.Declare) and node.type]
+    types = [node.type for node in definition.nodes if isinstance(node, s.Input | s.Declare) and node.type]
     types += definition.outputs.items if definition.outputs else ()
     plain = [
-        type_
-        for type_ in types
-        if not any(_is_not_a_size(node) for axis in feature_axes(type_) for node in axis.walk())
+        type_ for type_ in types if not any(_is_not_a_size(node) for axis in feature_axes(type_) for node in axis.nodes)
     ]
     sizes = {name.text for type_ in plain for name in size_names(type_)}
     required = (setting.name.text for setting in definition.settings if setting.default is None)

@@ -273,7 +273,7 @@ class Body:
     def _assert(self, node: s.Assert) -> None:
         condition = node.condition
         if as_truth(self.run, expressions.bound(self.run, condition, self.env).value, condition.span) is False:
-            names = {name.text for name in condition.walk() if isinstance(name, s.Name)} & self.env.local.keys()
+            names = {name.text for name in condition.nodes if isinstance(name, s.Name)} & self.env.local.keys()
             values = ", ".join(f"{name} = {shown(self.env.local[name].value)}" for name in sorted(names))
             raise fault(node.message or f"the assertion `{condition.span.brief}` is false", condition.span, values)
 
@@ -304,7 +304,7 @@ class Body:
 
     def _note_choice(self, skipped: s.Block) -> None:
         """A name that a skipped branch would have assigned depends on the condition too."""
-        for assignment in (node for node in skipped.walk() if isinstance(node, s.Assign)):
+        for assignment in (node for node in skipped.nodes if isinstance(node, s.Assign)):
             for name in (target.text for target in assignment.targets):
                 if (binding := self.env.local.get(name)) and self.conditions:
                     self.env.local[name] = binding._replace(reads=tuple(dict.fromkeys(binding.reads + self.conditions)))

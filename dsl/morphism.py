@@ -135,8 +135,11 @@ class Morphism:
     def with_values(self, values: Mapping[str, Any]) -> Morphism:
         """Like `bind`, but the result may be faulty."""
         overrides, sizes = dict(self.overrides), dict(self.sizes)
+        setters: dict[str, str] = {}
         for given, value in values.items():
             for name in dict.fromkeys(self._names_for(given, value)):
+                if (other := setters.setdefault(name, given)) != given and values[other] != value:
+                    raise fault(f"`{other}` and `{given}` must be equal, for `{self.name}` is {self.type}", self.span)
                 overrides |= overridden(self.program.module, name, value, self.span)
                 if name in self.dims or name in sizes:
                     sizes[name] = whole_number(name, value, self.span, least=int(name.startswith("features")))

@@ -1,6 +1,7 @@
 """What can be told from the text alone: unknown names, names written twice, and cycles of definitions."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
@@ -29,10 +30,11 @@ def uses(node: s.Syntax, local: Iterable[str] = ()) -> list[Use]:
     return walker.found
 
 
+@lru_cache(1024)
 def size_names(type_: s.Items) -> list[s.Name]:
     """The names that stand for sizes in a type."""
-    called = {node.callee for node in type_.walk() if isinstance(node, s.Call)}
-    names = (node for axis in feature_axes(type_) for node in axis.walk() if isinstance(node, s.Name))
+    called = {node.callee for node in type_.nodes if isinstance(node, s.Call)}
+    names = (node for axis in feature_axes(type_) for node in axis.nodes if isinstance(node, s.Name))
     return [name for name in names if name not in called and name.text not in ROW_WORDS]
 
 
@@ -61,8 +63,8 @@ def references(node: s.Syntax, module: Module) -> Iterator[tuple[s.Name, Entity]
 
 
 def unknown_name(name: s.Name, module: Module, local: Iterable[str]) -> ParaError:
-    known = {*module.visible(), *BUILT_IN, *local}
-    return fault(f"unknown name `{name.text}`", name.span, hint=suggestion(name.text, known))
+    hint = suggestion(name.text, {*local, *module.definitions}) or suggestion(name.text, {*module.visible(), *BUILT_IN})
+    return fault(f"unknown name `{name.text}`", name.span, hint=hint)
 
 
 def check_names(module: Module) -> Iterator[Diagnostic]:
@@ -100,7 +102,7 @@ def find_cycles(modules: Iterable[Module]) -> Iterator[tuple[list[s.Definition],
 
 
 def _repeated_labels(node: s.Syntax) -> Iterator[Diagnostic]:
-    labelled = sorted((part for part in node.walk() if isinstance(part, s.Labelled)), key=lambda x: x.label.span.start)
+    labelled = sorted((part for part in node.nodes if isinstance(part, s.Labelled)), key=lambda x: x.label.span.start)
     private = {part.label.text for part in labelled if not part.shared}
     hint = "choose another label, or write `as shared {}` at each place to use one set of parameters"
     return _repeated((x.label for x in labelled if x.label.text in private), "the label `{}` is written twice", hint)
@@ -190,7 +192,7 @@ class _Walker:
         if type_ is None:
             return
         sizes = size_names(type_)
-        for name in (node for node in type_.walk() if isinstance(node, s.Name)):
+        for name in (node for node in type_.nodes if isinstance(node, s.Name)):
             if name.text not in (*ROW_WORDS, "edges"):
                 self._use(
                     name, "size" if infers and name in sizes else "maybe" if name.text in self.unsure else "value"

@@ -81,6 +81,8 @@ class Program:
         with self.within_limits():
             morphism = self.morphism(entity)
         raise_any(morphism.diagnostics)
+        if not morphism.is_sound:
+            raise fault(f"the inputs of `{name}` cannot be inferred", morphism.span, hint="give it a type")
         values = self.values_for([*morphism.dims, *(("features", "classes") if strict else ())])
         return morphism.bind(values) if values else morphism
 

@@ -64,7 +64,7 @@ def leading_axes(run: Elaboration, type_: s.Items, env: Env) -> Value:
 
 
 def size_of(run: Elaboration, axis: s.Syntax, env: Env) -> Value:
-    for part in axis.walk():
+    for part in axis.nodes:
         if isinstance(part, s.Name) and is_row_axis(part) and part.text not in env.local and not env.module.find(part):
             hint = "the count of rows is known only when running, and a row axis can only come first"
             raise fault(f"`{part.text}` cannot be a feature size", part.span, hint=hint)
@@ -112,7 +112,7 @@ def _infer_plain(type_: s.Items, wire: Value, env: Env) -> None:
 
 def _infer_by_solving(run: Elaboration, type_: s.Items, wire: Value, env: Env) -> None:
     for axis, size in _aligned(type_, wire) or ():
-        if len(names := open_sizes(s.Items(axis.span, (axis,)), env)) == 1:
+        if not isinstance(axis, s.Name) and len(names := open_sizes(s.Items(axis.span, (axis,)), env)) == 1:
             written = size_of(run, axis, env.extended({names[0]: Binding(symbol("?"))}))
             if written is UNKNOWN:
                 env.local[names[0]] = Binding(UNKNOWN)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import dataclass_transform
 
@@ -18,16 +18,23 @@ class Syntax:
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
-    def children(self) -> Iterator[Syntax]:
-        for value in vars(self).values():
-            yield from (item for item in (value if type(value) is tuple else (value,)) if isinstance(item, Syntax))
+    def children(self) -> list[Syntax]:
+        values = [getattr(self, name) for name in self.__match_args__]
+        items = [item for value in values for item in (value if type(value) is tuple else (value,))]
+        return [item for item in items if isinstance(item, Syntax)]
 
-    def walk(self) -> Iterator[Syntax]:
+    @cached_property
+    def nodes(self) -> list[Syntax]:
         """This node and all under it, in reading order."""
-        stack = [self]
+        found, stack = [], [self]
         while stack:
-            yield (node := stack.pop())
-            stack.extend(reversed(list(node.children())))
+            found.append(node := stack.pop())
+            stack += reversed(node.children())
+        return found
+
+    @cached_property
+    def has_calls(self) -> bool:
+        return any(isinstance(node, Call) for node in self.nodes)
 
 
 class Name(Syntax):

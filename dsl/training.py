@@ -47,6 +47,10 @@ _KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout")
 Result = TypeVar("Result")
 
 
+class _Undecided(ParaError):
+    """A fault that may go away when the dims have values."""
+
+
 @dataclass(frozen=True)
 class Schedule:
     """A `train` block. What is None is left to the trainer, which knows the data."""
@@ -84,6 +88,8 @@ def check_block(morphism: Morphism) -> Iterator[Diagnostic]:
     for attempt in attempts.values():
         try:
             attempt()
+        except _Undecided:
+            continue
         except ParaError as error:
             yield from error.diagnostics
 
@@ -160,10 +166,11 @@ def _taken(morphism: Morphism, step: Callable[[Elaboration], Result], span: Span
     with morphism.program.within_limits():
         outcome = settle(step, span, morphism.overrides, morphism.outcome.runs[0].sizes, modes=[True])
     morphism.program.used |= outcome.used
-    if not (outcome.guessed and morphism.dims):
-        raise_any(outcome.diagnostics)
+    if outcome.diagnostics and outcome.guessed and morphism.dims:
+        raise _Undecided(outcome.diagnostics)
+    raise_any(outcome.diagnostics)
     if not outcome.results:
-        raise ParaError([])
+        raise ParaError([])  # it uses a faulty definition, which has been reported
     return outcome.results[0]
 
 
@@ -202,9 +209,10 @@ def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node
         wires = [Wire(value, morphism.span) for value in (*given, target)]
         try:
             with run.changed(flexible=tuple(morphism.dims)):
-                result = _only_array(composition.apply(run, loss, wires, span), "a loss", span)
-        except Solved:  # it suits some value of a dim, as class weights do: judge it when the data has said which
-            raise ParaError([]) from None
+                results = composition.apply(run, loss, wires, span)
+        except Solved:  # it suits some value of a dim, as class weights do
+            run.guessed, results = True, composition.apply(run, loss, wires, span)
+        result = _only_array(results, "a loss", span)
         if run.slots or run.state:
             raise fault("a loss has no parameters or state", span, hint="put them in the diagram, as a further output")
         if result.type not in (per_row, per_row.shaped(1)):

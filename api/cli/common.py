@@ -39,10 +39,10 @@ def open_diagram(file: Path, assignments: Sequence[str] | None, name: str) -> Mo
     return Program.load(file, overrides(assignments)).diagram(name)
 
 
-def describe(error: ValueError | OSError) -> str:
+def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: error: {error.strerror}"
-    return str(error) if hasattr(error, "diagnostics") else f"error: {error}"
+    return str(error) if hasattr(error, "diagnostics") else f"error: {str(error) or type(error).__name__}"
 
 
 def reporting_faults(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,7 +54,7 @@ def reporting_faults(command: Callable[..., None]) -> Callable[..., None]:
             command(**options)
         except BrokenPipeError:
             raise  # typer ends quietly
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, MemoryError) as error:
             typer.echo(describe(error), err=True)
             raise typer.Exit(1) from None
 

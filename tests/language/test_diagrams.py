@@ -80,6 +80,7 @@ def test_names_are_given_in_reading_order_not_in_the_order_of_evaluation():
         ("(shift[i] for i in [0.5, 2])", [X + 2.5]),
         ("split ; id | shift[1]", [X[:, :1], X[:, 1:] + 1]),
         ("rejoin", [X[:, [1, 2, 0]]]),
+        ("copy ; (slice[0, i] for i in 1..0) | id", [X, X]),
         ("discard", []),
     ],
 )

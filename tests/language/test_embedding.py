@@ -86,6 +86,7 @@ def test_a_fault_is_reported_by_the_checker():
         (lambda: std.relu >> 3, TypeError, "unsupported operand"),
         (lambda: std.relu.label("a b"), ValueError, "is not a name"),
         (lambda: ONE["mian"], KeyError, "did you mean `main`"),
+        (lambda: std.relu.compile(features=3, classes=7), para.ParaError, "must be equal"),
         (lambda: ONE["conv"].compile(), para.ParaError, "needs the setting `l`"),
         (lambda: ONE["main"].compile(), para.ParaError, "needs a value for `features`"),
         (lambda: ONE["main"].compile(features=3, hiden=2), para.ParaError, "did you mean `hidden`"),
@@ -96,6 +97,11 @@ def test_a_fault_is_reported_by_the_checker():
 def test_mistakes(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_a_notebook_gets_a_picture_of_whatever_has_one():
+    assert "<svg" in (std.gcn(4) >> std.relu)._repr_svg_()
+    assert std.gcn._repr_svg_() is None
 
 
 def test_a_program_is_a_mapping():

@@ -10,6 +10,7 @@ import pytest
 
 import paralang as para
 from paralang.dsl import limits
+from paralang.dsl.builtins import BUILT_IN
 from paralang.dsl.program import Program
 from paralang.dsl.report import as_text, report
 
@@ -37,6 +38,46 @@ def mutated(seed):
     return " ".join(tokens)
 
 
+FORMS = [
+    *("E ; E", "E | E", "E ^ E", "E with E", "E under E", "E as L", "E as shared s", "E for i in E", "E for i in E..E"),
+    *("E(E)", "E(E, E)", "E(E, E, E)", "E()", "E[E]", "E[E, E]", "[E, E]", "-E", "not E", "E with { W = E }"),
+    *(f"E {sign} E" for sign in ("+", "-", "*", "/", "//", "%", "**", "@", "<", "==", "and", "or")),
+]
+ATOMS = ["x", "x", "A", "k", "d", "f", "g", "0", "1", "2", "0.5", "[]", "training"]
+ATOMS += ["weight[2]", "linear[k]", "gcn[d]", "low_rank[1]", "adam[0.1]"]
+PLACES = [
+    "diagram main = E",
+    "diagram main : [n, 2] -> [n, l] = E",
+    "layer main(x : [n, k]) { return E }",
+    "layer main(x : [n, k]) { if E { y = E } else { y = x }\n return y }",
+    "layer main(x : [n, k], e : [edges(E), E]) -> [n, E] { return E }",
+    "layer main(x : [n, k]) { param W : [E, E] = E\n state m : [k] = E\n next m = E\n return x }",
+    "reparam r { param U : [k, E] = E\n W = E }\ndiagram main = weight[2] with r",
+    "optimizer o(x, grad, step) { state m = E\n get E\n return E }",
+    "diagram main = linear[2]\ntrain main { loss = E\n optimizer = E\n epochs = E\n fanout = E }",
+    "const c = E\ndim e = E\ncontext b : [E, E]",
+    "cell c : E => E",
+    "cell c : weight[2] => weight[2] by { weight.W = E }",
+    "assert size(E) > E or gcnn(E)",
+]
+
+
+def ill_typed(seed):
+    """A program that parses, in which anything may stand anywhere."""
+    choose = random.Random(seed)
+
+    def filled(template, depth):
+        return re.sub(r"\bE\b", lambda _: expression(depth), template).replace(" L", f" a{choose.randrange(99)}")
+
+    def expression(depth):
+        if depth and choose.random() < 0.6:
+            return f"({filled(choose.choice(FORMS), depth - 1)})"
+        return choose.choice(choose.choice([ATOMS, ATOMS, list(BUILT_IN)]))
+
+    prelude = "dim d\ndim k\nconst x = [1, 2]\ndiagram g = relu\nlayer f[s = id](y) { return s(y) }\n"
+    return prelude + filled(choose.choice(PLACES), choose.randint(1, 3))
+
+
 def outcome_of(text):
     try:
         return as_text({"file": "fuzzed", **report(Program.loads(text))})
@@ -44,10 +85,10 @@ def outcome_of(text):
         return str(error)
 
 
-@pytest.mark.parametrize("batch", range(4))
-def test_fuzzed_programs(batch):
-    for seed in range(200 * batch, 200 * (batch + 1)):
-        assert re.match(r"fuzzed: ok|<string>:\d+:\d+: error: ", outcome_of(mutated(seed))), mutated(seed)
+@pytest.mark.parametrize("make", [mutated, ill_typed])
+def test_fuzzed_programs(make):
+    for text in map(make, range(600)):
+        assert re.match(r"fuzzed: ok|<string>:\d+:\d+: error: ", outcome_of(text)), text
 
 
 def definitions(count, body):
