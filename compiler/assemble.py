@@ -124,5 +124,5 @@ class _Assembly:
 
     def _name(self, body: str, boxes: tuple[str, ...]) -> str:
         """An ASCII identifier from the first boxes of the kernel's first use. The prefix keeps it from other names."""
-        words = dict.fromkeys(re.findall("[A-Za-z0-9_]+", " ".join(box.partition(".")[0] for box in boxes)))
+        words = dict.fromkeys(re.findall("[A-Za-z0-9_]+", " ".join(" ".join(box.split(".")[:2]) for box in boxes)))
         return self._names.setdefault(body, "_".join([f"k{len(self._names)}", *list(words)[:4]])[:60])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 from typing import Any, NamedTuple
@@ -27,7 +28,8 @@ class SparseRows(NamedTuple):
 
 
 def address_of(array: NDArray[Any]) -> int:
-    return array.ctypes.data
+    """The first field of an array's C structure, which NumPy keeps stable. `array.ctypes` takes ten times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def require_memory(size: int) -> None:
@@ -53,14 +55,16 @@ def aligned(count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:
     return padded[first : first + count], address + skipped
 
 
+def is_ready(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    return type(value) is np.ndarray and value.dtype == dtype and value.shape == shape and value.flags.c_contiguous
+
+
 def dense_array(what: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if type(value) is np.ndarray and value.dtype == dtype and value.shape == shape and value.flags.c_contiguous:
-        return value
     if is_sparse(value):
         value = _canonical(what, value, shape)[0].toarray()
     array = numbers(what, value)
     _check_shape(what, array.shape, shape)
-    return np.array(array, dtype, order="C")
+    return np.asarray(array, dtype, order="C")
 
 
 def sparse_rows(what: str, matrix: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SparseRows:

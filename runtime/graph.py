@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from types import MappingProxyType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,6 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
+# One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
+Contexts = dict[str, list[NDArray[Any]]]
 
 
 class InputError(ValueError):
@@ -39,14 +42,17 @@ class Graph:
         contexts: Mapping[str, ArrayLike] | None = None,
         graph_sizes: ArrayLike | None = None,
     ) -> None:
-        self._nodes = _node_count(nodes)
-        self._relations = {name: _relation(self._nodes, *ends) for name, ends in relations.items()}
-        # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
-        self._contexts = {name: [_owned(name, array)] for name, array in (contexts or {}).items()}
-        sizes = [self._nodes] if graph_sizes is None else graph_sizes
-        self._graph_sizes = row_indices("graph_sizes", sizes, self._nodes + 1)
-        if self._graph_sizes.sum() != self._nodes:
-            raise InputError(f"graph_sizes add up to {self._graph_sizes.sum()}, but there are {self._nodes} nodes")
+        nodes = _node_count(nodes)
+        sizes = (
+            np.array([nodes], np.int32) if graph_sizes is None else row_indices("graph_sizes", graph_sizes, nodes + 1)
+        )
+        if graph_sizes is not None and sizes.sum() != nodes:
+            raise InputError(f"graph_sizes add up to {sizes.sum()}, but there are {nodes} nodes")
+        checked = {name: _relation(nodes, *ends) for name, ends in relations.items()}
+        self._hold(nodes, checked, {name: [_owned(name, array)] for name, array in (contexts or {}).items()}, sizes)
+
+    def _hold(self, nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> None:
+        self._nodes, self._relations, self._contexts, self._graph_sizes = nodes, relations, contexts, _read_only(sizes)
         self.derived: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     @classmethod
@@ -100,35 +106,34 @@ class Graph:
     def batch(cls, graphs: Iterable[Graph]) -> Graph:
         """The disjoint union. Nodes, edges and contexts are stacked in the order given."""
         parts = list(graphs)
-        if not parts or not all(isinstance(part, Graph) for part in parts):
+        if not parts or not all(map(is_graph, parts)):
             raise InputError("a batch is made from a list of one or more Graphs")
+        names, context_names = parts[0]._relations.keys(), parts[0]._contexts.keys()
         for i, part in enumerate(parts):
-            if (part._relations.keys(), part._contexts.keys()) != (
-                parts[0]._relations.keys(),
-                parts[0]._contexts.keys(),
-            ):
+            if part._relations.keys() != names or part._contexts.keys() != context_names:
                 raise InputError(f"graphs 0 and {i} of the batch have different contexts: {parts[0]} and {part}")
-        starts = np.cumsum([0] + [part.nodes for part in parts])
-        relations = {name: _stacked([part._relations[name] for part in parts], starts) for name in parts[0]._relations}
-        whole = cls(int(starts[-1]), relations, None, np.concatenate([part._graph_sizes for part in parts]))
-        whole._contexts = {name: [a for part in parts for a in part._contexts[name]] for name in parts[0]._contexts}
-        return whole
+        *starts, nodes = accumulate([part._nodes for part in parts], initial=0)
+        return sound_graph(
+            _node_count(nodes),
+            {name: _stacked([part._relations[name] for part in parts], starts) for name in names},
+            {name: [array for part in parts for array in part._contexts[name]] for name in context_names},
+            np.concatenate([part._graph_sizes for part in parts]),
+        )
 
-    def with_context(self, /, **contexts: Graph | ArrayLike) -> Graph:
+    def with_context(self, /, **contexts: Any) -> Graph:
         """A graph with these contexts too: arrays, or Graphs on the same nodes as further relations."""
-        graph = Graph(self._nodes, {}, None, self._graph_sizes)
-        graph._relations = {name: kept for name, kept in self._relations.items() if name not in contexts}
-        graph._contexts = {name: kept for name, kept in self._contexts.items() if name not in contexts}
+        relations = {name: kept for name, kept in self._relations.items() if name not in contexts}
+        arrays = {name: kept for name, kept in self._contexts.items() if name not in contexts}
         for name, value in contexts.items():
             if is_sparse(value):
                 value = Graph.from_matrix(value)
-            if not isinstance(value, Graph):
-                graph._contexts[name] = [_owned(name, value)]
+            if not is_graph(value):
+                arrays[name] = [_owned(name, value)]
             elif value.nodes == self._nodes:
-                graph._relations[name] = value.relation("A")
+                relations[name] = value.relation("A")
             else:
                 raise InputError(f"the relation `{name}` has {value.nodes} nodes, but the graph has {self._nodes}")
-        return graph
+        return sound_graph(self._nodes, relations, arrays, self._graph_sizes)
 
     @property
     def nodes(self) -> int:
@@ -181,6 +186,18 @@ class Graph:
         return f"Graph(nodes={self._nodes}, edges={self.edges}{batch}{f', contexts={names}' if names else ''})"
 
 
+def sound_graph(nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> Graph:
+    """A graph that takes these arrays as they are. They must come from graphs, and never change."""
+    graph = Graph.__new__(Graph)
+    graph._hold(nodes, relations, contexts, sizes)
+    return graph
+
+
+def is_graph(value: Any) -> bool:
+    """The library and each emitted module have a class of their own."""
+    return hasattr(value, "derived")
+
+
 def is_sparse(value: Any) -> bool:
     """Whether this is a scipy.sparse matrix, told without importing scipy."""
     return hasattr(value, "tocsr")
@@ -203,14 +220,18 @@ def row_indices(what: str, value: ArrayLike, rows: int) -> NDArray[np.int32]:
     array = numbers(what, value)
     if array.ndim != 1:
         raise InputError(f"{what} must have one axis, not the shape {array.shape}")
-    if len(array) > MOST_ROWS // 2:
-        raise InputError(f"{what} has {len(array):,} entries; at most {MOST_ROWS // 2:,} fit in one graph")
+    _check_count(what, len(array))
     if len(array) and array.dtype.kind not in "iu":
         raise InputError(f"{what} must hold integers, not {array.dtype}")
     if len(array) and (array.min() < 0 or array.max() >= rows):
         at = np.flatnonzero((array < 0) | (array >= rows))[0]
         raise InputError(f"{what}[{at}] is {array[at]}, but an index must be at least 0 and less than {rows}")
     return _read_only(array.astype(np.int32))
+
+
+def _check_count(what: str, count: int) -> None:
+    if count > MOST_ROWS // 2:
+        raise InputError(f"{what} has {count:,} entries; at most {MOST_ROWS // 2:,} fit in one graph")
 
 
 def _node_count(nodes: Any) -> int:
@@ -234,13 +255,17 @@ def _relation(nodes: int, source: ArrayLike, target: ArrayLike, weights: ArrayLi
     return Relation(*ends, _read_only(values))
 
 
-def _stacked(parts: Sequence[Relation], starts: NDArray[Any]) -> tuple[Any, Any, Any]:
-    shift = np.repeat(starts[:-1], [len(part.source) for part in parts])
-    source, target = (np.concatenate([part[end] for part in parts]) + shift for end in (0, 1))
-    if all(part.weights is None for part in parts):
-        return source, target, None
-    weights = [np.ones(len(part.source)) if part.weights is None else part.weights for part in parts]
-    return source, target, np.concatenate(weights)
+def _stacked(parts: Sequence[Relation], starts: Sequence[int]) -> Relation:
+    sources, targets, weights = zip(*parts, strict=True)
+    counts = list(map(len, sources))
+    _check_count("the batch", sum(counts))
+    ends = np.concatenate(sources + targets).reshape(2, -1)
+    ends += np.array(starts, np.int32).repeat(counts)
+    source, target = _read_only(ends)
+    if all(part is None for part in weights):
+        return Relation(source, target)
+    filled = [np.ones(count) if part is None else part for part, count in zip(weights, counts, strict=True)]
+    return Relation(source, target, _read_only(np.concatenate(filled)))
 
 
 def _owned(name: str, value: ArrayLike) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.graph import Graph, InputError, is_sparse
+from paralang.runtime.graph import Graph, InputError, is_graph, is_sparse
 from paralang.runtime.patterns import Request
 from paralang.runtime.plan import CALL, PULLBACK
 from paralang.runtime.runner import Binding, Frame, Runner
@@ -149,7 +149,7 @@ def checked_seed(seed: Any) -> int:
 
 
 def checked_graph(graph: Any) -> Graph:
-    if not hasattr(graph, "derived"):  # the library and each emitted module have a class of their own
+    if not is_graph(graph):
         raise InputError(
             f"expected a Graph, not {type(graph).__name__}: see `Graph.from_edges` and `Graph.from_matrix`"
         )

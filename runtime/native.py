@@ -16,6 +16,7 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 from llvmlite import ir as llvm
 from numba.core import caching, cgutils, registry
 from numba.extending import intrinsic
@@ -218,10 +219,10 @@ WRITTEN = numba.int32[::1]
 
 
 def index_loop(*parameters: Any) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Compiles an ordinary numba function on its first call. It may use no global name."""
+    """Compiles an ordinary numba function on its first call. Its only global name is `np`."""
 
     def decorate(function: Any) -> Callable[..., int]:
-        compiled = cache(lambda: _compiled(numba.njit, numba.int64(*parameters), function.__code__, {}))
+        compiled = cache(lambda: _compiled(numba.njit, numba.int64(*parameters), function.__code__, {"np": np}))
         return lambda *args: compiled()(*args)
 
     return decorate

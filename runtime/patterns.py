@@ -68,6 +68,19 @@ def _fill_owners(offsets: Any, owners: Any) -> int:
     return 0
 
 
+def _take(request: Request, index: Index, at: Index) -> Index:
+    taken = np.empty(len(at), np.int32)
+    _fill_taken(index, at, taken)  # NumPy would first widen `at` to 64 bits
+    return taken
+
+
+@index_loop(READ, READ, WRITTEN)
+def _fill_taken(index: Any, at: Any, taken: Any) -> int:
+    for i in range(len(at)):
+        taken[i] = index[np.uint32(at[i])]
+    return 0
+
+
 def _positions(request: Request, chosen: Index, rows: int) -> Index:
     """Where each row stands among those chosen, or -1."""
     positions = np.full(rows, -1, np.int32)
@@ -99,7 +112,7 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "range": lambda request, start, count: np.arange(start, start + count, dtype=np.int32),
     "repeat": lambda request, sizes: np.arange(len(sizes), dtype=np.int32).repeat(sizes),
     "join": lambda request, first, second: np.concatenate((first, second)),
-    "take": lambda request, index, at: index.take(at),
+    "take": _take,
     "grouping": lambda request, keys, groups: group_by(keys, groups),
     "owners": _owners,
     "positions": _positions,

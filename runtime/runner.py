@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.arrays import address_of, aligned, dense_array, require_memory, sparse_rows
+from paralang.runtime.arrays import address_of, aligned, dense_array, is_ready, require_memory, sparse_rows
 from paralang.runtime.driver import DRIVE, Header
 from paralang.runtime.graph import InputError
 from paralang.runtime.native import Native
@@ -18,6 +18,7 @@ from paralang.runtime.plan import CALL, GRAPH, STATIC, Argument, Buffer, Constan
 from paralang.runtime.threads import team
 
 _SCRATCH_SLACK = 1 << 14  # each scratch array is rounded up to a cache line
+_MANY_ROWS = 10_000
 _WHAT = {
     "param": "the parameter `{}`",
     "state": "the state `{}`",
@@ -55,8 +56,9 @@ class Stage:
             self.starts.append(len(wiring))
         self.wiring = np.array(wiring, np.intp)
         sizes = [rows for _, buffer in self.buffers for rows, _ in buffer.extents if rows is not None]
-        self.sizes = sorted({*sizes, *(edges.longest for step in self.steps for edges in step.traversals)})
-        self.divisible = False  # whether the last run had work for several threads
+        sizes += [slot for step in self.steps for slot in (step.rows, *(edges.longest for edges in step.traversals))]
+        self.sizes = sorted(set(sizes))
+        self.divisible = False  # whether to expect work for several threads, as the last run had or many rows give
 
     def _entry(self, step: Step, function: int, producer: int) -> list[int]:
         patterns = [word for edges in step.traversals for word in (edges.offsets, self._literal(edges.cost))]
@@ -189,6 +191,7 @@ class Frame:
     def make_room(self, number: int) -> None:
         stage, room = self._stages[number], self._room.get(number)
         needed = [self.values[i] for i in stage.sizes]
+        stage.divisible |= max(needed, default=0) > _MANY_ROWS
         if room is None or any(map(int.__gt__, needed, room)):
             # Sizes that have varied once, as those of batches do, will vary again.
             spare = [max(old, new + new // 4) for old, new in zip(room, needed, strict=True)] if room else needed
@@ -228,7 +231,9 @@ class Frame:
                 value = self._argument(slot, request)
             values[i] = value
             if i in self._wired:
-                self.words[i] = value if type(value) is int else address_of(getattr(value, "values", value))
+                self.words[i] = (
+                    value if type(value) is int else address_of(value if type(value) is np.ndarray else value.values)
+                )
 
     def _argument(self, slot: Any, request: Request) -> Any:
         shape = self.shape(slot)
@@ -239,6 +244,8 @@ class Frame:
             value = request.graph.context(slot.name, slot.rows is not None)
         else:
             value = request.arrays[slot.role][slot.name]
+        if not slot.sparse and is_ready(value, shape, self._dtype):
+            return value
         what = _WHAT.get(slot.role, "{}").format(slot.name)
         return (sparse_rows if slot.sparse else dense_array)(what, value, shape, self._dtype)
 
