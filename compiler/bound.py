@@ -15,7 +15,7 @@ from paralang.compiler.options import CONTEXT_ROLES, Setting
 from paralang.compiler.passes.place import deepest_level
 from paralang.compiler.passes.sparsify import can_stay_sparse
 from paralang.compiler.pipeline import optimise_forward
-from paralang.compiler.portions import Portion, with_original_noise
+from paralang.compiler.portions import Portion, with_original_noise, with_whole_inputs
 from paralang.ir.leaves import name_of
 from paralang.ir.nodes import Node
 from paralang.ir.program import Program
@@ -59,13 +59,20 @@ class Binder:
         self._runners: dict[tuple[Any, ...], tuple[Compiled, Runner]] = {}
 
     def compiled(
-        self, some_rows: bool, sparse: tuple[str, ...] = (), levels: int | None = None, of_portion: bool = False
+        self,
+        some_rows: bool,
+        sparse: tuple[str, ...] = (),
+        levels: int | None = None,
+        of_portion: bool = False,
+        all_nodes: int | None = None,
     ) -> Compiled:
         setting = replace(self._setting, sparse=sparse, levels=levels)
         if of_portion and levels is not None and not sparse:
             # A neighbourhood has about as many senders as edges, so a product is cheapest after the sum, as written.
             setting = replace(setting, optimisations=replace(setting.optimisations, reassociate=False))
         forward = optimise_forward(self._program(some_rows), setting)
+        if all_nodes is not None:
+            forward = with_whole_inputs(forward, all_nodes, sparse)
         return self._compile(with_original_noise(forward) if of_portion else forward, setting)
 
     def bind(
@@ -89,7 +96,13 @@ class Binder:
             near = [order[:count] for count in portion.near]
             asked, some_rows = near[0], self._axis == NODES
         sparse = tuple(name for name, value in data.items() if is_sparse(value))
-        key = (some_rows, sparse, len(near) - 1 if near else None, portion is not None)
+        key = (
+            some_rows,
+            sparse,
+            len(near) - 1 if near else None,
+            portion is not None,
+            portion.all_nodes if portion else None,
+        )
         if key not in self._runners:
             compiled = self.compiled(*key)
             self._runners[key] = compiled, load(compiled)

@@ -6,7 +6,7 @@ reads, are stored for the whole graph. Edge values never are: each layer compute
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from paralang.compiler.options import Setting
@@ -27,7 +27,6 @@ class Layer(NamedTuple):
     network: Network
     values: tuple[Node, ...]
     sources: tuple[Node, ...]
-    sent: frozenset[Node]  # the sources that are needed at the block's senders too
     relations: tuple[str, ...]
     width: int  # of its widest value
 
@@ -89,23 +88,14 @@ def _is_stored(node: Node) -> bool:
 
 
 def _layer(values: list[Node], stored: set[Node]) -> Layer:
-    order = _down_to(stored, values)
+    order = list(dict.fromkeys([*values, *(arg for node in topological(values, stored) for arg in node.args)]))
     sources = [node for node in order if node in stored or is_supplied(node)]
     new = substitution(values, {node: stand_in(i, node.type) for i, node in enumerate(sources)})
-    sent = _down_to(stored, (node.args[0] for node in order if _reads_senders(node)))
     relations = {node.rows.detail[0]: None for node in order if node.type.rows not in (None, NODES)}
     return Layer(
         Network(tuple(new[node] for node in sources), tuple(new[node] for node in values)),
         tuple(values),
         tuple(sources),
-        frozenset(sent),
         tuple(relations),
         max(node.type.width for node in order if node.type.rows),
     )
-
-
-def _down_to(stored: set[Node], roots: Iterable[Node]) -> list[Node]:
-    """The nodes under `roots`, as far as those that are stored, which are included."""
-    roots = list(roots)
-    inner = topological(roots, stored)
-    return list(dict.fromkeys([*roots, *(arg for node in inner for arg in node.args)]))

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.compiler.primitives import HASH, hashed
+from paralang.compiler.axes import fixed, same
+from paralang.compiler.primitives import HASH, hashed, view
 from paralang.ir.leaves import INPUT, constant, leaf, name_of, role_of
 from paralang.ir.nodes import Node, substitution, topological
 from paralang.ir.program import Program
+from paralang.ir.rows import GATHER, gather
 from paralang.ir.types import NODES, Axis, Type, edges
 from paralang.runtime.graph import Graph
 from paralang.runtime.patterns import Index
@@ -21,10 +23,12 @@ class Portion(NamedTuple):
     """`rows` gives the numbers that the nodes, the graphs or a relation's edges have in the whole data.
 
     In a neighbourhood, the first `near[d]` nodes are those within `d` hops of the seeds, which are the rows asked for.
+    Given the number of `all_nodes`, each dense input on nodes comes whole, and kernels read its rows where they lie.
     """
 
     rows: Callable[[Axis], NDArray[Any]]
     near: Sequence[int] = ()
+    all_nodes: int | None = None
 
     def original(self, graph: Graph, kind: str, detail: tuple[Any, ...]) -> Index:
         if kind != "edges" or not detail[1]:
@@ -45,6 +49,21 @@ def with_original_noise(program: Program) -> Program:
         return hashed(occurrence, rows._replace(codomain=Axis("original", (rows.codomain,))), columns, type_)
 
     return program.rewrite(renumbered)
+
+
+def with_whole_inputs(program: Program, all_nodes: int, sparse: Collection[str]) -> Program:
+    """Reads each dense input on nodes from the array of the whole data, which spares a copy of the portion's rows."""
+    whole = Axis("original", (NODES,))
+
+    def reread(node: Node, args: Sequence[Node]) -> Node | None:
+        if role_of(node) == "data" and node.type.rows == NODES and name_of(node) not in sparse:
+            array = leaf("data", name_of(node), node.type.on(fixed(all_nodes)))
+            return gather(same(NODES, whole), view(array, node.type.on(whole)))
+        if node.op is GATHER and args[0].op is GATHER and args[0].attrs[0] == same(NODES, whole):
+            return gather(node.attrs[0]._replace(codomain=whole), args[0].args[0])
+        return None
+
+    return program.rewrite(reread)
 
 
 def with_unit_weights(roots: Sequence[Node], relations: Collection[str]) -> dict[Node, Node]:

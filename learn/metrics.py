@@ -156,7 +156,7 @@ def _curves(scores: Array, labels: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _curve(guess: Array, truth: Array) -> tuple[Array, Array]:
-    order = np.argsort(-guess)
-    taken = np.concatenate([[0], np.flatnonzero(np.diff(guess[order])) + 1, [len(order)]])  # ties go together
+    order = np.argsort(negated := -guess)
+    taken = np.concatenate([[0], np.flatnonzero(np.diff(negated[order])) + 1, [len(order)]])  # ties go together
     found = np.concatenate([[0], np.cumsum(truth[order])])[taken]
     return found, taken - found

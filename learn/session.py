@@ -112,7 +112,11 @@ class Session:
     def profile(self, trained: Trained) -> list[KernelProfile]:
         """Times each kernel of one step from the model of the latest run."""
         assert self._bound is not None
-        return self._bound.start(trained.params, 0).profile(self._bound.first[0])
+        bound = self._bound
+        if self._cluster.size > 1:  # as one rank alone would take it
+            problem = bound.problem
+            bound = _Bound(problem, _Programs(problem.diagram, problem.task.default_loss, self._dtype), ALONE)
+        return bound.start(trained.params, 0).profile(bound.first[0])
 
     def _bind(self, rng: np.random.Generator) -> _Bound:
         if self._bound is None or self._bound.problem.is_drawn:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import io
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from paralang.cli.common import SetOption, overrides
+from paralang.cli.common import SetOption
 from paralang.cli.data_options import DataOptions, report, takes_data
+from paralang.cli.saved import data_for, open_model
 
 
 @takes_data
@@ -30,16 +30,11 @@ def predict(
     from paralang.learn.columns import counted
     from paralang.learn.files import check_writable, replacing
     from paralang.learn.predictions import prediction_table, write_table
-    from paralang.training import load_model
 
-    settings = overrides(assignments)
     if output:
         check_writable(output, [model, *source.files()])
-    trained = load_model(model)
-    if settings:
-        trained = replace(trained, diagram=trained.diagram.bind(settings))
-    # New data seldom has the columns that only training needs.
-    data = replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)
+    trained = open_model(model, assignments)
+    data = data_for(trained, source)
     columns = prediction_table(trained, data, at, report)
     if output is None:
         write_table(columns, sys.stdout)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from paralang.ir.nodes import Node
 from paralang.ir.types import NODES
 from paralang.learn.columns import Array
 from paralang.learn.feeds import Feed, rows_at
-from paralang.learn.pieces import PIECE, Pile, on_disk, pieces
+from paralang.learn.pieces import PIECE, Pile, on_disk, pieces, piecewise
 from paralang.learn.scale.incoming import Incoming, MappedGraph, ranges
 from paralang.learn.scale.sampler import ALL_NEIGHBOURS, Sampler, portion_of
 from paralang.runtime.graph import Graph, InputError, Relation, is_sparse
@@ -55,6 +56,19 @@ def array_of(leaf: Node, network: Network, feed: Feed, values: Values) -> Any:
     return feed.graph.relation(name).weights if role == "weights" else values[name]
 
 
+def as_kernels_read(array: Any, dtype: str) -> Any:
+    """Converts a dense array once, which would otherwise happen for each portion that reads it in place."""
+    if is_sparse(array) or not array.ndim or (array.dtype == dtype and array.flags.c_contiguous):
+        return array
+    return piecewise(lambda part: np.ascontiguousarray(part, dtype), array)
+
+
+def input_for(portion: Portion, node: Node, array: Any) -> Any:
+    if node.type.rows is None or (node.rows == NODES and not is_sparse(array)):
+        return array
+    return rows_at(array, portion.rows(node.rows))
+
+
 class Evaluator:
     """Values of a network in evaluation: block by block on a large graph, and otherwise at once."""
 
@@ -72,12 +86,12 @@ class Evaluator:
         key = (sparse, frozenset(unweighted(feed.graph)))
         if key not in self._blockwise:
             self._blockwise[key] = _Blockwise(self._network, self._outputs, Setting(self._dtype, sparse=sparse), key[1])
-        return lambda values: self._blockwise[key].evaluate(feed, rows, values)
+        return partial(self._blockwise[key].evaluate, feed, rows)
 
 
 class _Blockwise:
     def __init__(self, network: Network, outputs: Sequence[Node], setting: Setting, plain: frozenset[str]) -> None:
-        self._network, self._outputs = network, outputs
+        self._network, self._outputs, self._dtype = network, outputs, setting.dtype
         self._layers, self._guards = layered(outputs, setting, plain)
         self._predictors = [
             Predictor(layer.network, setting.dtype, optimisations=_AS_WRITTEN) for layer in self._layers
@@ -91,7 +105,8 @@ class _Blockwise:
             arrays = [kept[x] if x in kept else array_of(x, self._network, feed, values) for x in layer.sources]
             split = _node_blocks if layer.values[0].rows == NODES else _edge_blocks
             blocks = split(layer, feed.graph, None if later else rows)
-            results = self._run(layer, predictor, arrays, blocks, values)
+            with on_disk():
+                results = self._run(layer, predictor, arrays, blocks, values)
             kept |= zip(layer.values, results, strict=True)
             kept = {node: array for node, array in kept.items() if any(node in each.sources for each in later)}
         return tuple(results[: len(self._outputs)])
@@ -99,30 +114,17 @@ class _Blockwise:
     def _run(
         self, layer: Layer, predictor: Predictor, arrays: list[Any], blocks: Iterator[Block], values: Values
     ) -> list[Array]:
-        piles = [Pile() for _ in layer.values]
+        piles, arrays = [Pile() for _ in layer.values], [as_kernels_read(array, self._dtype) for array in arrays]
         for graph, portion, count in blocks:
-            inputs = tuple(_input(layer, *source, portion) for source in zip(layer.sources, arrays, strict=True))
+            inputs = tuple(input_for(portion, *source) for source in zip(layer.sources, arrays, strict=True))
             results = predictor.bind(graph, inputs, reused=False, portion=portion)(values)
             for node, pile, result in zip(layer.values, piles, results, strict=True):
                 if node in self._guards and result.size and result.min() < 0:
                     at = tuple(np.argwhere(result < 0)[0])
                     what = self._guards[node]
                     raise InputError(f"node {portion.rows(NODES)[at[0]]} has a negative {what}, {result[at]:g}")
-                with on_disk():
-                    pile.add(result[:count])
+                pile.add(result[:count])
         return [pile.array() for pile in piles]
-
-
-def _input(layer: Layer, source: Node, array: Any, portion: Portion) -> Any:
-    if source.type.rows is None:
-        return array
-    rows = portion.rows(source.rows)
-    if source.rows != NODES or source in layer.sent or is_sparse(array) or not portion.near:
-        return rows_at(array, rows)
-    # Only the block's own rows are read, and pages of zeros that nothing touches cost nothing.
-    padded = np.zeros((len(rows), *array.shape[1:]), array.dtype)
-    padded[: portion.near[0]] = array[rows[: portion.near[0]]]
-    return padded
 
 
 def _node_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Block]:
@@ -135,7 +137,7 @@ def _node_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Blo
         sample = sampler.draw(nodes[first:last], hops, [ALL_NEIGHBOURS])
         edges = {hop.relation: drawn for hop, drawn in sample.edges.items()}
         block = MappedGraph(len(sample.nodes), {name: drawn.relation for name, drawn in edges.items()}, {}, None)
-        yield block, portion_of(sample.nodes, sample.near, edges, {}), last - first
+        yield block, portion_of(graph, sample.nodes, sample.near, edges, {}), last - first
 
 
 def _edge_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Block]:
@@ -146,4 +148,8 @@ def _edge_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Blo
         chosen = np.arange(part.start, part.stop) if rows is None else rows[part]
         ends = np.arange(2 * len(chosen), dtype=np.int32).reshape(2, -1)
         block = MappedGraph(ends.size, {axis.detail[0]: Relation(*ends)}, {}, None)
-        yield block, portion_of(np.concatenate([source[chosen], target[chosen]]), (), {}, {axis: chosen}), len(chosen)
+        yield (
+            block,
+            portion_of(graph, np.concatenate([source[chosen], target[chosen]]), (), {}, {axis: chosen}),
+            len(chosen),
+        )

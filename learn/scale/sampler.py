@@ -82,7 +82,9 @@ class Sampler:
         return Drawn(Relation(source, target), places, incoming, receivers, taken), grown[:total]
 
 
-def portion_of(nodes: Array, near: Sequence[int], edges: Mapping[str, Drawn], others: Mapping[Axis, Array]) -> Portion:
+def portion_of(
+    whole: Graph, nodes: Array, near: Sequence[int], edges: Mapping[str, Drawn], others: Mapping[Axis, Array]
+) -> Portion:
     """`others` are the rows of any further axis."""
 
     def rows(axis: Axis) -> Array:
@@ -91,7 +93,7 @@ def portion_of(nodes: Array, near: Sequence[int], edges: Mapping[str, Drawn], ot
         drawn = edges[axis.detail[0]]
         return drawn.incoming.edges.take(drawn.places)
 
-    return Portion(rows, near)
+    return Portion(rows, near, whole.nodes)
 
 
 @index_loop(READ, READ, READ, READ, READ, numba.int64, WRITTEN, WRITTEN)

@@ -17,13 +17,13 @@ from paralang.ir.nodes import Node
 from paralang.ir.types import GRAPHS, NODES
 from paralang.learn.batches import Batch, Batches
 from paralang.learn.columns import Array, counted
-from paralang.learn.feeds import Feed, rows_at
+from paralang.learn.feeds import Feed
 from paralang.learn.pieces import is_mapped
-from paralang.learn.scale.blockwise import Evaluator, array_of, unweighted
+from paralang.learn.scale.blockwise import Evaluator, array_of, as_kernels_read, input_for, unweighted
 from paralang.learn.scale.cluster import Cluster
 from paralang.learn.scale.incoming import MappedGraph
 from paralang.learn.scale.sampler import ALL_NEIGHBOURS, Sampler, portion_of
-from paralang.runtime.graph import InputError, Relation
+from paralang.runtime.graph import InputError, Relation, is_sparse
 
 if TYPE_CHECKING:
     from paralang.dsl.morphism import Morphism
@@ -70,13 +70,15 @@ class SampledBatches:
             relations[self._axis.detail[0]] = Relation(*ends.astype(np.int32).reshape(2, -1))
         sample = self._sampler.draw(seeds, self._sampled.hops, self._fanout, key)
         count, edges = len(sample.nodes), {hop.name: drawn for hop, drawn in sample.edges.items()}
-        portion = portion_of(sample.nodes, sample.near, edges, {} if self._axis == NODES else {self._axis: rows})
+        portion = portion_of(
+            whole.feed.graph, sample.nodes, sample.near, edges, {} if self._axis == NODES else {self._axis: rows}
+        )
 
         def part_of(node: Node, array: Any) -> Any:
             if array is None:
                 name, looped = node.rows.detail
                 return edges[name].scales(count if looped else None)
-            return rows_at(array, node.type.rows and portion.rows(node.rows))
+            return input_for(portion, node, array)
 
         inputs = tuple(map(part_of, self.objective.network.inputs, self._arrays))
         graph = MappedGraph(count, relations | {name: drawn.relation for name, drawn in edges.items()}, {}, None)
@@ -101,4 +103,5 @@ def _on_whole_graph(source: Node | None, network: Network, feed: Feed, dtype: st
     if source.op is not INPUT:
         return Evaluator(network, dtype, [source]).bind(feed, reused=False)({})[0]
     array = array_of(source, network, feed, {})
-    return array if is_mapped(array) or is_mapped(getattr(array, "indices", None)) else in_best_form(source, array)
+    is_stored = is_mapped(array.indices if is_sparse(array) else array)
+    return as_kernels_read(array if is_stored else in_best_form(source, array), dtype)

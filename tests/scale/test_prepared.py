@@ -1,5 +1,6 @@
 import gzip
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -14,13 +15,17 @@ from paralang.learn.scale import blockwise, incoming, prepared
 from paralang.learn.scale.flat import flatten
 
 
-@pytest.fixture
-def small_pieces(monkeypatch):
+def shrink_pieces(monkeypatch, size):
     """So that small data takes the ways that large data does."""
     for module in (pieces, direction, streaming, prepared):
-        monkeypatch.setattr(module, "PIECE", 48)
-    monkeypatch.setattr(incoming, "_EDGES_PER_PASS", 50)
-    monkeypatch.setattr(blockwise, "BLOCK", 400)
+        monkeypatch.setattr(module, "PIECE", size)
+    monkeypatch.setattr(incoming, "_EDGES_PER_PASS", size)
+    monkeypatch.setattr(blockwise, "BLOCK", 8 * size)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    shrink_pieces(monkeypatch, 48)
 
 
 def stored(data, folder):
@@ -114,6 +119,25 @@ def test_data_that_is_read_in_pieces_is_the_same_data(files, tmp_path, request):
     streamed = prepared.prepare(lambda: para.read_data(**options), tmp_path / "prepared")
     assert pieces.is_mapped(streamed.graph.relation("A").source) and streamed.notes == expected.notes
     assert content(para.read_data(tmp_path / "prepared")) == content(expected)
+
+
+def test_neither_the_edges_nor_the_features_are_ever_in_memory(tmp_path, monkeypatch):
+    rng, nodes, model = np.random.default_rng(0), 20_000, para.load(EXAMPLES / "sage_sampled.para")
+    edges, x = rng.integers(nodes, size=(2, 2_000_000), dtype=np.int32), rng.random((nodes, 200), np.float32)
+    np.savez(tmp_path / "a.npz", edge_index=edges, x=x, y=np.arange(nodes) % 2, train_mask=np.arange(nodes) < 50)
+    shrink_pieces(monkeypatch, 2**15)
+
+    def everything(folder):
+        prepared.prepare(lambda: para.read_data(tmp_path / "a.npz", undirected=True), folder)
+        data = para.read_data(folder)
+        return para.train(model, data, epochs=1).predict(data)
+
+    everything(tmp_path / "to compile")
+    tracemalloc.start()
+    predictions = everything(tmp_path / "prepared")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(predictions) == nodes and peak < min(edges.nbytes, x.nbytes) / 2
 
 
 def test_a_clash_is_reported_by_its_lines_when_edges_are_read_in_pieces(tmp_path, small_pieces):
