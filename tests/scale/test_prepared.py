@@ -130,7 +130,7 @@ def test_neither_the_edges_nor_the_features_are_ever_in_memory(tmp_path, monkeyp
     def everything(folder):
         prepared.prepare(lambda: para.read_data(tmp_path / "a.npz", undirected=True), folder)
         data = para.read_data(folder)
-        return para.train(model, data, epochs=1).predict(data)
+        return para.train(model, data, epochs=1, settings={"hidden": 4}).predict(data)
 
     everything(tmp_path / "to compile")
     tracemalloc.start()
