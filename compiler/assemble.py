@@ -49,7 +49,6 @@ class _Assembly:
         last = max([CALL, *(output.attrs[0] for output in self._program.nodes(OUTPUT))])
         stages: list[list[Step]] = [[] for _ in range(last + 1)]
         for kernel in self._schedule.kernels:
-            self._memory.claim(kernel)
             stages[kernel.stage] += self._steps(kernel)
             self._memory.release(kernel)
         plan = Plan(self._setting.dtype, tuple(self._slots.all), tuple(map(tuple, stages)))
@@ -57,6 +56,7 @@ class _Assembly:
 
     def _steps(self, kernel: Kernel) -> list[Step]:
         slots, text = self._slots, write_kernel(kernel)
+        self._memory.claim(kernel, text.loops)
         work = estimate(kernel, text.loops, text.scratch_widths, self._itemsize)
         partials = {
             node: self._memory.temporary(kernel, work.most_chunks * self._partial_bytes(node) // self._itemsize)

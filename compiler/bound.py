@@ -21,6 +21,7 @@ from paralang.ir.nodes import Node
 from paralang.ir.program import Program
 from paralang.ir.rows import GATHER
 from paralang.ir.types import NODES, Axis
+from paralang.runtime.arrays import return_freed_memory
 from paralang.runtime.graph import Graph, InputError, is_sparse, numbers, row_indices
 from paralang.runtime.model import checked_graph, unpacked
 from paralang.runtime.ordering import neighbourhoods
@@ -109,6 +110,8 @@ class Binder:
         compiled, runner = self._runners[key]
         request = Request(graph, {"data": data, **others}, asked, near)
         binding = runner.bind(request._replace(original=partial(portion.original, graph)) if portion else request)
+        if reused:
+            return_freed_memory()
         return Bound(compiled, runner, binding, Request(graph, {}))
 
     def _count_rows(self, graph: Graph) -> int:
@@ -121,11 +124,11 @@ class Binder:
         return len(source) + (graph.nodes - len(np.unique(source[source == target])) if looped else 0)
 
     def _neighbourhoods(self, graph: Graph, asked: Index | None) -> list[Index]:
-        if asked is None or self._axis != NODES or not self._setting.optimisations.skip_rows:
+        if self._axis != NODES or not self._setting.optimisations.skip_rows:
             return []
-        program = self._program(True)
+        program = self._program(asked is not None)
         maps = (node.attrs[0] for node in program.nodes(GATHER))
-        relations = [graph.relation(name) for name in {by.domain.detail[0] for by in maps if by.kind == "src"}]
+        relations = [graph.relation(name) for name in sorted({by.domain.detail[0] for by in maps if by.kind == "src"})]
         return neighbourhoods(graph.nodes, relations, asked, deepest_level(program, _MOST_LEVELS))
 
 

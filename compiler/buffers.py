@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from paralang.compiler.axes import base
+from paralang.compiler.loops import OWN_LOOP, Loop
 from paralang.compiler.passes.guards import GUARD
 from paralang.compiler.schedule import Kernel, Schedule
 from paralang.compiler.slots import Slots
@@ -32,22 +33,39 @@ class Memory:
     def slot(self, node: Node) -> int:
         return self._slots.argument(node) if node.op is INPUT else self._slot_of[node]
 
-    def claim(self, kernel: Kernel) -> None:
-        for node in kernel.writes:
-            if node not in self._slot_of:
-                self._slot_of[node] = self._take(kernel.stage, node.type)
+    def claim(self, kernel: Kernel, loops: list[Loop]) -> None:
+        """A value goes over one that the tile has finished with if it can: those lines are in cache already."""
+        for i, loop in enumerate(loops):
+            later = loops[i + (len(loop.roots) == 1 and loop.roots[0].op not in OWN_LOOP) :]
+            for node in (root for root in loop.roots if root in kernel.writes and root not in self._slot_of):
+                alike = (
+                    old
+                    for old in self._dying(kernel)
+                    if (old.type.rows, old.type.width) == (node.type.rows, node.type.width)
+                )
+                done = (
+                    old for old in alike if old not in kernel.far_reads and not any(rest.uses(old) for rest in later)
+                )
+                if old := next(done, None):
+                    self._slot_of[node] = self._slot_of[old]
+                    del self._last_reader[old]
+                else:
+                    self._slot_of[node] = self._take(kernel.stage, node.type)
 
     def temporary(self, kernel: Kernel, size: int) -> int:
         self._temporary.append(self._take(kernel.stage, Type(None, (size,))))
         return self._temporary[-1]
 
     def release(self, kernel: Kernel) -> None:
-        """A value from an earlier stage is kept: the later stage may run many times."""
-        dead = [self._slot_of.get(node) for node in kernel.reads if self._last_reader[node] is kernel]
-        for slot in (*dead, *self._temporary):
-            if self._reuse and slot in self._buffers and self._buffers[slot].stage == kernel.stage:
-                self._free[self._kind_of[slot]].append(slot)
+        for slot in (*(self._slot_of[node] for node in self._dying(kernel)), *self._temporary):
+            self._free[self._kind_of[slot]].append(slot)
         self._temporary.clear()
+
+    def _dying(self, kernel: Kernel) -> list[Node]:
+        """What the kernel is the last to read. A value from an earlier stage is kept, as a stage may run many times."""
+        last = (node for node in kernel.reads if self._reuse and self._last_reader.get(node) is kernel)
+        buffers = ((node, self._buffers.get(self._slot_of.get(node, -1))) for node in last)
+        return [node for node, buffer in buffers if buffer and buffer.stage == kernel.stage]
 
     def _take(self, stage: int, type_: Type) -> int:
         if type_.rows and type_.rows.kind == "fixed":

@@ -24,7 +24,10 @@ OWN_LOOP = (DENSE, SEGMENT, *TOTALS)
 class Loop:
     roots: list[Node]  # what it is there to compute, all of one kind
     inlined: list[Node]  # the values on the way, which stay in registers
-    reads: list[Node]
+    reads: list[Node]  # what earlier loops left in memory
+
+    def uses(self, value: Node) -> bool:
+        return any(value in operands(node) for node in (*self.inlined, *self.roots))
 
 
 def plan_loops(kernel: Kernel) -> list[Loop]:

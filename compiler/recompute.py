@@ -22,6 +22,8 @@ _CYCLES = {
     "dense": 30,
 }
 _NODE_BUDGET, _NARROW_EDGE_BUDGET, _WIDE_EDGE_BUDGET = 30, 12, 300
+# A copy of a wide input that stays fixed would double its memory, to save next to no time.
+_WIDEST_FIXED_COPY, _FIXED_BUDGET = 31, 6
 
 
 def cycles(node: Node) -> int:
@@ -80,14 +82,14 @@ def _worth_repeating(node: Node, footprint: _Footprint, varying: set[Node]) -> b
     on_edges, width = is_edge_like(node.rows), node.type.width
     if node.op in (HASH, BROADCAST):
         return True
-    if node.op is GATHER:  # a reordering that depends on the graph alone is done once
-        return node in varying or (on_edges and width > 1 and node.attrs[0].kind != "same")
+    if node.op is GATHER:  # narrow rows that depend on the graph alone are put in order once
+        return node in varying or width > (1 if on_edges and node.attrs[0].kind != "same" else _WIDEST_FIXED_COPY)
     if not (node.op.pointwise or node.op in (SLICE, CONCAT, TRANSPOSE) or (on_edges and node.op in (DENSE, REDUCE))):
         return False
     cost = sum(map(cycles, footprint.work))
     if on_edges and (width > WIDEST_EDGE_BUFFER or footprint.per_feature):
         return cost <= _WIDE_EDGE_BUDGET
-    if node not in varying or node.op in (DENSE, REDUCE):
+    if node.op in (DENSE, REDUCE) or (node not in varying and (width <= _WIDEST_FIXED_COPY or cost > _FIXED_BUDGET)):
         return False
     if on_edges:
         return cost <= _NARROW_EDGE_BUDGET and len(footprint.reads & varying) <= 1

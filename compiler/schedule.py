@@ -32,6 +32,7 @@ class Kernel:
     nodes: list[Node] = field(default_factory=list)  # all that it computes, operands first
     reads: list[Node] = field(default_factory=list)  # inputs, and values from other kernels
     writes: list[Node] = field(default_factory=list)
+    far_reads: set[Node] = field(default_factory=set)  # those of `reads` that a tile needs beyond its own rows
 
     @property
     def axes(self) -> list[Axis]:
@@ -84,6 +85,7 @@ def schedule(program: Program, setting: Setting) -> Schedule:
         kernel.nodes = sorted({n for node in group for n in (node, *needs[node].repeated)}, key=position.__getitem__)
         read = (value for node in group for value in (*needs[node].local, *needs[node].far))
         kernel.reads = list(dict.fromkeys(value for value in read if home.get(value) != i))
+        kernel.far_reads = {value for node in group for value in needs[node].far}
         stored.update(kernel.reads)
     for kernel, group in zip(kernels, groups, strict=True):
         kernel.writes = [node for node in group if node in stored]

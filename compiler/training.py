@@ -18,7 +18,7 @@ from paralang.compiler.options import ALL, Optimisations, Setting
 from paralang.compiler.pipeline import lower
 from paralang.compiler.portions import Portion
 from paralang.compiler.report import KernelProfile, profile
-from paralang.compiler.shared import SHARE, cut_at_totals
+from paralang.compiler.shared import cut_at_totals
 from paralang.ir.build import asked_rows
 from paralang.ir.features import reshape
 from paralang.ir.leaves import constant, name_of
@@ -124,6 +124,7 @@ class _Wired(NamedTuple):
     slots: NDArray[Any]
     addresses: list[NDArray[Any]]
     shares: list[NDArray[Any]]  # for each stage but the last, the totals that it leaves to be added up
+    with_rows: list[Argument]  # the variables whose shape depends on the graph
 
 
 class Run:
@@ -157,10 +158,13 @@ class Run:
                 array[...] = variables[name]
         self.steps = steps
 
-    def step(self, batch: Bound) -> float:
-        """Returns the loss before the update. If that is not finite, nothing changes."""
-        frame, _, _, shares = self._ready(batch)
-        frame.execute(CALL)
+    def step(self, batch: Bound, meanwhile: Callable[[], None] | None = None) -> float:
+        """Returns the loss before the update. If that is not finite, or `meanwhile` raises, nothing changes."""
+        frame, _, _, shares, _ = self._ready(batch)
+        if meanwhile:
+            frame.execute_during(CALL, meanwhile)
+        else:
+            frame.execute(CALL)
         if add_up := self._trainer.add_up:
             for stage, totals in enumerate(shares, CALL + 1):
                 add_up(totals)
@@ -178,9 +182,9 @@ class Run:
         return profile(batch.compiled, self._ready(batch).frame, seconds)
 
     def _ready(self, batch: Bound) -> _Wired:
-        frame, slots, addresses, _ = wired = self._frames.get(batch.runner) or self._wire(batch)
+        frame, slots, addresses, _, _ = wired = self._frames.get(batch.runner) or self._wire(batch)
         if frame.binding is not batch.binding:
-            self._attach(frame, batch)
+            self._attach(wired, batch)
         frame.words[slots] = addresses[self.steps % 2]
         self._step[0] = self.steps + 1
         frame.set_seed(self._seed % 2**32 + ((self.steps + 1 + (self._seed >> 32)) << 32))
@@ -212,17 +216,22 @@ class Run:
         slots = dict(pair for stage in stages for pair in (*stage.filled, *stage.results))
         turns = (self._addresses, self._addresses[::-1])
         addresses = [np.array([address(slot, *turn) for slot in slots.values()]) for turn in turns]
-        self._frames[batch.runner] = _Wired(frame, np.array(list(slots), np.intp), addresses, shares)
+        variables = [slot for slot in slots.values() if isinstance(slot, Argument) and slot.name in self._arrays[0]]
+        self._check_shapes(frame, [slot for slot in variables if slot.rows is None and slot.role != "step"])
+        with_rows = [slot for slot in variables if slot.rows is not None]
+        self._frames[batch.runner] = _Wired(frame, np.array(list(slots), np.intp), addresses, shares, with_rows)
         return self._frames[batch.runner]
 
-    def _attach(self, frame: Frame, batch: Bound) -> None:
+    def _attach(self, wired: _Wired, batch: Bound) -> None:
+        frame = wired.frame
         frame.attach(batch.binding)
-        for slot in _arguments(batch.runner):
-            is_variable = slot.role != "step" and not slot.name.startswith(SHARE)
-            if is_variable and (slot.rows is not None or not frame.has_run(CALL)):
-                dense_array(f"the parameter `{slot.name}`", self._arrays[0][slot.name], frame.shape(slot), self._dtype)
+        self._check_shapes(frame, wired.with_rows)
         for number in _step_stages(batch.runner):
             frame.make_room(number)
+
+    def _check_shapes(self, frame: Frame, variables: Sequence[Argument]) -> None:
+        for slot in variables:
+            dense_array(f"the parameter `{slot.name}`", self._arrays[0][slot.name], frame.shape(slot), self._dtype)
 
 
 def _step_stages(runner: Runner) -> range:
@@ -234,11 +243,6 @@ def _side_by_side(shapes: Mapping[str, tuple[int, ...]], dtype: np.dtype[Any]) -
     starts = np.cumsum([0, *map(prod, shapes.values())]).tolist()
     array, address = aligned(starts.pop(), dtype)
     return array, {name: address + start * dtype.itemsize for name, start in zip(shapes, starts, strict=True)}
-
-
-def _arguments(runner: Runner) -> list[Argument]:
-    """With the data bound, a step's stage makes no pattern, and reads only variables and the count of steps."""
-    return [slot for _, slot in runner.stages[CALL].filled if isinstance(slot, Argument)]
 
 
 class Predictor:

@@ -16,7 +16,7 @@ CHUNK_CYCLES = 8_000  # a few microseconds: far more than claiming a chunk takes
 _TILE_BYTES = 32 << 10
 _ROW_MULTIPLE = 48  # divisible by every height of a dense block and of a block of narrow rows
 _FEWEST_TILE_EDGES = 192
-_PARTIAL_NUMBERS = 4 << 20
+_PARTIAL_NUMBERS = 2 << 20
 _BRANCH_CYCLES = 15
 
 
@@ -41,7 +41,7 @@ def estimate(kernel: Kernel, loops: list[Loop], scratch_widths: Counter[Axis], i
     totals = sum(node.type.width for node in kernel.nodes if node.op in TOTALS)
     return Work(
         {axis: math.ceil(amount) or 1 for axis, amount in cost.items()},
-        CHUNK_CYCLES + 8 * totals,  # each chunk clears its share of the totals, and that is added up later
+        CHUNK_CYCLES + 24 * totals,  # each chunk clears its share of the totals, and that is added up later
         max(8, min(MOST_CHUNKS, _PARTIAL_NUMBERS // (totals or 1))),
         _ROW_MULTIPLE * max(2 if totals > 1 << 14 else 1, _TILE_BYTES // row_bytes // _ROW_MULTIPLE),
         max(_FEWEST_TILE_EDGES, _TILE_BYTES // edge_bytes) if edge_bytes else 1 << 30,

@@ -12,10 +12,11 @@ from paralang.compiler.portions import Portion
 from paralang.ir.types import GRAPHS, NODES, Axis, edges
 from paralang.learn.columns import Array
 from paralang.learn.data import EDGES
-from paralang.runtime.graph import Graph, InputError
+from paralang.runtime.graph import Graph, InputError, Relation, sound_graph
+from paralang.runtime.native import READ, WRITTEN, index_loop
+from paralang.runtime.patterns import Index, group_by
 
 Rows = Mapping[Axis | None, Array]
-_BOTH_ENDS = np.int64(2**32 + 1)
 
 
 @dataclass(frozen=True)
@@ -36,71 +37,95 @@ class Feed:
 
     def with_edges(self, rows: Array) -> Feed:
         """Only these edges of A, and of everything that lies on them."""
-        relations = {**self.graph.relations, "A": [rows_at(part, rows) for part in self.graph.relation("A")]}
+        relations = {**self.graph.relations, "A": Relation(*(rows_at(part, rows) for part in self.graph.relation("A")))}
         return self.rebuilt(self.graph.nodes, relations, self.graph.graph_sizes, self.contexts(), {EDGES: rows})
 
-    def rebuilt(self, nodes: int, relations: Any, sizes: Array, contexts: Mapping[str, Array], rows: Rows) -> Feed:
-        contexts = {name: rows_at(array, rows.get(self.context_axes[name])) for name, array in contexts.items()}
+    def rebuilt(
+        self, nodes: int, relations: dict[str, Relation], sizes: Array, contexts: Mapping[str, Array], rows: Rows
+    ) -> Feed:
+        arrays = {name: [rows_at(array, rows.get(self.context_axes[name]))] for name, array in contexts.items()}
         inputs = tuple(rows_at(x, rows.get(axis)) for x, axis in zip(self.inputs, self.input_axes, strict=True))
-        return Feed(Graph(nodes, relations, contexts, sizes), inputs, self.input_axes, self.context_axes)
+        return Feed(sound_graph(nodes, relations, arrays, sizes), inputs, self.input_axes, self.context_axes)
 
 
 class _Edges(NamedTuple):
     """A relation's edges in order of their graphs, with each graph's nodes numbered from 0."""
 
-    rows: Array
-    ends: Array  # the two in one 64-bit number, so that both are moved at once
-    starts: Array
-    counts: Array
-    weights: Array | None
+    offsets: Index
+    rows: Index
+    source: Index
+    target: Index
 
 
 class GraphSet:
-    """A feed of many graphs, indexed once so that each batch costs a few array operations."""
+    """A feed of many graphs, indexed once so that each batch costs a few copies."""
 
     def __init__(self, feed: Feed, result: Axis, sizes: Array) -> None:
         self._feed, self._contexts = feed, feed.contexts()
-        self._sizes, self._starts = sizes, np.cumsum(sizes) - sizes
+        self._sizes, self._offsets = sizes.astype(np.int32), np.append(0, np.cumsum(sizes)).astype(np.int32)
+        self._nodes = np.arange(self._offsets[-1], dtype=np.int32)
         self._with_rows = {result, *feed.input_axes, *feed.context_axes.values()}
         self.owner: dict[Axis, Array] = {GRAPHS: np.arange(len(sizes)), NODES: np.repeat(np.arange(len(sizes)), sizes)}
         self._relations = {name: self._indexed(name) for name in feed.graph.relations}
 
     def select(self, graphs: Array) -> tuple[Feed, Portion]:
         """The feed of these graphs, and where its rows stand among all."""
-        sizes = self._sizes[graphs]
-        nodes, offsets = _ranges(self._starts[graphs], sizes)
-        rows: dict[Axis | None, Array] = {GRAPHS: graphs, NODES: nodes}
-        relations, places = {}, {}
-        for name, kept in self._relations.items():
-            counts = kept.counts[graphs]
-            at = places[name] = _ranges(kept.starts[graphs], counts)[0]
-            ends = kept.ends.take(at)
-            ends += (offsets * _BOTH_ENDS).repeat(counts)
-            relations[name] = *ends.view(np.int32).reshape(-1, 2).T, rows_at(kept.weights, at)
-            if edges(name) in self._with_rows:
-                rows[edges(name)] = kept.rows[at]
+        chosen, sizes = graphs.astype(np.int32), self._sizes.take(graphs)
+        unshifted = np.zeros(len(chosen), np.int32)
+        rows: dict[Axis | None, Array] = {
+            GRAPHS: graphs,
+            NODES: _stacked(self._nodes, self._offsets, chosen, unshifted),
+        }
 
         def rows_of(axis: Axis) -> Array:
-            return rows[axis] if axis in rows else self._relations[axis.detail[0]].rows[places[axis.detail[0]]]
+            if axis not in rows:
+                kept = self._relations[axis.detail[0]]
+                rows[axis] = _stacked(kept.rows, kept.offsets, chosen, unshifted)
+            return rows[axis]
 
-        return self._feed.rebuilt(len(nodes), relations, sizes, self._contexts, rows), Portion(rows_of)
+        relations = {}
+        for name, kept in self._relations.items():
+            weights = self._feed.graph.relation(name).weights
+            at = rows_of(edges(name)) if weights is not None or edges(name) in self._with_rows else None
+            source, target = (_stacked(ends, kept.offsets, chosen, sizes) for ends in (kept.source, kept.target))
+            relations[name] = Relation(source, target, rows_at(weights, at))
+        return self._feed.rebuilt(len(rows[NODES]), relations, sizes, self._contexts, rows), Portion(rows_of)
 
     def _indexed(self, name: str) -> _Edges:
-        source, target, weights = self._feed.graph.relation(name)
+        source, target, _ = self._feed.graph.relation(name)
         owner = self.owner[edges(name)] = self.owner[NODES][target]
         if (crossing := self.owner[NODES][source] != owner).any():
             raise InputError(f"edge {crossing.argmax()} of `{name}` joins two graphs, so they cannot be put in batches")
-        rows, counts = np.argsort(owner, kind="stable"), np.bincount(owner, minlength=len(self._sizes))
-        ends = np.ascontiguousarray((np.stack([source, target]) - self._starts[owner]).T[rows], np.int32)
-        return _Edges(rows, ends.view(np.int64).ravel(), np.cumsum(counts) - counts, counts, rows_at(weights, rows))
+        rows, offsets, _ = group_by(owner.astype(np.int32), len(self._sizes))
+        first = self._offsets[owner]
+        return _Edges(offsets, rows, (source - first)[rows], (target - first)[rows])
 
 
-def _ranges(starts: Array, counts: Array) -> tuple[Array, Array]:
-    """The ranges one after another, and where each begins among them."""
-    offsets = counts.cumsum() - counts
-    indices = (starts - offsets).repeat(counts)
-    indices += np.arange(len(indices))
-    return indices, offsets
+def _stacked(values: Index, offsets: Index, chosen: Index, shifts: Index) -> Index:
+    """The chosen graphs' values one after another, each raised by the `shifts` of the graphs before it."""
+    stacked = np.empty(_count_chosen(offsets, chosen), np.int32)
+    _copy_chosen(values, offsets, chosen, shifts, stacked)
+    return stacked
+
+
+@index_loop(READ, READ)
+def _count_chosen(offsets: Any, chosen: Any) -> int:
+    count = 0
+    for graph in chosen:
+        count += offsets[graph + 1] - offsets[graph]
+    return count
+
+
+@index_loop(READ, READ, READ, READ, WRITTEN)
+def _copy_chosen(values: Any, offsets: Any, chosen: Any, shifts: Any, stacked: Any) -> int:
+    position = shift = 0
+    for i in range(len(chosen)):
+        part, place = values[offsets[chosen[i]] : offsets[chosen[i] + 1]], stacked[position:]
+        for j in range(len(part)):
+            place[j] = part[j] + shift
+        position += len(part)
+        shift += shifts[i]
+    return position
 
 
 def rows_at(array: Any, rows: Array | None) -> Any:

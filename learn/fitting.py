@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol
 
 from paralang.learn.columns import Array
@@ -21,7 +22,7 @@ class Run(Protocol):
     @property
     def values(self) -> Values: ...
 
-    def step(self, batch: Any, /) -> float: ...
+    def step(self, batch: Any, meanwhile: Callable[[], None] | None, /) -> float: ...
 
 
 class Validation(Protocol):
@@ -70,7 +71,10 @@ def fit(
     on_step: Callable[[], None],
     on_epoch: Callable[[Record], None],
 ) -> Fit:
-    """`batches(epoch, done)` gives an epoch's bound batches but the first `done`, each with its number of rows."""
+    """`batches(epoch, done)` gives an epoch's bound batches but the first `done`, each with its number of rows.
+
+    A list holds the only batch. Any others are made one ahead, while a step runs.
+    """
     history = progress.history
     try:
         while progress.stopped is None and (epoch := len(history) + 1) <= epochs:
@@ -106,8 +110,15 @@ def fit(
 def _train_epoch(
     run: Run, batches: Iterable[tuple[Any, int]], progress: Progress, on_step: Callable[[], None]
 ) -> float:
-    for batch, count in batches:
-        progress.total_loss += run.step(batch) * count
+    remaining = iter(batches)
+    ready = list(islice(remaining, 1))
+
+    def make_next() -> None:
+        ready.extend(islice(remaining, 1))
+
+    while ready:
+        batch, count = ready.pop()
+        progress.total_loss += run.step(batch, None if isinstance(batches, list) else make_next) * count
         progress.rows += count
         progress.steps += 1
         if not math.isfinite(progress.total_loss):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import sys
 from typing import Any, NamedTuple
 
 import numba
@@ -15,6 +16,7 @@ from paralang.runtime.graph import MOST_ROWS, InputError, is_sparse, numbers, ro
 from paralang.runtime.native import READ, index_loop
 
 _ALIGNMENT = 64
+_OBJECT_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 _REMEDY = ": narrow the model, or train on samples with `fanout`"
 
@@ -29,7 +31,13 @@ class SparseRows(NamedTuple):
 
 def address_of(array: NDArray[Any]) -> int:
     """The first field of an array's C structure, which NumPy keeps stable. `array.ctypes` takes ten times as long."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _OBJECT_HEADER).value
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed arrays of up to 32 MB, and sorting a large graph frees many just before buffers are made."""
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 def require_memory(size: int) -> None:
@@ -53,10 +61,6 @@ def aligned(count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:
     skipped = -address % _ALIGNMENT
     first = skipped // dtype.itemsize
     return padded[first : first + count], address + skipped
-
-
-def is_ready(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
-    return type(value) is np.ndarray and value.dtype == dtype and value.shape == shape and value.flags.c_contiguous
 
 
 def dense_array(what: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

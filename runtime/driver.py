@@ -32,6 +32,7 @@ from paralang.runtime.native import (
 
 MOST_CHUNKS = 256
 _CHUNK_BITS = 16
+_POSTED, _BEGUN = 1, 2
 _PATIENCE = 12_000  # turns of an idle helper before it sleeps: about a third of a millisecond
 
 
@@ -62,15 +63,20 @@ class Board(IntEnum):
     TAKEN = 16
     DONE = 32
     AWAKE = 48
-    CLAIMS = 64
-    SIZE = 64 + 8 * MOST_CHUNKS
+    ERRAND = 64  # its state, and then the driver and its arguments
+    ERRAND_TABLE = 72  # until it is joined
+    CLAIMS = 80
+    SIZE = 80 + 8 * MOST_CHUNKS
 
 
-def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, threads: Int) -> Int:
-    """Runs the entries from `table` to `end`. Returns whether any had work for several threads."""
-    entry, shared, divisible = Counter(table), Counter(0), Counter(0)
-    with when(threads > 1):
-        shared.now = pick(_replace(board, Board.TAKEN, 0, 1), 1, 0)
+def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, thread: Int) -> Int:
+    """Runs the entries from `table` to `end`. Returns whether any had work for several threads.
+
+    The caller is thread 0, and works alone if another has the board. A helper drives only on an errand.
+    """
+    entry, shared, divisible = Counter(table), Counter(least(thread, 1)), Counter(0)
+    with when(thread.equals(0)):
+        shared.now = _take_board(board)
     with _denormals_flushed(), as_long_as(lambda: entry.now < end):
         header = entry.now
         header[Header.CHUNKS] = chunks = _count_chunks(header)
@@ -80,31 +86,70 @@ def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, t
             board[Board.ENTRY], board[Board.SCRATCH], board[Board.SCRATCH_BYTES] = header, scratch, scratch_bytes
             board[Board.DONE] = 0
             job = ((board[Board.JOB] >> _CHUNK_BITS) + 1) * 2**_CHUNK_BITS + chunks
-            builder().store_atomic(job.value, board.word(Board.JOB), "release", 8)
-            _claim_chunks(board, job, 0)
+            _publish(board, Board.JOB, job)
+            _claim_chunks(board, job, thread)
             _wait(board, lambda: _read(board, Board.DONE) < chunks)
         for chunk in loop(0, pick(together, 0, chunks)):
-            _run_chunk(header, chunk, scratch)
+            _run_chunk(header, chunk, scratch + scratch_bytes * thread)
         entry.now = header + header[Header.LENGTH] * 8
-    with when(shared.now > 0):
-        builder().store_atomic(raw(0), board.word(Board.TAKEN), "release", 8)
+    with when((shared.now > 0) & thread.equals(0)):
+        _publish(board, Board.TAKEN, 0)
     return divisible.now
 
 
+def _post(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, drive: Int) -> None:
+    """Leaves a whole table to a helper as an errand, so that the caller can do something else. It must `_join`."""
+    with when(_take_board(board) > 0):
+        for i, argument in enumerate((drive, table, end, scratch, scratch_bytes)):
+            board[Board.ERRAND + 1 + i] = argument
+        board[Board.ERRAND_TABLE] = table
+        _publish(board, Board.ERRAND, _POSTED)
+
+
+def _join(board: Int, table: Int, *unused: Int) -> Int:
+    """Helps with the table's errand until it is done. Returns 0 if no helper has begun it, and then none will."""
+    begun = Counter(0)
+    with when(_replace(board, Board.ERRAND_TABLE, table, 0)):
+        begun.now = pick(_replace(board, Board.ERRAND, _POSTED, 0), 0, 1)
+        _take_jobs(board, 0, lambda: _read(board, Board.ERRAND) > 0)
+        _publish(board, Board.TAKEN, 0)
+    return begun.now
+
+
 def _help(board: Int, thread: Int, *unused: Int) -> None:
-    """Takes chunks of each new job, until nobody has been driving for a while."""
-    seen, idle = Counter(0), Counter(0)
+    """Takes jobs and errands, until nobody has had the board for a while."""
+    idle = Counter(0)
 
-    def nothing_new() -> Int:
+    def still_needed() -> Int:
+        with when(_read(board, Board.ERRAND).equals(_POSTED)), when(_replace(board, Board.ERRAND, _POSTED, _BEGUN)):
+            drive, *arguments = (board[Board.ERRAND + 1 + i] for i in range(5))
+            drive.call(*arguments, board, thread)
+            _publish(board, Board.ERRAND, 0)
         idle.now = pick(_read(board, Board.TAKEN) > 0, 0, idle.now + 1)
-        return _read(board, Board.JOB).equals(seen.now) & (idle.now < _PATIENCE)
+        return idle.now < _PATIENCE
 
-    with _denormals_flushed(), as_long_as(lambda: idle.now < _PATIENCE):
-        seen.now = job = _read(board, Board.JOB)
-        _claim_chunks(board, job, thread)
-        idle.now = 0
-        _wait(board, nothing_new)
-    builder().store_atomic(raw(0), board.word(Board.AWAKE), "release", 8)
+    _take_jobs(board, thread, still_needed)
+    _publish(board, Board.AWAKE, 0)
+
+
+def _take_jobs(board: Int, thread: Int | int, going_on: Callable[[], Int]) -> None:
+    seen = Counter(0)
+
+    def look_for_job() -> Int:
+        with when((job := _read(board, Board.JOB)).differs(seen.now)):
+            seen.now = job
+            _claim_chunks(board, job, thread)
+        return going_on()
+
+    with _denormals_flushed():
+        _wait(board, look_for_job)
+
+
+def _take_board(board: Int) -> Int:
+    taken = Counter(0)
+    with when(board[Board.THREADS] > 1):
+        taken.now = pick(_replace(board, Board.TAKEN, 0, 1), 1, 0)
+    return taken.now
 
 
 def _claim_chunks(board: Int, job: Int, thread: Int | int) -> None:
@@ -182,6 +227,10 @@ def _read(board: Int, position: Int | int) -> Int:
     return Int(builder().load_atomic(board.word(position), "acquire", 8))
 
 
+def _publish(board: Int, position: int, value: Int | int) -> None:
+    builder().store_atomic(raw(value), board.word(position), "release", 8)
+
+
 def _replace(board: Int, position: Int | int, old: Int | int, new: Int | int) -> Int:
     outcome = builder().cmpxchg(board.word(position), raw(old), raw(new), "acq_rel", "acquire")
     return Int(builder().extract_value(outcome, 1))
@@ -212,4 +261,4 @@ def _denormals_flushed() -> Iterator[None]:
     call_function("llvm.x86.sse.ldmxcsr", llvm.VoidType(), [saved])
 
 
-DRIVE, HELP = Native(_drive), Native(_help)
+DRIVE, POST, JOIN, HELP = Native(_drive), Native(_post), Native(_join), Native(_help)

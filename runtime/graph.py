@@ -53,6 +53,7 @@ class Graph:
 
     def _hold(self, nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> None:
         self._nodes, self._relations, self._contexts, self._graph_sizes = nodes, relations, contexts, _read_only(sizes)
+        self._names = frozenset(relations), frozenset(contexts)
         self.derived: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     @classmethod
@@ -108,15 +109,15 @@ class Graph:
         parts = list(graphs)
         if not parts or not all(map(is_graph, parts)):
             raise InputError("a batch is made from a list of one or more Graphs")
-        names, context_names = parts[0]._relations.keys(), parts[0]._contexts.keys()
+        first = parts[0]
         for i, part in enumerate(parts):
-            if part._relations.keys() != names or part._contexts.keys() != context_names:
-                raise InputError(f"graphs 0 and {i} of the batch have different contexts: {parts[0]} and {part}")
+            if part._names != first._names:
+                raise InputError(f"graphs 0 and {i} of the batch have different contexts: {first} and {part}")
         *starts, nodes = accumulate([part._nodes for part in parts], initial=0)
         return sound_graph(
             _node_count(nodes),
-            {name: _stacked([part._relations[name] for part in parts], starts) for name in names},
-            {name: [array for part in parts for array in part._contexts[name]] for name in context_names},
+            {name: _stacked([part._relations[name] for part in parts], starts) for name in first._relations},
+            {name: [array for part in parts for array in part._contexts[name]] for name in first._contexts},
             np.concatenate([part._graph_sizes for part in parts]),
         )
 

@@ -167,6 +167,11 @@ def call_function(name: str, result: Any, args: Sequence[Any]) -> Any:
     return builder().call(cgutils.get_or_insert_function(builder().module, signature, name), args)
 
 
+def prefetch(address: Int) -> None:
+    for_reading, into_all_caches, as_data = I32(0), I32(3), I32(1)
+    call_function("llvm.prefetch.p0", llvm.VoidType(), [address.pointer(I32), for_reading, into_all_caches, as_data])
+
+
 def _compiled(decorator: Any, signature: Any, code: CodeType, names: dict[str, Any], variant: str = "") -> Any:
     """Compiles through numba's disk cache. A damaged entry is replaced; with no usable folder, nothing is kept."""
     # numba imports a cached function's module by name, and an emitted module can be loaded under any name.

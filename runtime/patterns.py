@@ -98,6 +98,7 @@ def _transposition(request: Request, shape: tuple[int, ...]) -> Index:
     return np.arange(np.prod(shape), dtype=np.int32).reshape(shape).swapaxes(-1, -2).ravel()
 
 
+COUNTS = ("number", "nodes", "length", "last")
 RECIPES: dict[str, Callable[..., Any]] = {
     "number": lambda request, number: number,
     "nodes": lambda request: request.graph.nodes,

@@ -3,30 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.arrays import address_of, aligned, dense_array, is_ready, require_memory, sparse_rows
-from paralang.runtime.driver import DRIVE, Header
+from paralang.runtime.arrays import address_of, aligned, require_memory
+from paralang.runtime.driver import DRIVE, JOIN, POST, Header
+from paralang.runtime.filling import Maker, maker
 from paralang.runtime.graph import InputError
 from paralang.runtime.native import Native
-from paralang.runtime.patterns import RECIPES, Request
+from paralang.runtime.patterns import COUNTS, Request
 from paralang.runtime.plan import CALL, GRAPH, STATIC, Argument, Buffer, Constant, Pattern, Plan, Result, Seed, Step
-from paralang.runtime.threads import team
+from paralang.runtime.threads import Team, team
 
 _SCRATCH_SLACK = 1 << 14  # each scratch array is rounded up to a cache line
 _MANY_ROWS = 10_000
-_WHAT = {
-    "param": "the parameter `{}`",
-    "state": "the state `{}`",
-    "context": "the context `{}`",
-    "data": "the input `{}`",
-    "target": "the target",
-    "cotangent": "the gradient of output {}",
-}
 
 
 class Binding(NamedTuple):
@@ -45,6 +39,7 @@ class Stage:
         self.results = [(i, slot) for i, slot in own if isinstance(slot, Result)]
         self.buffers = [(i, slot) for i, slot in own if isinstance(slot, Buffer)]
         self.steps: Sequence[Step] = plan.stages[stage] if stage >= GRAPH else ()
+        self.makers: list[tuple[int, Maker, bool, list[int]]] = []
         self.literals: list[int] = []
         self.starts = [0]
         self._first_literal = first_literal
@@ -59,6 +54,16 @@ class Stage:
         sizes += [slot for step in self.steps for slot in (step.rows, *(edges.longest for edges in step.traversals))]
         self.sizes = sorted(set(sizes))
         self.divisible = False  # whether to expect work for several threads, as the last run had or many rows give
+
+    def prepare_filling(self, wired: set[int], outliving: Iterable[int] | None, dtype: np.dtype[Any]) -> None:
+        """Given what outlives the stage, the steps on the way to an index map go early: they are as large as it is."""
+        kept = {*wired, *self.sizes, *(outliving or ())}
+        last_use = {j: i for i, slot in self.filled if isinstance(slot, Pattern) for j in slot.operands}
+        dropped = defaultdict(list)
+        for j, slot in self.filled if outliving is not None else ():
+            if j in last_use and j not in kept and isinstance(slot, Pattern) and slot.recipe not in COUNTS:
+                dropped[last_use[j]].append(j)
+        self.makers = [(i, maker(slot, dtype), i in wired, dropped[i]) for i, slot in self.filled]
 
     def _entry(self, step: Step, function: int, producer: int) -> list[int]:
         patterns = [word for edges in step.traversals for word in (edges.offsets, self._literal(edges.cost))]
@@ -91,12 +96,14 @@ class Runner:
             words += self.stages[number].literals
         self.words = np.array(words, np.int64)
         self.seed = next((i for i, slot in enumerate(plan.slots) if isinstance(slot, Seed)), None)
-        self.wired = {i for stage in self.stages.values() for i in stage.wiring.tolist()}
+        wired = {i for stage in self.stages.values() for i in stage.wiring.tolist()}
         constants = {i: slot.value for i, slot in enumerate(plan.slots) if isinstance(slot, Constant)}
         with np.errstate(over="ignore"):
             self._constants = np.array(list(constants.values()), self.dtype)
         self.words[list(constants)] = address_of(self._constants) + self.dtype.itemsize * np.arange(len(constants))
         self.bound = self._outliving(GRAPH)
+        for number, stage in self.stages.items():
+            stage.prepare_filling(wired, self.bound if number == GRAPH else None, self.dtype)
         self._idle: list[Frame] = []
 
     def frame(self) -> Frame:
@@ -144,7 +151,7 @@ class Frame:
 
     def __init__(self, runner: Runner) -> None:
         # No reference back to the runner, so that dropping a model frees its memory at once.
-        self._stages, self._dtype, self._wired, self._seed = runner.stages, runner.dtype, runner.wired, runner.seed
+        self._stages, self._dtype, self._seed = runner.stages, runner.dtype, runner.seed
         self._bound = np.array(runner.bound, np.intp)
         self.words = runner.words.copy()
         self.values: dict[int, Any] = {}
@@ -155,7 +162,7 @@ class Frame:
         self._scratch: NDArray[Any] = np.empty(0, np.uint8)
         self._scratch_address = self._scratch_bytes = 0
         self._drive = DRIVE.compiled.ctypes
-        self._fill(self._stages[STATIC].filled, None)
+        self._fill(self._stages[STATIC], None)
         self._static = dict(self.values)
 
     def attach(self, binding: Binding) -> None:
@@ -170,7 +177,7 @@ class Frame:
 
     def run(self, number: int, request: Request, seed: int | None = None) -> dict[str, NDArray[Any]]:
         stage = self._stages[number]
-        self._fill(stage.filled, request)
+        self._fill(stage, request)
         self.make_room(number)
         for i, result in stage.results:
             shape = self.shape(result)
@@ -184,9 +191,6 @@ class Frame:
     def set_seed(self, seed: int) -> None:
         if self._seed is not None:
             self.words[self._seed] = (seed + 2**63) % 2**64 - 2**63
-
-    def has_run(self, number: int) -> bool:
-        return number in self._room
 
     def make_room(self, number: int) -> None:
         stage, room = self._stages[number], self._room.get(number)
@@ -205,49 +209,49 @@ class Frame:
 
     def execute(self, number: int, steps: slice | None = None) -> None:
         """Runs a stage's kernels on the slots as they stand; or, after that, only some of them again."""
-        stage, (table, address), helpers = self._stages[number], self._tables[number], team()
+        stage, helpers = self._stages[number], team()
+        if stage.divisible:
+            helpers.wake()
+        stage.divisible = self._drive(*self._arguments(number, helpers, steps), 0)
+
+    def execute_during(self, number: int, other_work: Callable[[], None]) -> None:
+        """Helpers begin the stage while this thread does other work, such as making the next batch."""
+        helpers, join = team(), JOIN.compiled.ctypes
+        helpers.wake()
+        arguments = self._arguments(number, helpers, None)
+        try:
+            POST.compiled.ctypes(*arguments, DRIVE.compiled.address)
+            other_work()
+        finally:
+            begun = join(helpers.board_address, arguments[0], 0, 0, 0, 0)
+        if not begun:
+            self._drive(*arguments, 0)
+
+    def _arguments(self, number: int, helpers: Team, steps: slice | None) -> tuple[int, ...]:
+        stage, (table, address) = self._stages[number], self._tables[number]
         if len(self._scratch) < self._scratch_bytes * helpers.threads:
             self._scratch, self._scratch_address = aligned(self._scratch_bytes * helpers.threads, self._scratch.dtype)
         if steps is None:
             self.words.take(stage.wiring, out=table, mode="clip")
         start, stop = (0, len(table)) if steps is None else (stage.starts[steps.start], stage.starts[steps.stop])
-        if stage.divisible:
-            helpers.wake()
-        stage.divisible = self._drive(
+        return (
             address + 8 * start,
             address + 8 * stop,
             self._scratch_address,
             self._scratch_bytes,
             helpers.board_address,
-            helpers.threads,
         )
 
-    def _fill(self, slots: Iterable[tuple[int, Pattern | Argument]], request: Any) -> None:
-        values = self.values
-        for i, slot in slots:
-            if type(slot) is Pattern:
-                value = RECIPES[slot.recipe](request, *slot.constants, *[values[j] for j in slot.operands])
-            else:
-                value = self._argument(slot, request)
-            values[i] = value
-            if i in self._wired:
-                self.words[i] = (
+    def _fill(self, stage: Stage, request: Any) -> None:
+        values, words = self.values, self.words.data
+        for i, make, is_wired, dropped in stage.makers:
+            values[i] = value = make(request, values)
+            if is_wired:
+                words[i] = (
                     value if type(value) is int else address_of(value if type(value) is np.ndarray else value.values)
                 )
-
-    def _argument(self, slot: Any, request: Request) -> Any:
-        shape = self.shape(slot)
-        if slot.role == "weights":
-            weights = request.graph.relation(slot.name).weights
-            return np.ones(shape, self._dtype) if weights is None else weights.astype(self._dtype)
-        if slot.role == "context":
-            value = request.graph.context(slot.name, slot.rows is not None)
-        else:
-            value = request.arrays[slot.role][slot.name]
-        if not slot.sparse and is_ready(value, shape, self._dtype):
-            return value
-        what = _WHAT.get(slot.role, "{}").format(slot.name)
-        return (sparse_rows if slot.sparse else dense_array)(what, value, shape, self._dtype)
+            for j in dropped:
+                del values[j]
 
     def shape(self, slot: Argument | Result) -> tuple[int, ...]:
         return slot.shape if slot.rows is None else (self.values[slot.rows], *slot.shape)

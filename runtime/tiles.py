@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir as llvm
 
 from paralang.runtime.functions import fma, hashed_uniform, maximum, mix_bits
-from paralang.runtime.native import I32, Int, Native, builder, loop, machine, variable, when
+from paralang.runtime.native import I32, Int, Native, builder, least, loop, machine, prefetch, variable, when
 from paralang.runtime.vectors import (
     Block,
     assemble,
@@ -24,6 +24,7 @@ from paralang.runtime.vectors import (
 )
 
 CACHE_LINE = 64
+_LOOKAHEAD = 20
 _REDUCTIONS: dict[str, tuple[Callable[[Block, Block], Block], float]] = {
     "sum": (Block.__add__, -0.0),
     "max": (maximum, -math.inf),
@@ -109,6 +110,7 @@ class At:
     picked: tuple[Int, ...] = ()
     column: Int | int = 0
     columns: int = 0
+    soon: Int | None = None  # a row that the loop will come to, which may be fetched from memory meanwhile
 
     def strips(self, width: int, vectors: int = 8) -> Iterator[At]:
         """Splits a wide row, so that code and live registers stay bounded whatever the width."""
@@ -146,13 +148,14 @@ class At:
 
 
 class Rows:
-    def __init__(self, tile: Tile, lo: Int, hi: Int) -> None:
-        self.tile, self.lo, self.hi = tile, lo, hi
+    def __init__(self, tile: Tile, lo: Int, hi: Int, end: Int | None = None) -> None:
+        """`end` is that of the rows which the tile goes on to."""
+        self.tile, self.lo, self.hi, self._end = tile, lo, hi, end or hi
 
     def each(self, at: At | None = None) -> Iterator[At]:
         """One row at a time, in the columns of `at`."""
         for row in loop(self.lo, self.hi):
-            yield replace(at, first=row) if at else At(self.tile, row)
+            yield replace(at or At(self.tile, row), first=row, soon=least(row + _LOOKAHEAD, self._end - 1))
 
     def strips(self, width: int) -> Iterator[At]:
         return (strip for at in self.each() for strip in at.strips(width))
@@ -183,7 +186,7 @@ class Edges(Rows):
         self._offsets = offsets
 
     def of(self, at: At) -> Rows:
-        return Rows(self.tile, self._offsets.index(at.first), self._offsets.index(at.first + 1))
+        return Rows(self.tile, self._offsets.index(at.first), self._offsets.index(at.first + 1), self.hi)
 
 
 class Indices:
@@ -191,7 +194,8 @@ class Indices:
         self._address = address
 
     def __getitem__(self, at: At) -> At:
-        return replace(at, picked=tuple(self._address.index(at.first + i) for i in range(at.rows)))
+        picked = tuple(self._address.index(at.first + i) for i in range(at.rows))
+        return replace(at, picked=picked, soon=at.soon and self._address.index(at.soon))
 
     def numbers(self, at: At) -> Block:
         return load_block(self._address + at.first * 4, I32, at.rows, 1, at.tile.lanes)
@@ -206,6 +210,9 @@ class Array:
     def __getitem__(self, at: At) -> Block:
         if not at.picked:
             return self._load(at, at.first, at.rows)
+        if at.soon and self.width * self.tile.size > CACHE_LINE:
+            for offset in range(0, (at.columns or self.width) * self.tile.size, CACHE_LINE):
+                prefetch(self._address(at, at.soon) + offset)
         numbers = [number for row in at.picked for number in self._load(at, row, 1).numbers()]
         return assemble(numbers, at.rows, self.tile.lanes)
 

@@ -23,6 +23,7 @@ from paralang.ir.rows import DENSE, GATHER, SEGMENT
 
 _EDGES_PER_NODE = 10  # plans serve every graph, so costs assume a typical one
 _DEEPEST = 60
+_SAVING_CYCLES = 20  # to store a vector, and to read it back much later
 
 
 class Linear(NamedTuple):
@@ -92,6 +93,8 @@ class _Costs:
         self.sparse = mostly_zero(program, setting)
         self._varying = setting.varying(program)
         self._differentiated = setting.differentiated
+        # A sum before a product is kept for the weight's gradient. That is cheap where most rows are skipped.
+        self._saves_sums = setting.differentiated and (setting.levels or 0) < 2
         learned = {"param"} if "data" in setting.fixed_roles else {"param", "data"}
         self._active = dependents(program.order, lambda node: role_of(node) in learned)
 
@@ -99,7 +102,10 @@ class _Costs:
         return _rows(x) * k * math.ceil(l / 16) / 2 * (1 + self._differentiated + self._has_gradient(x))
 
     def before_product(self, node: Node) -> float:
-        return _operation(node, node.type.width) * (1 + self._has_gradient(node)) if node in self._varying else 0
+        saved = _SAVING_CYCLES * node.type.width / 16 if node.op is SEGMENT and self._saves_sums else 0
+        return (
+            _operation(node, node.type.width) * (1 + self._has_gradient(node)) + saved if node in self._varying else 0
+        )
 
     def after_product(self, node: Node, width: int) -> float:
         return _operation(node, width) * (1 + self._differentiated)

@@ -47,8 +47,7 @@ class MappedGraph(Graph):
         self, nodes: int, relations: Mapping[str, Relation], contexts: Mapping[str, Array], graph_sizes: Array | None
     ) -> None:
         super().__init__(nodes, {}, None, graph_sizes)
-        self._relations = dict(relations)
-        self._contexts = {name: [array] for name, array in contexts.items()}
+        self._hold(nodes, dict(relations), {name: [array] for name, array in contexts.items()}, self.graph_sizes)
 
     @classmethod
     def checked(
