@@ -22,11 +22,12 @@ from paralang.ir.program import Program
 from paralang.ir.rows import GATHER
 from paralang.ir.types import NODES, Axis
 from paralang.runtime.arrays import return_freed_memory
+from paralang.runtime.frame import Binding
 from paralang.runtime.graph import Graph, InputError, is_sparse, numbers, row_indices
 from paralang.runtime.model import checked_graph, unpacked
 from paralang.runtime.ordering import neighbourhoods
 from paralang.runtime.patterns import Index, Request
-from paralang.runtime.runner import Binding, Runner
+from paralang.runtime.runner import Runner
 
 FIXED_ROLES = CONTEXT_ROLES | {"data", "target"}
 _DENSEST = 0.25  # beyond this share of non-zeros, a dense product is the faster one

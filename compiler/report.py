@@ -17,8 +17,8 @@ from paralang.compiler.schedule import Kernel, work_axis
 from paralang.ir.nodes import Node
 from paralang.ir.rows import DENSE, GATHER, OUTER_SUM
 from paralang.ir.types import Axis
+from paralang.runtime.frame import Frame
 from paralang.runtime.plan import CALL, Buffer, Step
-from paralang.runtime.runner import Frame
 
 _STAGES = ("once for each graph", "on each call", "on each call of the pullback")
 

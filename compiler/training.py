@@ -29,11 +29,12 @@ from paralang.ir.program import Program
 from paralang.ir.reverse import reverse
 from paralang.ir.rows import TOTAL
 from paralang.runtime.arrays import aligned, dense_array
+from paralang.runtime.frame import Frame
 from paralang.runtime.graph import Graph, InputError, numbers
 from paralang.runtime.model import Arrays, Variant, checked_seed, mismatched_names
 from paralang.runtime.patterns import Request
 from paralang.runtime.plan import CALL, Argument, Result
-from paralang.runtime.runner import Frame, Runner
+from paralang.runtime.runner import Runner
 
 AddUp = Callable[[NDArray[Any]], None]
 
@@ -201,7 +202,7 @@ class Run:
     def _wire(self, batch: Bound) -> _Wired:
         if not self._frames:
             self._own(self._trainer.optimiser_state(batch.request.graph, self._seed))
-        frame, stages = Frame(batch.runner), [batch.runner.stages[number] for number in _step_stages(batch.runner)]
+        frame, stages = batch.runner.new_frame(), [batch.runner.stages[number] for number in _step_stages(batch.runner)]
         own, shares = {"loss": self._loss_address}, []
         for stage in stages[:-1]:
             totals, places = _side_by_side({slot.name: frame.shape(slot) for _, slot in stage.results}, self._dtype)

@@ -63,7 +63,7 @@ class Board(IntEnum):
     TAKEN = 16
     DONE = 32
     AWAKE = 48
-    ERRAND = 64  # its state, and then the driver and its arguments
+    ERRAND = 64  # its state, and then the driver's arguments
     ERRAND_TABLE = 72  # until it is joined
     CLAIMS = 80
     SIZE = 80 + 8 * MOST_CHUNKS
@@ -74,7 +74,7 @@ def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, t
 
     The caller is thread 0, and works alone if another has the board. A helper drives only on an errand.
     """
-    entry, shared, divisible = Counter(table), Counter(least(thread, 1)), Counter(0)
+    entry, shared, divisible = Counter(table), Counter(pick(board[Board.THREADS] > 1, thread, 0)), Counter(0)
     with when(thread.equals(0)):
         shared.now = _take_board(board)
     with _denormals_flushed(), as_long_as(lambda: entry.now < end):
@@ -97,10 +97,10 @@ def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, t
     return divisible.now
 
 
-def _post(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, drive: Int) -> None:
+def _post(table: Int, end: Int, scratch: Int, scratch_bytes: Int, shared_on: Int, board: Int) -> None:
     """Leaves a whole table to a helper as an errand, so that the caller can do something else. It must `_join`."""
     with when(_take_board(board) > 0):
-        for i, argument in enumerate((drive, table, end, scratch, scratch_bytes)):
+        for i, argument in enumerate((table, end, scratch, scratch_bytes, shared_on)):
             board[Board.ERRAND + 1 + i] = argument
         board[Board.ERRAND_TABLE] = table
         _publish(board, Board.ERRAND, _POSTED)
@@ -116,14 +116,13 @@ def _join(board: Int, table: Int, *unused: Int) -> Int:
     return begun.now
 
 
-def _help(board: Int, thread: Int, *unused: Int) -> None:
+def _help(board: Int, thread: Int, drive: Int, *unused: Int) -> None:
     """Takes jobs and errands, until nobody has had the board for a while."""
     idle = Counter(0)
 
     def still_needed() -> Int:
         with when(_read(board, Board.ERRAND).equals(_POSTED)), when(_replace(board, Board.ERRAND, _POSTED, _BEGUN)):
-            drive, *arguments = (board[Board.ERRAND + 1 + i] for i in range(5))
-            drive.call(*arguments, board, thread)
+            drive.call(*(board[Board.ERRAND + 1 + i] for i in range(5)), thread)
             _publish(board, Board.ERRAND, 0)
         idle.now = pick(_read(board, Board.TAKEN) > 0, 0, idle.now + 1)
         return idle.now < _PATIENCE
@@ -138,7 +137,8 @@ def _take_jobs(board: Int, thread: Int | int, going_on: Callable[[], Int]) -> No
     def look_for_job() -> Int:
         with when((job := _read(board, Board.JOB)).differs(seen.now)):
             seen.now = job
-            _claim_chunks(board, job, thread)
+            with when(job % 2**_CHUNK_BITS > thread):  # more threads than chunks would only contend for them
+                _claim_chunks(board, job, thread)
         return going_on()
 
     with _denormals_flushed():
@@ -154,8 +154,10 @@ def _take_board(board: Int) -> Int:
 
 def _claim_chunks(board: Int, job: Int, thread: Int | int) -> None:
     """Each thread starts at its own share, which its cache may still hold, and then takes others' from the far end."""
-    chunks, threads = job % 2**_CHUNK_BITS, board[Board.THREADS]
-    first, last = chunks * thread // threads, chunks * (thread + 1) // threads
+    chunks = job % 2**_CHUNK_BITS
+    threads = least(chunks, board[Board.THREADS])
+    place = thread % threads
+    first, last = chunks * place // threads, chunks * (place + 1) // threads
     for turn in loop(0, chunks):
         chunk = pick(first + turn < last, first + turn, (last + chunks - 1 - turn) % chunks)
         claim = chunk * 8 + Board.CLAIMS

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from paralang.runtime.frame import Binding, Frame
 from paralang.runtime.graph import Graph, InputError, is_graph, is_sparse
 from paralang.runtime.patterns import Request
 from paralang.runtime.plan import CALL, PULLBACK
-from paralang.runtime.runner import Binding, Frame, Runner
+from paralang.runtime.runner import Runner
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -68,6 +68,7 @@ class Int:
     __sub__, __rsub__ = _arithmetic("sub"), _arithmetic("sub", swapped=True)
     __mul__ = __rmul__ = _arithmetic("mul")
     __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
+    __rmod__ = _arithmetic("urem", swapped=True)
     __and__, __or__, __rshift__ = _arithmetic("and_"), _arithmetic("or_"), _arithmetic("lshr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     equals, differs = _comparison("=="), _comparison("!=")

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 import numba
 import numpy as np
 
-from paralang.runtime.driver import HELP, Board
+from paralang.runtime.driver import DRIVE, HELP, Board
 from paralang.runtime.graph import InputError
 
 
@@ -34,7 +34,7 @@ class Team:
         with self._starting:
             while len(self._helpers) < self.threads - 1:
                 alarm: SimpleQueue[bool] = SimpleQueue()
-                args = (HELP.compiled.ctypes, len(self._helpers) + 1, alarm)
+                args = (HELP.compiled.ctypes, DRIVE.compiled.address, len(self._helpers) + 1, alarm)
                 self._helpers.append((threading.Thread(target=self._serve, args=args, daemon=True), alarm))
                 self._helpers[-1][0].start()
         self._board[Board.AWAKE] = 1
@@ -48,11 +48,42 @@ class Team:
         for thread, _ in self._helpers:
             thread.join(timeout=1)
 
-    def _serve(self, work: Callable[..., int], thread: int, alarm: SimpleQueue[bool]) -> None:
+    def _serve(self, work: Callable[..., int], drive: int, thread: int, alarm: SimpleQueue[bool]) -> None:
         while alarm.get():
-            work(self.board_address, thread, 0, 0, 0, 0)
+            work(self.board_address, thread, drive, 0, 0, 0)
 
 
+class Pace:
+    """Whether a brief stage runs faster on all threads or on one. The bits are the same either way.
+
+    Between cores that share no cache, moving a small graph's rows can take longer than computing them. Only a trial
+    tells, and the system moves threads about, so it is repeated.
+    """
+
+    _BRIEF_SECONDS, _PERIOD, _TRIAL = 5e-4, 256, 6
+
+    def __init__(self) -> None:
+        self.shares = True
+        self._runs = 0
+        self._times: dict[bool, list[float]] = {False: [], True: []}
+
+    def record(self, seconds: float) -> None:
+        """Takes the time of a run, and decides about the next."""
+        if seconds > self._BRIEF_SECONDS:
+            self.shares, self._runs = True, 2 * self._TRIAL + 1
+            return
+        turn = self._runs % self._PERIOD
+        self._runs += 1
+        if 0 < turn <= 2 * self._TRIAL:
+            times = self._times[self.shares]
+            times[:] = [*times[-3:], seconds]  # the first runs after a change fill the caches
+            if turn == self._TRIAL:
+                self.shares = not self.shares
+            elif turn == 2 * self._TRIAL:
+                self.shares = sorted(self._times[True])[1] < sorted(self._times[False])[1]
+
+
+ONE_THREAD = Team(1)
 _teams = [Team(numba.config.NUMBA_NUM_THREADS)]
 
 
