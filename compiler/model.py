@@ -16,6 +16,7 @@ from paralang.ir.network import Network
 from paralang.ir.nodes import Node
 from paralang.ir.program import Program
 from paralang.ir.reverse import reverse
+from paralang.runtime.extras import optional
 from paralang.runtime.graph import Graph, InputError
 from paralang.runtime.model import CompiledModel, Signature, Variant
 from paralang.runtime.plan import PULLBACK
@@ -40,6 +41,7 @@ class Model(CompiledModel):
 
     def to_torch(self, params: Mapping[str, Any] | None = None, graph: Graph | None = None) -> Any:
         """A `torch.nn.Module` that shares the memory of `params`, or has fresh ones as `init` gives for `graph`."""
+        optional("torch", "torch", "to_torch")
         from paralang.compiler.torch_bridge import TorchModule
 
         return TorchModule(self, params, graph)

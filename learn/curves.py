@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paralang.learn.files import replacing
-from paralang.learn.readers.source import optional
+from paralang.runtime.extras import optional
 
 if TYPE_CHECKING:
     from paralang.learn.trained import Trained

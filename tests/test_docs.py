@@ -44,6 +44,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
         if language == "para":
             para.load(named[1]) if named else para.loads(text)
         elif language == "python":
+            for peer in re.findall(r"^(?:import|from) (torch\w*)", text, re.MULTILINE):
+                pytest.importorskip(peer)
             exec(compile(text, page.name, "exec"), names)
         elif language == "console":
             for command, shown in commands(text):

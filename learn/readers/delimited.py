@@ -18,8 +18,9 @@ import pandas as pd
 from paralang.learn.columns import Array, Column, Table, counted, folded
 from paralang.learn.data import is_frame
 from paralang.learn.pieces import is_on_disk, piece_rows, rows_where, stacked
-from paralang.learn.readers.source import open_text, optional, reading, suffix
+from paralang.learn.readers.source import open_text, reading, suffix
 from paralang.learn.readers.streaming import streamed_columns
+from paralang.runtime.extras import optional
 from paralang.runtime.graph import InputError
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")

@@ -9,7 +9,8 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from paralang.learn.columns import Column, Table
-from paralang.learn.readers.source import Links, Source, optional, reading
+from paralang.learn.readers.source import Links, Source, reading
+from paralang.runtime.extras import optional
 
 
 def read_graphml(path: Path) -> Source:

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from paralang.learn.columns import Column, Table
-from paralang.learn.readers.source import Links, Source, optional
+from paralang.learn.readers.source import Links, Source
+from paralang.runtime.extras import optional
 from paralang.runtime.graph import InputError
 
 PLANETOID_URL = "https://github.com/kimiyoung/planetoid/raw/master/data"

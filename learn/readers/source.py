@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import importlib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -119,15 +118,6 @@ def reading(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         raise InputError(f"{path} cannot be read as {kind}: {error}") from None
-
-
-def optional(module: str, extra: str, purpose: str) -> Any:
-    """A module that only an extra installs."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise InputError(f'{purpose} needs {package}: run `pip install ".[{extra}]"` in a clone of paralang') from None
 
 
 def open_text(path: Path) -> IO[str]:

@@ -34,7 +34,7 @@ class Cluster:
         sizes = [int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name, "").isdecimal()]
         if max(sizes, default=1) == 1 and "PMIX_RANK" not in os.environ:
             return cls()
-        from paralang.learn.readers.source import optional
+        from paralang.runtime.extras import optional
 
         cluster = cls(optional("mpi4py.MPI", "mpi", "training under mpiexec").COMM_WORLD)
         if sizes and cluster.size not in sizes:
