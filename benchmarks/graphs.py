@@ -132,6 +132,7 @@ def _communities(nodes: int, links: int, features: int, classes: int, hub: bool 
 
 GENERATED = {
     "large": lambda: _communities(169_343, 1_166_243, 128, 40),  # the size of ogbn-arxiv
+    "tenfold": lambda: _communities(1_693_430, 11_662_430, 128, 40),
     "medium": lambda: _communities(20_000, 100_000, 64, 10),
     "hub": lambda: _communities(50_000, 100_000, 64, 10, hub=True),
     "tiny": lambda: _communities(30, 40, 16, 2),

@@ -28,6 +28,12 @@ REQUIRED_RATIO, MOST_MEGABYTES = 2, 2000
 NODES, EDGES, FEATURES, CLASSES = 2_400_000, 120_000_000, 100, 47
 TRAINING_SHARE, VALIDATION_SHARE = 0.08, 0.016  # as in ogbn-products; all other nodes are tested on
 PIECES = 60
+DGL_FORMS = {
+    "DGL, int32, no loader": {},
+    "DGL, int64, no loader": {},
+    "DGL, loader": {},
+    "DGL, loader with a worker": {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) - 1))},  # it needs a core
+}
 NETWORKS = {"Ethernet": (50e-6, 10e9 / 8), "InfiniBand": (2e-6, 100e9 / 8)}  # assumed latency and bandwidth
 
 
@@ -35,7 +41,12 @@ def sampling(folder: Path, options: argparse.Namespace) -> bool:
     graphs.prepare("large", folder, folder)
     inherited = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     dgl = [options.dgl_python, HERE / "scale_dgl.py", folder / "large.npz", EPOCHS]
-    theirs = _last_line(dgl, inherited | {"DGLBACKEND": "pytorch"})
+    theirs = {}
+    for form, threads in DGL_FORMS.items():
+        try:
+            theirs[form] = _last_line([*dgl, form], inherited | {"DGLBACKEND": "pytorch"} | threads)
+        except SystemExit as failure:
+            print(f"{form:28} did not finish {failure}")
     ours = _last_line([*PARA, "train", MODEL, folder / "large.npz", "--epochs", EPOCHS, "--json"], inherited)
     for name, (seconds, loss) in {**theirs, "paralang": (ours["epoch_seconds"], ours["each_run"][0]["loss"])}.items():
         print(f"{name:28} {1e3 * seconds:8.0f} ms an epoch   last loss {loss:.3f}")

@@ -1,6 +1,7 @@
-"""examples/sage_sampled.para in DGL, started by scale.py: `python scale_dgl.py GRAPH.npz EPOCHS`."""
+"""examples/sage_sampled.para in DGL, started by scale.py: `python scale_dgl.py GRAPH.npz EPOCHS FORM`."""
 
 import json
+import signal
 import statistics
 import sys
 import time
@@ -14,6 +15,7 @@ from measure import keep_freed_memory
 from torch.nn import functional
 
 FANOUT, BATCH, HIDDEN, DROP, RATE = [10, 10], 1024, 64, 0.5, 0.01
+PATIENCE_SECONDS = 60  # a loader's forked worker can deadlock OpenMP
 
 
 def train(batches: Callable[[], Iterable], x: torch.Tensor, y: torch.Tensor, epochs: int) -> tuple[float, float]:
@@ -34,27 +36,22 @@ def train(batches: Callable[[], Iterable], x: torch.Tensor, y: torch.Tensor, epo
     return statistics.median(times), statistics.fmean(losses)
 
 
-def forms(arrays: dict[str, np.ndarray]) -> dict[str, Callable[[], Iterable]]:
-    found = {}
-    for bits, idtype in ((32, torch.int32), (64, torch.int64)):
-        graph = dgl.graph(tuple(arrays["edge_index"]), num_nodes=len(arrays["y"]), idtype=idtype).formats("csc")
-        seeds = torch.from_numpy(np.flatnonzero(arrays["train_mask"])).to(idtype)
-        sampler = dgl.dataloading.NeighborSampler(FANOUT)
-
-        def direct(graph=graph, seeds=seeds, sampler=sampler) -> Iterable:
-            return (sampler.sample(graph, part) for part in seeds[torch.randperm(len(seeds))].split(BATCH))
-
-        found[f"DGL, int{bits}, no loader"] = direct
-    for workers in (0, 1):
-        options = {"batch_size": BATCH, "shuffle": True, "num_workers": workers, "persistent_workers": workers > 0}
-        loader = dgl.dataloading.DataLoader(graph, seeds, dgl.dataloading.NeighborSampler(FANOUT), **options)
-        found[f"DGL, loader, {workers} workers"] = loader.__iter__
-    return found
+def batches_of(arrays: dict[str, np.ndarray], form: str) -> Callable[[], Iterable]:
+    idtype = torch.int32 if "int32" in form else torch.int64
+    graph = dgl.graph(tuple(arrays["edge_index"]), num_nodes=len(arrays["y"]), idtype=idtype).formats("csc")
+    seeds = torch.from_numpy(np.flatnonzero(arrays["train_mask"])).to(idtype)
+    sampler = dgl.dataloading.NeighborSampler(FANOUT)
+    if "no loader" in form:
+        return lambda: (sampler.sample(graph, part) for part in seeds[torch.randperm(len(seeds))].split(BATCH))
+    workers = int("worker" in form)
+    options = {"batch_size": BATCH, "shuffle": True, "num_workers": workers, "persistent_workers": workers > 0}
+    return dgl.dataloading.DataLoader(graph, seeds, sampler, **options).__iter__
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    signal.alarm(PATIENCE_SECONDS)
     keep_freed_memory()
     data = dict(np.load(sys.argv[1]))
     x, y = torch.from_numpy(data["x"]), torch.from_numpy(data["y"])
-    print(json.dumps({name: train(batches, x, y, int(sys.argv[2])) for name, batches in forms(data).items()}))
+    print(json.dumps(train(batches_of(data, sys.argv[3]), x, y, int(sys.argv[2]))))
