@@ -13,7 +13,7 @@ from typing import NamedTuple
 from paralang.compiler.axes import grouping
 from paralang.compiler.options import Setting
 from paralang.compiler.primitives import OUTPUT, VIEW, storage, unshaped
-from paralang.compiler.recompute import recomputed
+from paralang.compiler.recompute import cycles, recomputed
 from paralang.ir.features import RESHAPE
 from paralang.ir.leaves import INPUT
 from paralang.ir.nodes import Node, topological
@@ -23,6 +23,7 @@ from paralang.ir.types import Axis
 from paralang.runtime.plan import GRAPH
 
 TOTALS = (TOTAL, OUTER_SUM)
+_LONGEST_CHAIN = 400  # a deep stack without edges is cut too, into equal kernels that compile once
 
 
 @dataclass(eq=False)
@@ -148,10 +149,18 @@ def _levels(needs: dict[Node, _Needs], stages: dict[Node, int]) -> list[list[Nod
     cuts one in two.
     """
     level: dict[Node, tuple[int, int]] = {}
+    chain: dict[Node, int] = {}  # the cycles of its longest chain of operations within its kernel
     groups: dict[tuple[int, tuple[int, int], Axis], list[Node]] = defaultdict(list)
     for node, need in needs.items():
         local, far = ([level[n] for n in part if n in level and stages[n] == stages[node]] for part in need[1:])
         major, minor = max([(-1, 1), *local, *((major, minor + 1) for major, minor in far)])
+        chained = (
+            chain[n] for n in need.local if n in level and (stages[n], level[n]) == (stages[node], (major, minor))
+        )
+        own = sum(map(cycles, (node, *need.repeated)))
+        chain[node] = own + max(chained, default=0)
+        if chain[node] > max(own, _LONGEST_CHAIN):
+            chain[node], minor = own, minor + 1
         on_parameters = loop_axis(node).kind == "fixed" and node.op is not SEGMENT
         level[node] = (major, minor) if on_parameters or not minor else (major + 1, 0)
         groups[stages[node], level[node], _kernel_rows(node)].append(node)

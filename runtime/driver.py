@@ -62,7 +62,7 @@ class Board(IntEnum):
     YIELD = 5  # the system's call that gives up the processor
     TAKEN = 16
     DONE = 32
-    AWAKE = 48
+    AWAKE = 48  # how many helpers are known to be
     ERRAND = 64  # its state, and then the driver's arguments
     ERRAND_TABLE = 72  # until it is joined
     CLAIMS = 80
@@ -70,17 +70,17 @@ class Board(IntEnum):
 
 
 def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, thread: Int) -> Int:
-    """Runs the entries from `table` to `end`. Returns whether any had work for several threads.
+    """Runs the entries from `table` to `end`. Returns the most chunks that any had.
 
     The caller is thread 0, and works alone if another has the board. A helper drives only on an errand.
     """
-    entry, shared, divisible = Counter(table), Counter(pick(board[Board.THREADS] > 1, thread, 0)), Counter(0)
+    entry, shared, most_chunks = Counter(table), Counter(pick(board[Board.THREADS] > 1, thread, 0)), Counter(0)
     with when(thread.equals(0)):
         shared.now = _take_board(board)
     with _denormals_flushed(), as_long_as(lambda: entry.now < end):
         header = entry.now
         header[Header.CHUNKS] = chunks = _count_chunks(header)
-        divisible.now |= pick(chunks > 1, 1, 0)
+        most_chunks.now = pick(chunks > most_chunks.now, chunks, most_chunks.now)
         together = (chunks > 1) & (shared.now > 0)
         with when(together):
             board[Board.ENTRY], board[Board.SCRATCH], board[Board.SCRATCH_BYTES] = header, scratch, scratch_bytes
@@ -94,7 +94,7 @@ def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, t
         entry.now = header + header[Header.LENGTH] * 8
     with when((shared.now > 0) & thread.equals(0)):
         _publish(board, Board.TAKEN, 0)
-    return divisible.now
+    return most_chunks.now
 
 
 def _post(table: Int, end: Int, scratch: Int, scratch_bytes: Int, shared_on: Int, board: Int) -> None:

@@ -103,17 +103,16 @@ class Frame:
         """Runs a stage's kernels on the slots as they stand; or, after that, only some of them again."""
         stage, pace = self._stages[number], self._paces[number]
         helpers = team() if pace.shares or self._has_many_rows[number] else ONE_THREAD
-        if stage.divisible or self._has_many_rows[number]:
-            helpers.wake()
+        helpers.wake(helpers.threads if self._has_many_rows[number] else stage.most_chunks)
         arguments, start = self._arguments(number, helpers, steps), perf_counter()
-        stage.divisible = self._drive(*arguments, helpers.board_address, 0)
-        if stage.divisible and steps is None:
+        stage.most_chunks = self._drive(*arguments, helpers.board_address, 0)
+        if stage.most_chunks > 1 and steps is None:
             pace.record(perf_counter() - start)
 
     def execute_during(self, number: int, other_work: Callable[[], None]) -> None:
         """Helpers begin the stage while this thread does other work, such as making the next batch."""
         helpers, pace, join = team(), self._paces[number], JOIN.compiled.ctypes
-        helpers.wake()
+        helpers.wake(helpers.threads)
         arguments, start = self._arguments(number, helpers, None), perf_counter()
         shared_on = (helpers if pace.shares or self._has_many_rows[number] else ONE_THREAD).board_address
         try:

@@ -38,7 +38,7 @@ class Stage:
         sizes = [rows for _, buffer in self.buffers for rows, _ in buffer.extents if rows is not None]
         sizes += [slot for step in self.steps for slot in (step.rows, *(edges.longest for edges in step.traversals))]
         self.sizes = sorted(set(sizes))
-        self.divisible = False  # whether the last run had work for several threads
+        self.most_chunks = 1  # in the last run: how many threads it had work for
 
     def prepare_filling(self, wired: set[int], outliving: Iterable[int] | None, dtype: np.dtype[Any]) -> None:
         """Given what outlives the stage, the steps on the way to an index map go early: they are as large as it is."""

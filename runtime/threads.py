@@ -28,17 +28,19 @@ class Team:
         self._helpers: list[tuple[threading.Thread, SimpleQueue[bool]]] = []
         self._starting = threading.Lock()
 
-    def wake(self) -> None:
-        if self._board[Board.AWAKE] or self.threads == 1:
+    def wake(self, threads: int) -> None:
+        """Has helpers stand by for work on so many threads, the caller's included."""
+        wanted = min(threads, self.threads) - 1
+        if wanted < 1 or self._board[Board.AWAKE] >= wanted:
             return
         with self._starting:
-            while len(self._helpers) < self.threads - 1:
+            while len(self._helpers) < wanted:
                 alarm: SimpleQueue[bool] = SimpleQueue()
                 args = (HELP.compiled.ctypes, DRIVE.compiled.address, len(self._helpers) + 1, alarm)
                 self._helpers.append((threading.Thread(target=self._serve, args=args, daemon=True), alarm))
                 self._helpers[-1][0].start()
-        self._board[Board.AWAKE] = 1
-        for _, alarm in self._helpers:
+        self._board[Board.AWAKE] = wanted
+        for _, alarm in self._helpers[:wanted]:
             if alarm.empty():
                 alarm.put(True)
 

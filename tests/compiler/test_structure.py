@@ -113,6 +113,12 @@ def test_depth_adds_no_kernels_and_numbers_change_none():
     assert kernels(64, 0.6) == kernels(4, 0.6) == kernels(4, 0.3)
 
 
+def test_a_deep_stack_without_edges_is_cut_into_equal_kernels():
+    compiled = plan("(linear[16] ; tanh) ^ 300", "forward", features=16)
+    assert len(compiled.bodies) <= 4
+    assert max(len(body.splitlines()) for body in compiled.bodies.values()) < 150
+
+
 def test_buffers_are_used_again():
     slots = plan("(gcn[64] ; relu) ^ 20", "forward").plan.slots
     assert sum(isinstance(slot, Buffer) and slot.stage == CALL for slot in slots) == 2

@@ -8,6 +8,7 @@ import scipy.sparse
 from oracle import random_graph
 
 import paralang as para
+from paralang.compiler.training import Trainer
 from paralang.runtime.graph import InputError
 from paralang.runtime.threads import set_threads, team
 
@@ -151,3 +152,18 @@ def test_a_plan_larger_than_memory_is_refused():
     model = para.loads("diagram main = weight[1000000] ; tanh ; gcn[1]")["main"].compile(features=1)
     with pytest.raises(InputError, match="needs [0-9,.]+ GB on this graph"):
         model.vjp(model.init(), para.Graph.from_edges([], [], 4_000_000), np.zeros((4_000_000, 1), np.float32))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_other_work_during_a_step_changes_nothing(model, case, threads, restoring_threads):
+    set_threads(threads)
+    params, graph, x = case
+    trainer = Trainer(para.loads(SOURCE)["main"].morphism.bind({"features": 40}).objective())
+    batch = trainer.bind(graph, (x,), np.eye(7)[np.arange(3000) % 7])
+    plain, overlapped, done = trainer.start(params), trainer.start(params), []
+    for _ in range(20):
+        assert plain.step(batch) == overlapped.step(batch, lambda: done.append(model.forward(*case)))
+    with pytest.raises(ZeroDivisionError):
+        overlapped.step(batch, lambda: 1 / 0)
+    assert plain.step(batch) == overlapped.step(batch)
+    assert len(done) == 20 and all(np.array_equal(y, done[0]) for y in done)
