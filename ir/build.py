@@ -10,11 +10,13 @@ from paralang.ir.leaves import constant, leaf
 from paralang.ir.nodes import Node
 from paralang.ir.pointwise import ADD, POINTWISE
 from paralang.ir.rows import DENSE, gather, segment, spread
-from paralang.ir.types import NODES, Axis, IllTyped, IndexMap, Type, asked, edges, new_loops
+from paralang.ir.types import NODES, SCALAR, Axis, IllTyped, IndexMap, Type, asked, edges, new_loops
 
 
 def common_type(a: Type, b: Type) -> Type:
     """Row axes align first, then feature axes from the right."""
+    if a == b or b == SCALAR:
+        return a
     if a.rows and b.rows and a.rows != b.rows:
         raise IllTyped(f"cannot combine {a} with {b}: their rows stand for different things")
     shape = []

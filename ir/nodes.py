@@ -30,10 +30,12 @@ class Primitive:
     random: bool = False
 
     def __call__(self, *args: Node, attrs: tuple[Any, ...] = ()) -> Node:
-        type_ = self.infer(attrs, *(arg.type for arg in args))
+        key = (self, args, attrs)
+        if known := _interned.get(key):
+            return known
+        type_ = self.infer(attrs, *[arg.type for arg in args])
         if self.fold and (simpler := self.fold(attrs, type_, *args)):
             return simpler
-        key = (self, args, attrs)
         with _lock:
             if (node := _interned.get(key)) is None:
                 node = _interned[key] = Node(self, args, attrs, type_)
