@@ -26,7 +26,7 @@ from paralang.dsl.values import UNKNOWN, Env, Value, shown
 from paralang.ir.build import Adjacency
 from paralang.ir.network import Network
 from paralang.ir.nodes import Node, substitution
-from paralang.ir.types import IllTyped, IndexMap, Type
+from paralang.ir.types import IndexMap, Type
 
 if TYPE_CHECKING:
     from paralang.dsl.cells import Verdict
@@ -55,12 +55,14 @@ class Claim:
     @cached_property
     def verdict(self) -> Verdict:
         from paralang.dsl.cells import judge
+        from paralang.dsl.trials import Untriable
 
         left, right = (both_modes([sides[i].network for sides in self._modes], self.span) for i in (0, 1))
         try:
             return judge(left.__getitem__, right.__getitem__, by_name=self._cell.by is not None)
-        except IllTyped as error:
-            raise fault(f"cannot try the cell `{self.name}`: {error}", self.span, hint="give its dims values") from None
+        except Untriable as error:
+            reason, hint = error.args
+            raise fault(f"cannot try the cell `{self.name}`: {reason}", self.span, hint=hint) from None
 
     def check(self) -> None:
         if self.outcome.diagnostics or len(self._modes) < len(self.outcome.runs):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -72,6 +73,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {word.lower(): word for word in sorted(known) if word != name}
     close = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.7)
     return f"did you mean `{by_lower_case[close[0]]}`?" if close else ""
+
+
+def character_name(character: str) -> str:
+    return f"U+{ord(character):04X} {unicodedata.name(character, '').lower()}".rstrip()
 
 
 def counted(count: int, noun: str) -> str:

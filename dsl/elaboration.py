@@ -34,6 +34,10 @@ class TooLarge(Exception):
         self.diagnostic = Diagnostic(title, Label(span), (), hint)
 
 
+def too_many_boxes(span: Span) -> TooLarge:
+    return TooLarge(f"a diagram may expand to at most {limits.BOXES:,} boxes", span)
+
+
 class Slot(NamedTuple):
     """One occurrence of a parameter. Its leaf is its alone, so that a 2-cell can replace just this occurrence."""
 
@@ -135,7 +139,7 @@ class Elaboration:
         self.work += 1
         if self.work + foreseen > limits.BOXES:
             outermost = self.effects.calls[0].span if self.effects.calls and not foreseen else self.users_span(span)
-            raise TooLarge(f"a diagram may expand to at most {limits.BOXES:,} boxes", outermost)
+            raise too_many_boxes(outermost)
 
     def name_outputs(self, outputs: Sequence[Value]) -> None:
         arrays = tuple(wire.value for wire in _wires(outputs) if isinstance(wire.value, Node))

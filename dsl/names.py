@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from paralang.dsl import syntax as s
 from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, fault, suggestion
+from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, character_name, fault, suggestion
 from paralang.dsl.modules import Entity, Module
 
 ROW_WORDS = ("n", "graphs", "...")
@@ -64,7 +64,8 @@ def references(node: s.Syntax, module: Module) -> Iterator[tuple[s.Name, Entity]
 
 def unknown_name(name: s.Name, module: Module, local: Iterable[str]) -> ParaError:
     hint = suggestion(name.text, {*local, *module.definitions}) or suggestion(name.text, {*module.visible(), *BUILT_IN})
-    return fault(f"unknown name `{name.text}`", name.span, hint=hint)
+    letters = (f"`{letter}` is {character_name(letter)}" for letter in name.text if not letter.isascii())
+    return fault(f"unknown name `{name.text}`", name.span, next(letters, ""), hint=hint)
 
 
 def check_names(module: Module) -> Iterator[Diagnostic]:

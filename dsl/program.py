@@ -13,6 +13,7 @@ from paralang.dsl import training
 from paralang.dsl.claims import Assertion, Claim
 from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, fault, listed, raise_any, suggestion
 from paralang.dsl.elaboration import TooLarge
+from paralang.dsl.expansion import refuse_explosions
 from paralang.dsl.generic import check_generic
 from paralang.dsl.modules import Entity, Loader, Module, as_source
 from paralang.dsl.morphism import Morphism
@@ -127,6 +128,7 @@ class Program:
             yield diagnostic
             for module in family:
                 module.withdraw(cycle)
+        refuse_explosions(family)
         entities = [Entity(definition, self.module) for definition in self.module.definitions.values()]
         whole = [e for e in entities if e.definition.kind == "diagram" and not e.definition.needs_settings]
         morphisms = [self.morphism(entity) for entity in whole]

@@ -5,7 +5,7 @@ import unicodedata
 
 from lark import Lark, Token, UnexpectedToken
 
-from paralang.dsl.diagnostics import Label, ParaError, fault, suggestion
+from paralang.dsl.diagnostics import Label, ParaError, character_name, fault, suggestion
 from paralang.dsl.source import Span
 from paralang.dsl.tokens import COMBINATORS, DECLARING, DEFINING, OPENERS, OPERATORS, RESERVED, track_brackets
 
@@ -29,7 +29,7 @@ def bad_character(span: Span) -> ParaError:
     character = span.text
     if character == '"':
         return fault("this quotation mark is never closed", span)
-    name = f"U+{ord(character):04X} {unicodedata.name(character, '').lower()}".rstrip()
+    name = character_name(character)
     plain = next((meant for seen, meant in _LOOK_ALIKES.items() if character in seen), None)
     plain = plain or unicodedata.normalize("NFKC", character)
     hint = ""

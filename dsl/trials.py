@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from paralang.dsl import limits
 from paralang.ir.interpret import Indices, World, interpret
 from paralang.ir.leaves import INPUT, leaf, name_of, role_of
 from paralang.ir.nodes import Node, topological
@@ -34,6 +35,10 @@ class Side:
 
 
 Sides = tuple[Side, Side]
+
+
+class Untriable(Exception):
+    """No trial can be made. The arguments are the reason and a hint."""
 
 
 class _Claim(NamedTuple):
@@ -65,6 +70,8 @@ def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...]]:
                     mode = "in training" if sides != modes[0] else "in evaluation"
                     setting = ", ".join(f"{name} = {size}" for name, size in sizes.items())
                     return count, (f"{mode}{f', with {setting}' if sizes else ''}: {found[0]}", *found[1:])
+    if not count:
+        raise Untriable("every random input is refused by a side, or overflows", "claim it for a part of the diagram")
     return count, ()
 
 
@@ -106,7 +113,7 @@ def _bind_sizes(claims: list[_Claim], stage: int) -> tuple[dict[str, int], list[
             continue
         if all(size > 0 for node in new.values() for size in _with_sizes(node.type.shape, sizes)):
             return sizes, [_Claim(claim.subject, new[claim.left], new[claim.right]) for claim in claims]
-    raise IllTyped(f"no values of {', '.join(names)} were found that fit both sides")
+    raise Untriable(f"no values of {', '.join(names)} were found that fit both sides", "give its dims values")
 
 
 def _symbols(value: Any) -> list[str]:
@@ -136,6 +143,8 @@ def _random_world(
     names = sorted({axis.detail[0] for axis in axes})
     relations = {name: _random_edges(graph_sizes, density, random) for name in names}
     world = World(sum(graph_sizes), relations, graph_sizes=graph_sizes, seed=int(random.integers(2**32)))
+    if sum(math.prod(world.shape(node.type)) for node in order) > limits.TRIAL_NUMBERS:
+        raise Untriable(f"a trial may hold at most {limits.TRIAL_NUMBERS:,} numbers", "claim it for smaller sizes")
     inputs = {}
     for node in order:
         if node.op is INPUT:

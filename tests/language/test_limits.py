@@ -11,6 +11,7 @@ import pytest
 import paralang as para
 from paralang.dsl import limits
 from paralang.dsl.builtins import BUILT_IN
+from paralang.dsl.elaboration import Elaboration
 from paralang.dsl.program import Program
 from paralang.dsl.report import as_text, report
 
@@ -107,6 +108,7 @@ def definitions(count, body):
         (definitions(60, "d{} ; relu"), "at most 50 deep"),
         ("diagram main = ((id ^ 1000) ^ 1000) ^ 1000", "at most 200,000 boxes"),
         ("diagram main = (id for i in 1..10 ** 18)", "at most 200,000 boxes"),
+        ("cell c : weight[30000] ^ 2 ; relu => weight[30000] ^ 2 ; abs", "at most 50,000,000 numbers"),
         ("diagram main = expand ^ 100", "at most 16 feature axes"),
         ("dim a\ndim b\nconst c = (a + b + 1) ** 2\nconst d = c * c * c * c * c * c * c", "too intricate"),
     ],
@@ -117,10 +119,21 @@ def test_refusals(text, message):
         para.loads(text)
 
 
-def test_definitions_that_double_are_refused(monkeypatch):
+@pytest.mark.parametrize("form", ["diagram d{1} = d{0} ; d{0}", "layer d{1}(x) {{ return d{0}(d{0}(x)) }}"])
+def test_definitions_that_double_are_refused_before_they_expand(form, monkeypatch):
+    monkeypatch.delattr(Elaboration, "spend")
+    with pytest.raises(para.ParaError, match="at most 200,000 boxes"):
+        para.loads("\n".join(["diagram d0 = id", *(form.format(i, i + 1) for i in range(60))]))
+
+
+def test_settings_that_double_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "BOXES", 2000)
     with pytest.raises(para.ParaError, match="at most 2,000 boxes"):
-        para.loads(definitions(60, "d{0} ; d{0}"))
+        para.loads("diagram twice[f] = f ; f\ndiagram main = " + "twice[" * 20 + "relu" + "]" * 20)
+
+
+def test_uses_that_never_happen_do_not_count():
+    assert para.loads(definitions(20, "d{0} ; d{0} ^ 0"))["d20"] == para.std.id
 
 
 def test_what_is_within_the_limits_is_checked():
