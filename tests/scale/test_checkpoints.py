@@ -20,10 +20,10 @@ class Killed(BaseException):
 def dying_at(step, monkeypatch):
     take = Run.step
 
-    def mortal(run, batch):
+    def mortal(run, *arguments):
         if run.steps == step:
             raise Killed
-        return take(run, batch)
+        return take(run, *arguments)
 
     monkeypatch.setattr(Run, "step", mortal)
 

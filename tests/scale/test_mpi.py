@@ -20,7 +20,7 @@ FAILING = """
 from mpi4py import MPI
 from paralang.compiler.training import Run
 take = Run.step
-Run.step = lambda run, batch: 1 / 0 if (MPI.COMM_WORLD.rank, run.steps) == (1, 2) else take(run, batch)
+Run.step = lambda run, *given: 1 / 0 if (MPI.COMM_WORLD.rank, run.steps) == (1, 2) else take(run, *given)
 """
 
 
