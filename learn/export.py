@@ -16,8 +16,9 @@ from paralang.compiler.emit import Extension, emit
 from paralang.compiler.emit_text import listed, literal
 from paralang.compiler.model import Model
 from paralang.dsl.printing import standalone
+from paralang.ir.types import Axis
 from paralang.learn.columns import Array
-from paralang.learn.ports import ports_of
+from paralang.learn.ports import array_contexts, ports_of
 from paralang.learn.standalone import NODE_IDS, Intake
 from paralang.learn.task import LINKS, VALUES
 from paralang.runtime.graph import InputError
@@ -30,15 +31,24 @@ WEIGHTS_SUFFIX = ".weights.npz"
 _HOMES = ("paralang.learn.standalone", "paralang.learn.encoding", "paralang.learn.task", "paralang.ir.types")
 
 _USE = f"""\
+    A = graph(source, target, ids)                  # edges between the nodes' own ids
     y = predict(A, x)                               # with the trained weights, from this file's NAME{WEIGHTS_SUFFIX}
     params = trained_params()                       # the same weights, for `forward` and `backward`"""
 
 _PREDICTION = '''\
+def graph(source, target, ids, weights=None):
+    """The Graph of the edges from `source[i]` to `target[i]`, which are among `ids`: one id for each row of `x`."""
+    return _TRAINED.graph(source, target, ids, weights)
+
+
 def predict(A, x=None, contexts=None):
     """The trained model's result: logits, or values in the target's units.
 
     `x` is what the model was trained on: an array, or the raw COLUMNS as a dict of lists or a DataFrame, or None if
     the data had no features. `contexts` maps the name of a context to the same.
+
+    If the model trained on undirected edges, each edge of `A` runs both ways, whether it is listed once or twice.
+    Data and results on edges have a row for each edge as listed.
     """
     return _TRAINED.predict(A, x, contexts)
 
@@ -67,7 +77,7 @@ def classify(A, x=None, contexts=None):
 _IDS = '''\
 def node_ids():
     """Some parameters have a row for each node, so a graph's nodes must be these, in this order."""
-    return json.loads(_TRAINED.stored[NODE_IDS].tobytes())
+    return _TRAINED.node_ids()
 '''
 
 
@@ -85,7 +95,7 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
     weights = _archive(arrays)
     names = "TARGETS" if task.kind == VALUES else "CLASSES"
     columns = [code.name for code in trained.encodings["x"].columns] if "x" in trained.encodings else []
-    public = [names, "COLUMNS", "predict", "trained_params", "encode"]
+    public = [names, "COLUMNS", "graph", "predict", "trained_params", "encode"]
     interface = [f"{names} = {literal(list(task.names))}\nCOLUMNS = {literal(columns)}\n", _PREDICTION]
     if task.kind != VALUES:
         public += ["probabilities", "classify"]
@@ -94,8 +104,7 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
         public.append("node_ids")
         interface.append(_IDS)
     setup = _setup(trained, hashlib.sha256(weights).hexdigest())
-    imports = "from pathlib import Path\n" + "import json\n" * bool(ids)
-    more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, _HOMES, imports)
+    more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, _HOMES, "from pathlib import Path\n")
     return _emitted(diagram, Model(diagram.merged_network, trained.dtype), more), weights
 
 
@@ -112,11 +121,26 @@ def _setup(trained: Trained, checksum: str) -> str:
     intakes: dict[bool, list[Intake]] = {True: [], False: []}
     for port in ports_of(trained.diagram):
         shape = tuple(int(str(size)) for size in port.type.shape) if port.type.rows else None
-        intakes[port.is_input].append(Intake(port.name, trained.encodings[port.key], shape))
-    pairs = trained.task.axis.detail[0] if trained.task.kind == LINKS else None
-    data = checksum, trained.task, tuple(intakes[True]), tuple(intakes[False]), pairs
+        intakes[port.is_input].append(
+            Intake(port.name, trained.encodings[port.key], shape, _relation_of(port.type.rows))
+        )
+    scored = _relation_of(trained.task.axis)
+    edges = scored if trained.task.kind == LINKS else None, scored, _undirected(trained), trained.options.get("weight")
+    data = checksum, trained.task, tuple(intakes[True]), tuple(intakes[False]), *edges
     weights = f"Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
     return f"_TRAINED = Standalone(\n{listed(['_MODEL', weights, *map(literal, data)])})\n"
+
+
+def _relation_of(axis: Axis | None) -> str | None:
+    return axis.detail[0] if axis and axis.kind == "edges" and not axis.detail[1] else None
+
+
+def _undirected(trained: Trained) -> tuple[str, ...]:
+    """The reader remembers the direction of A. `--undirected` speaks of every relation but the pairs to score."""
+    no_messages = {"A", _relation_of(trained.task.axis), *array_contexts(trained.diagram)}
+    others = [name for name in trained.diagram.contexts if name not in no_messages]
+    asked = others if trained.options.get("asked_directed") is False else []
+    return ("A", *asked) if trained.options.get("directed") is False else tuple(asked)
 
 
 def _archive(arrays: Mapping[str, Array]) -> bytes:

@@ -13,7 +13,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import scipy.sparse
-from learning import EXAMPLES, para_cli, two_communities, write
+from learning import EXAMPLES, para_cli, rows_of, two_communities, write
 from oracle import interpreted, random_arrays, random_graph
 
 import paralang as para
@@ -242,6 +242,49 @@ def test_a_saved_link_predictor_on_embeddings_scores_any_pairs(people, tmp_path)
     source = "context pairs : [n, n]\ndiagram main = embedding[4] ; dot_decoder under pairs"
     trained, module, A = exported(tmp_path, source, data)
     assert module.node_ids() == data.ids.tolist()
+    with pytest.raises(module.InputError, match="in that order"):
+        module.graph(["p3"], ["p9"], data.ids[::-1])
     np.testing.assert_allclose(module.predict(A), trained.predict(data), atol=1e-6)
-    table, pairs = trained.params["embedding.table"], module.Graph.from_edges([3], [9], 120)
+    table, pairs = trained.params["embedding.table"], module.graph(["p3"], ["p9"], module.node_ids())
     np.testing.assert_allclose(module.predict(A, contexts={"pairs": pairs}), [table[3] @ table[9]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("body", "target", "direction"),
+    [
+        ("gcn[3] ; id | bond ; gine[linear[1]]", "price", "--undirected"),
+        ("gcn[1] ; ends", "flow", "--undirected"),
+        ("gcn[1]", "price", "--directed"),
+    ],
+)
+def test_a_saved_model_reads_edges_by_id_and_in_the_direction_that_it_trained_on(body, target, direction, tmp_path):
+    pd = pytest.importorskip("pandas")
+    rng = np.random.default_rng(0)
+    nodes = pd.DataFrame({"id": rng.permutation(12) + 100, "size": rng.random(12), "price": rng.random(12)})
+    ends = rng.choice(nodes["id"], (2, 40))  # with loops, repeats and reverses
+    edges = pd.DataFrame({"from": ends[0], "to": ends[1], "w": ends.sum(0) / 200, "flow": ends.prod(0) / 1e4})
+    edges = edges.assign(**{name: ends.max(0) % k + 0.5 for k, name in enumerate("abc", 2)})
+    write(tmp_path, nodes_csv=nodes.to_csv(index=False), edges_csv=edges.to_csv(index=False))
+    source = (
+        f"context bond : [edges(A), 3]\nlayer ends(x) {{ return src(A, x) + 2 * dst(A, x) }}\ndiagram main = {body}"
+    )
+    tables, model = ["--nodes", tmp_path / "nodes.csv", "--edges", tmp_path / "edges.csv"], tmp_path / "m.safetensors"
+    tables += ["--context", f"bond={tmp_path / 'edges.csv'}:a,b,c"] * ("bond" in body)
+    options = ["--target", target, direction, "--weight", "w", "--epochs", 1]
+    para_cli("train", write(tmp_path, m_para=source), *tables, *options, "-o", model)
+    para_cli("compile", model, "-o", tmp_path / "model.py")
+    module = loaded(tmp_path / "model.py")
+
+    A = module.graph(edges["from"], edges["to"].astype(str), nodes["id"], edges["w"])
+    found = module.predict(A, nodes, {"bond": edges} if "bond" in body else None).ravel()
+    rows = [list(row.values()) for row in rows_of(para_cli("predict", model, *tables).stdout)]
+    predicted = {tuple(map(int, row[:-1])): float(row[-1]) for row in rows}
+    keys = zip(*ends.tolist(), strict=True) if target == "flow" else zip(nodes["id"])
+    np.testing.assert_allclose(found, [predicted[key] for key in keys], atol=1e-5)
+
+    with pytest.raises(module.InputError, match=r"target\[1\] is `7`, which is not among the ids"):
+        module.graph([100, 101], [101, 7], nodes["id"])
+    with pytest.raises(module.InputError, match=r"ids\[0\] and ids\[2\] are both `a`"):
+        module.graph([], [], ["a", "b", "a "])
+    with pytest.raises(module.InputError, match="trained on the edge weights `w`"):
+        module.predict(module.graph(*ends, nodes["id"]), nodes)
