@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from paralang.compiler.model import Model
 from paralang.ir.leaves import name_of
 from paralang.ir.types import GRAPHS, NODES
 from paralang.learn.columns import Array, category_key, listing
 from paralang.learn.data import Data
 from paralang.learn.encoding import Report
-from paralang.learn.explain_ir import EDGE_WEIGHTS, UNIT, Probe, is_explained, probe
+from paralang.learn.explain_ir import EDGE_WEIGHTS, UNIT, Probe, differentiable, is_explained, probe
 from paralang.learn.explanation import EdgeEffect, Explanation, Term
 from paralang.learn.feeds import Feed
 from paralang.learn.task import LINKS, VALUES, Task
 from paralang.runtime.graph import InputError, is_sparse
+from paralang.runtime.model import unpacked
 
 if TYPE_CHECKING:
     from paralang.learn.trained import Trained
@@ -54,9 +54,7 @@ def explain(
     weights = feed.graph.relation("A").weights
     weights = weights if probed.reads_weights and weights is not None else np.ones(feed.graph.edges)
     values = model.values_on(data) | {UNIT: np.ones(()), EDGE_WEIGHTS: weights}
-    # In float64 whatever the model's dtype, so that large terms that cancel still add up.
-    compiled = Model(lambda training: probed.network, "float64")
-    result, pullback = compiled.vjp(values, feed.graph, feed.inputs)
+    result, pullback = differentiable(probed.network).vjp(values, feed.graph, feed.inputs, input_gradient=False)
 
     raw = result.reshape(-1, task.width)[subject.row]
     if not np.isfinite(raw).all():
@@ -70,7 +68,7 @@ def explain(
     cotangent.reshape(-1, task.width)[subject.row, column] = scale
     dparams, dx = pullback(cotangent)
 
-    gradients = dx if isinstance(dx, tuple) else () if dx is None else (dx,)
+    gradients = tuple(map(_in_shape_of, feed.inputs, unpacked("input", dx, len(feed.inputs))))
     terms = sorted(_terms(model, feed, gradients, names), key=lambda term: -abs(term.contribution))
     prediction, exact = float(raw[column] * scale + shift), probed.curved_in is None
     return Explanation(
@@ -149,7 +147,26 @@ def _chosen_name(task: Task, scores: Array, target: Any) -> int:
     return keys.index(category_key(str(target)))
 
 
-def _terms(model: Trained, feed: Feed, gradients: Sequence[Array], names: Array) -> Iterator[Term]:
+def _in_shape_of(x: Any, gradient: Array) -> Any:
+    """A gradient at the stored entries of a sparse input becomes a sparse matrix."""
+    if not is_sparse(x) or gradient.shape == x.shape:
+        return gradient
+    matrix = x.tocsr().astype(np.float64)
+    matrix.sum_duplicates()
+    matrix.data = gradient
+    return matrix
+
+
+def _products(x: Any, gradient: Any, width: int) -> Iterator[tuple[int, int, float, float]]:
+    """The row, column, value and coefficient wherever neither of the last two is 0."""
+    x, gradient = (array.tocsr() if is_sparse(array) else array.reshape(len(array), width) for array in (x, gradient))
+    rows, columns = (x.multiply(gradient) if is_sparse(x) else np.logical_and(x, gradient)).nonzero()
+    if len(rows):
+        numbers = (np.asarray(array[rows, columns], float).ravel().tolist() for array in (x, gradient))
+        yield from zip(rows.tolist(), columns.tolist(), *numbers, strict=True)
+
+
+def _terms(model: Trained, feed: Feed, gradients: Sequence[Any], names: Array) -> Iterator[Term]:
     """A feature of an edge is credited to the edge's source."""
     for node, x, gradient in zip(model.diagram.network(False).inputs, feed.inputs, gradients, strict=True):
         if not is_explained(node):
@@ -157,13 +174,8 @@ def _terms(model: Trained, feed: Feed, gradients: Sequence[Array], names: Array)
         owners = names if node.type.rows == NODES else names[feed.graph.relation("A").source]
         prefix = "" if name_of(node) == "x" else f"{name_of(node)}."
         features = [prefix + name for name in model.encodings[name_of(node)].names]
-        coefficients = gradient.reshape(len(gradient), node.type.width)
-        reached = np.flatnonzero(coefficients.any(axis=1))
-        values = (x[reached].toarray() if is_sparse(x) else x[reached]).reshape(len(reached), node.type.width)
-        contributions = values * coefficients[reached]
-        for i, j in np.argwhere(contributions).tolist():
-            numbers = values[i, j], coefficients[reached[i], j], contributions[i, j]
-            yield Term(owners[reached[i]], features[j], *map(float, numbers))
+        for row, column, value, coefficient in _products(x, gradient, node.type.width):
+            yield Term(owners[row], features[column], value, coefficient, value * coefficient)
 
 
 def _totals(entries: Iterable[tuple[str, float]]) -> dict[str, float]:

@@ -9,18 +9,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
+from paralang.compiler.cache import load
 from paralang.compiler.localise import computing, local_path, localised, program_of
+from paralang.compiler.model import Model, with_gradients
+from paralang.compiler.options import Setting
+from paralang.compiler.pipeline import lower, optimise_forward
 from paralang.ir import features, pointwise, rows
 from paralang.ir.build import Adjacency, broadcast_to
-from paralang.ir.leaves import CONSTANT, constant, constant_of, leaf, name_of
+from paralang.ir.leaves import CONSTANT, INPUT, constant, constant_of, leaf, name_of, role_of
 from paralang.ir.network import Network, Variable
 from paralang.ir.nodes import Node, topological
 from paralang.ir.program import Program
 from paralang.ir.reverse import reverse
 from paralang.ir.types import NODES, SCALAR, edges
+from paralang.runtime.model import CompiledModel
+from paralang.runtime.plan import PULLBACK
+from paralang.runtime.runner import Runner
 
 UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameters
 _OUTPUT = "output 0"
@@ -81,6 +89,28 @@ def probe(network: Network) -> Probe:
     else:
         probed = computing(network, _gated(program, gate), params)
     return Probe(probed, curved_in, rescaled_in, reads_weights)
+
+
+def differentiable(network: Network) -> CompiledModel:
+    """The network in float64, so that large terms that cancel still add up.
+
+    Without `input_gradient`, its pullback still gives the inputs' gradients, but for an input that stays sparse only
+    at the stored entries: the zeros contribute nothing, and would take far more memory.
+    """
+
+    def compiled(sparse: tuple[str, ...]) -> Runner:
+        setting = Setting("float64", differentiated=True, sparse=sparse)
+        program = optimise_forward(program_of(network), setting)
+        leaves = [node for node in program.nodes(INPUT) if role_of(node) == "data"]
+        at_entries = {name_of(node): node for node in leaves if node not in network.inputs}
+        if needs_zeros := {name_of(node) for node in leaves if node in network.inputs} & at_entries.keys():
+            return compiled(tuple(name for name in sparse if name not in needs_zeros))
+        inputs = tuple(at_entries.get(name_of(node), node) for node in network.inputs)
+        both = with_gradients(program, replace(network, inputs=inputs))
+        return load(lower(both, setting, dict.fromkeys(both.outputs.keys() - program.outputs.keys(), PULLBACK)))
+
+    signature = Model(lambda training: network).signature
+    return CompiledModel(signature, "float64", lambda variant: compiled(variant.sparse))
 
 
 def _rescales_rows(node: Node, inputs: Collection[Node]) -> bool:

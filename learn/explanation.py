@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from paralang.learn.columns import Array
-
 
 class Term(NamedTuple):
     """`contribution` is `coefficient * value`, where the value is the feature as the network reads it."""
@@ -50,7 +48,9 @@ class Explanation:
     terms: list[Term]
     edges: list[EdgeEffect]
     edges_weigh: str  # `weights`, or `messages` if the network ignores the weights of A
-    gradients: tuple[Array, ...]  # the affine map's coefficients for each input
+    gradients: tuple[
+        Any, ...
+    ]  # the affine map's coefficients for each input; for a sparse one, maybe only its entries'
 
     @property
     def headline(self) -> str:

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import scipy.sparse
 from learning import para_cli, rows_of, two_communities, write
 from oracle import random_graph, world_of
 
@@ -127,6 +128,22 @@ def test_normalised_rows_keep_their_contributions_and_a_curved_network_says_so(d
     assert max(map(abs, explanation.by_neighbour.values())) > 0.01
     curved = trained_on(data, RELU.replace("relu", "elu")).explain(data, "p30")
     assert not curved.exact and "first-order estimate" in str(curved) and "`elu`" in curved.note
+
+
+@pytest.mark.parametrize(
+    ("start", "stays_sparse"),
+    [("l1_normalize ; gcn[2]", True), ("sage[2]", True), ("residual[sigmoid] ; gcn[2]", False)],
+)
+def test_sparse_features_stay_sparse_where_they_can_and_give_the_dense_terms(data, start, stays_sparse):
+    rng = np.random.default_rng(0)
+    dense = replace(data, x=rng.random((40, 50)) * (rng.random((40, 50)) < 0.1))
+    sparse = replace(data, x=scipy.sparse.csr_array(dense.x))
+    model = para.train(para.loads(f"diagram main = {start}"), dense, epochs=0, dtype="float64")
+    found, expected = (model.explain(each, "p30") for each in (sparse, dense))
+    assert scipy.sparse.issparse(found.gradients[0]) == stays_sparse and len(found.terms) > 10
+    assert [term[:2] for term in found.terms] == [term[:2] for term in expected.terms]
+    np.testing.assert_allclose(*([term[2:] for term in each.terms] for each in (found, expected)), atol=1e-12)
+    np.testing.assert_allclose(*([edge.gradient for edge in each.edges] for each in (found, expected)), atol=1e-12)
 
 
 def test_a_regression_is_explained_in_the_targets_units(data):
