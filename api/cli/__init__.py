@@ -1,6 +1,5 @@
 """The `para` command. Each subcommand is the function of its own name in the module of its own name."""
 
-import gc
 import atexit
 import gc
 import sys
@@ -48,7 +47,6 @@ def application(commands: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command, importing no other, and exits with its status."""
-    gc.set_threshold(100_000)  # imports and checking make many objects and almost no cycles
     # Start-up makes many lasting objects and little garbage: collecting as usual, and at exit, takes a fifth of it.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
