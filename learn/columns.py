@@ -164,7 +164,10 @@ class Column:
         unread = [np.array([number is None for number in style], bool) for style in (point, comma)]
         if unread[0].any() and unread[1].any():
             fewer = min((bad[codes] for bad in unread), key=np.sum)
-            raise self.error(int(fewer.argmax()), "is not a number like the others. Correct it, or leave it blank")
+            row = int(fewer.argmax())
+            if not set(keys[codes[row]]).isdisjoint("%$€£"):
+                raise self.error(row, "has a unit. Save the column as plain numbers")
+            raise self.error(row, "is not a number like the others. Correct it, or leave it blank")
         if unread[0].any() or unread[1].any():
             return (comma if unread[0].any() else point).astype(np.float64)[codes]
         unclear = np.array(["," in key for key in keys], bool)
@@ -297,7 +300,7 @@ class Table:
 
 
 def split_names(names: Names | None) -> list[str]:
-    parts = names.split(",") if isinstance(names, str) else names or ()
+    parts = () if names is None else str(names).split(",") if isinstance(names, str | int) else names
     return [str(part).strip() for part in parts if str(part).strip()]
 
 

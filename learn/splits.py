@@ -10,7 +10,7 @@ import numpy as np
 
 from paralang.ir.types import GRAPHS
 from paralang.learn.columns import Array, counted
-from paralang.learn.data import PARTS, Data, pair_keys, plain, row_noun
+from paralang.learn.data import EDGES, PARTS, Data, pair_keys, plain, row_noun
 from paralang.learn.task import Task
 from paralang.runtime.graph import InputError, numbers, row_indices
 
@@ -26,8 +26,13 @@ def given_split(data: Data, task: Task, labels: Array) -> Split:
     masks = {part: _mask(part, getattr(data, part), len(labels), row_noun(task.axis)) for part in PARTS}
     if data.train is None:
         masks["train"] = ~(masks["val"] | masks["test"])
+    taken = masks
+    if task.axis == EDGES and data.options.get("directed") is False:  # an edge gives its reverse away
+        source, target, _ = data.graph.relation("A")
+        keys = pair_keys(source, target, data.graph.nodes)
+        taken = {part: np.isin(keys, keys[mask]) for part, mask in masks.items()}
     for first, second in combinations(PARTS, 2):
-        if shared := int((masks[first] & masks[second]).sum()):
+        if shared := int((taken[first] & taken[second]).sum()):
             warnings.warn(
                 f"{first} and {second} share {counted(shared, 'row')}, so the metrics flatter the model", stacklevel=1
             )

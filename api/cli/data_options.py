@@ -24,7 +24,7 @@ def _option(name: str, metavar: str, help: str) -> Any:
 @dataclass(frozen=True)
 class DataOptions:
     data: Annotated[
-        str | None, typer.Argument(metavar="[DATA]", help="A file, a folder, or a data set's name, such as karate.")
+        str | None, typer.Argument(metavar="DATA", help="A file, a folder, or a data set's name, such as karate.")
     ] = None
     nodes: Annotated[Path | None, _option("nodes", "FILE", "A table with a row for each node.")] = None
     edges: Annotated[Path | None, _option("edges", "FILE", "A table with a row for each edge.")] = None

@@ -13,6 +13,8 @@ from paralang.cli.common import SetOption
 from paralang.cli.data_options import DataOptions, report, takes_data
 from paralang.cli.saved import data_for, open_model
 
+_OTHER_FORMATS = (".parquet", ".pq", ".gz", ".xlsx", ".json", ".npy", ".npz", ".safetensors", ".para")
+
 
 @takes_data
 def predict(
@@ -31,6 +33,8 @@ def predict(
     from paralang.learn.files import check_writable, replacing
     from paralang.learn.predictions import prediction_table, write_table
 
+    if output and output.suffix.lower() in _OTHER_FORMATS:
+        raise typer.BadParameter("predictions are plain text: end the name in .csv or .tsv", param_hint="-o")
     if output:
         check_writable(output, [model, *source.files()])
     trained = open_model(model, assignments)

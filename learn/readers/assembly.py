@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paralang.ir.types import NODES, Axis
-from paralang.learn.columns import Array, Column, Table, counted, folded, no_such_column, split_names
+from paralang.learn.columns import Array, Column, Table, counted, folded, listing, no_such_column, split_names
 from paralang.learn.data import EDGES, Data
 from paralang.learn.pieces import is_on_disk
 from paralang.learn.readers.direction import Oriented, orient
@@ -34,11 +34,20 @@ def assemble(source: Source, options: Options) -> Data:
     links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), True)
     axis, y = _target(source, options)
     split, split_column = _split(source, source.tables().get(axis) if axis else None, options)
+    from_file = _feature_file(source, options)
+    ignored = _ignored([table for table in (*source.tables().values(), from_file) if isinstance(table, Table)], options)
     weight = _weight(links, options, y)
-    tables = _with_features(source, options, _columns(y), [weight, split_column])
-    x = _node_features(source, tables.get(NODES), options)
+    taken = [weight, split_column, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
+    x = _node_features(source, from_file, options, _columns(y), taken)
+    tables = {at: table.without(taken) for at, table in source.tables().items()}
+    if isinstance(x, Table) and from_file is None:
+        tables[NODES], x = x, x if x.columns else None
+    if links.weights is None and EDGES in tables and not options.remembered:
+        source.notes += _unused_weights(tables[EDGES])
 
     values = _edge_values(source, links, y if axis == EDGES else None)
+    if axis == EDGES and split and options.asked_directed is False:  # or an edge could both train and be tested
+        values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
     edges = orient(links, source.nodes, options, values)
     if axis == EDGES:
         y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
@@ -97,10 +106,10 @@ def _columns(value: Any) -> tuple[Column, ...]:
 
 
 def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
-    if not options.target:
+    if options.target is None or not split_names(options.target):
         return (source.target_axis, source.y) if source.y is not None else (None, None)
     tables = source.tables()
-    name = next(iter(split_names(options.target)), "")
+    name = split_names(options.target)[0]
     # Gephi gives nodes and edges alike a `Label`: the diagram's result says which is meant.
     for axis, table in sorted(tables.items(), key=lambda item: item[0] != options.result):
         if set(table.matching(name) or table.matching(str(options.target))) & set(table.columns):
@@ -145,41 +154,61 @@ def _weight(links: Links, options: Options, y: Any) -> Column | None:
     return column
 
 
-def _with_features(
-    source: Source, options: Options, targets: tuple[Column, ...], taken: list[Column | None]
-) -> dict[Axis, Table]:
-    """Each table with only its features in use."""
-    tables = source.tables()
-    in_contexts = [column for _, table in source.context_tables.values() for column in table.columns]
-    if leaked := next((column for column in in_contexts if column in targets), None):
-        raise InputError(f"`{leaked.name}` is the target, so it cannot be in a context too")
-    taken = [*taken, *targets, *in_contexts]
+def _unused_weights(table: Table) -> list[str]:
+    """Numbers on edges may as well be signs, times or features, so none is taken for a weight unasked."""
+    numeric = [column.name for column in table.columns if column.words is None and not column.enumerated]
+    if not (names := [name for name in table.names if "weight" in folded(name)] or numeric):
+        return []
+    return [f"every edge weighs 1. To weigh edges by a column ({listing(names)}), give --weight"]
+
+
+def _ignored(tables: list[Table], options: Options) -> list[Column]:
+    ignored = []
     for name in split_names(options.ignore):
-        if not (ignored := [column for table in tables.values() for column in table.matching(name)]):
-            raise no_such_column(name, list(tables.values()))
-        taken += ignored
-    chosen = {axis: table.without(taken) for axis, table in tables.items()}
-    if options.features is not None and not names_a_file(options.features):
-        table = tables.get(NODES, Table(source.title, source.nodes))
+        if not (columns := [column for table in tables for column in table.matching(name)]):
+            raise no_such_column(name, tables)
+        ignored += columns
+    return ignored
+
+
+def _in_contexts(source: Source, target_axis: Axis | None, y: Any) -> list[Column]:
+    """Another file may hold a copy of the target, so names are compared."""
+    for axis, table in source.context_tables.values():
+        for name in table.names if axis == target_axis and isinstance(y, Table) else ():
+            if y.find(name):
+                raise InputError(f"`{name}` is the target, so it cannot be in a context too")
+    return [column for _, table in source.context_tables.values() for column in table.columns]
+
+
+def _feature_file(source: Source, options: Options) -> Any:
+    if not names_a_file(options.features):
+        return None
+    from paralang.learn.readers.features import read_features
+
+    return read_features(options.features, source)
+
+
+def _node_features(
+    source: Source, from_file: Any, options: Options, targets: tuple[Column, ...], taken: list[Column | None]
+) -> Any:
+    """An array, or a table with only its features in use."""
+    table = source.tables().get(NODES, Table(source.title, source.nodes))
+    if isinstance(from_file, Table):  # it may repeat the target or the split
+        table = from_file.without(from_file.find(column.name) for column in taken if column)
+    elif from_file is not None:
+        return from_file
+    elif options.features is not None:
         named = {table.find(name) for name in split_names(options.features)}
         if leaked := next((column for column in targets if column in named), None):
             raise InputError(f"`{leaked.name}` is the target, so it cannot be a feature too")
-        chosen[NODES] = table.using(c for c in table.select(options.features) if c in named or c not in taken)
-        source.x = None
-    elif options.features is None and source.x is None and NODES in tables and not options.remembered:
-        chosen[NODES], notes = features_of(chosen[NODES])
-        source.notes += notes
-    return chosen
-
-
-def _node_features(source: Source, table: Table | None, options: Options) -> Any:
-    if names_a_file(options.features):
-        from paralang.learn.readers.features import read_features
-
-        return read_features(options.features, source, options)
-    if source.x is not None:
+        return table.using(c for c in table.select(options.features) if c in named or c not in taken)
+    elif source.x is not None:
         return source.x
-    return table if table is not None and table.columns else None
+    if options.remembered:  # the model finds its columns by name
+        return table.without(taken)
+    table, notes = features_of(table.without(taken))
+    source.notes += notes
+    return table
 
 
 def _mask(rows: Array, links: Links) -> Array:

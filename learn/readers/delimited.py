@@ -150,6 +150,11 @@ def _find_layout(path: Path, is_named: Callable[[list[str]], bool], header: bool
     first = _first_row(rows, width, is_named)
     start, cells = rows[first]
     is_header = is_named(cells) or (header and not any(_NUMBER.fullmatch(folded(cell)) for cell in cells))
+    if is_header and len(cells) < width and all(any(row[len(cells) :]) for _, row in rows[first + 1 :]):
+        raise InputError(  # R leaves out the first name, and others the last
+            f"{path}:{len(comments) + start + 1}: the header names {counted(len(cells), 'column')}, but the rows have "
+            f"{width} cells. Name every column, and put quotes around a cell that holds the separator"
+        )
     if is_header:
         names = cells + [""] * (width - len(cells))
         above = next((later for later, _ in _records(lines, separator) if later > start), len(lines))
@@ -243,7 +248,7 @@ def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
     rows = len(columns[0].values)
     columns = [column for column in columns if column.name or not column.blank().all()]
     columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]
-    table = _without_empty_rows(Table(str(path), rows, tuple(columns)))
+    table = _without_headers(_without_empty_rows(Table(str(path), rows, tuple(columns))))
     return _without_comments(table) if layout.comments or layout.separator == " " else table
 
 
@@ -254,6 +259,15 @@ def _without_empty_rows(table: Table) -> Table:
         if not empty.any():
             return table
     return table.take(rows_where(~empty))
+
+
+def _without_headers(table: Table) -> Table:
+    """Files that were joined end to end repeat their header."""
+    columns = table.columns
+    if len(columns) < 2 or any(c.words is None or c.name.isdecimal() or c.name not in c.words for c in columns):
+        return table
+    is_header = np.all([column.texts() == column.name for column in columns], axis=0)
+    return table.take(rows_where(~is_header)) if is_header.any() else table
 
 
 def _without_comments(table: Table) -> Table:

@@ -15,14 +15,13 @@ from paralang.learn.data import IndexSets, is_frame
 from paralang.learn.readers.arrays import read_matrix
 from paralang.learn.readers.delimited import read_sheet
 from paralang.learn.readers.edge_list import ID_NAMES, Ids, distinct_ids
-from paralang.learn.readers.source import Options, Source, open_text, reading, suffix
-from paralang.learn.relevance import features_of
+from paralang.learn.readers.source import Source, open_text, reading, suffix
 from paralang.runtime.graph import InputError, is_sparse
 
 MOST_FEATURES = 2**24
 
 
-def read_features(file: Any, source: Source, options: Options) -> Any:
+def read_features(file: Any, source: Source) -> Any:
     if isinstance(file, Mapping):
         return _index_sets(list(file.items()), "the features", source)
     if not isinstance(file, str | Path) and not is_frame(file):
@@ -37,11 +36,7 @@ def read_features(file: Any, source: Source, options: Options) -> Any:
     if kind in (".npy", ".npz", ".mtx"):
         return _in_node_order(read_matrix(Path(file)), str(file), source)
     names = [*split_names(source.options.get("id")), *ID_NAMES]
-    table = joined(read_sheet(file, names, title="the feature table").table, names, node_ids(source))
-    table = table.without(table.find(name) for name in split_names(options.target) + split_names(options.split))
-    table, notes = (table, []) if options.remembered else features_of(table)
-    source.notes += notes
-    return table
+    return joined(read_sheet(file, names, title="the feature table").table, names, node_ids(source))
 
 
 def node_ids(source: Source) -> Ids:

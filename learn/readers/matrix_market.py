@@ -15,7 +15,7 @@ from paralang.runtime.graph import Graph
 
 def load_matrix(path: Path) -> Any:
     with reading(path, "Matrix Market", OverflowError), open_text(path) as stream:
-        return scipy.io.mmread(io.BytesIO(stream.read().strip().encode() + b"\n"))
+        return scipy.io.mmread(io.BytesIO(stream.read().strip().encode() + b"\n"), spmatrix=False)
 
 
 def read_mtx(path: Path) -> Source:

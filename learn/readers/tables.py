@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from paralang.learn.relevance import names_rows
 from paralang.runtime.graph import InputError
 
 GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
+_PLAIN_ID = re.compile(r"\S*\w\S*")
 
 
 def read_tables(options: Options) -> Source:
@@ -46,7 +48,8 @@ def role_of(file: Any, options: Options) -> str:
 def _read_edges(options: Options, known: list[str], ids: Ids | None) -> EdgeList:
     edges = read_edge_list(options.edges, options.endpoints, known, ids)
     usual = options.remembered.get("endpoints", ())
-    if not options.endpoints and usual and all(edges.table.find(name) and not name.isdecimal() for name in usual):
+    has_usual = len(usual) == 2 and all(edges.table.find(name) and not name.isdecimal() for name in usual)
+    if has_usual and not options.endpoints:
         ends = tuple(edges.table.one(name) for name in usual)
         others = [column for column in (*edges.table.columns, *edges.ends) if column not in ends]
         edges = replace(edges, ends=(ends[0], ends[1]), table=replace(edges.table.using(others), spare=ends))
@@ -84,22 +87,31 @@ def _from_nodes(options: Options, known: list[str]) -> Source:
     ids = replace(ids, names=distinct_ids(column, "" if is_named else ". If another column has the ids, give --id"))
     if edges:
         ends = (ids.locate(_within(scope, end) if scope else end) for end in edges.ends)
-        source.links = replace(edges, table=edges.table.without([scope])).links(*ends)
+        others = replace(edges.table.without([scope]), spare=edges.ends)
+        source.links = replace(edges, table=others).links(*ends)
         source.notes += edges.notes
-    _refuse_totals(table, source.links)
+    _refuse_footer(table, source.links)
     if member:
         _group(source, member)
     return source
 
 
-def _refuse_totals(table: Table, links: Links | None) -> None:
-    first, last = table.columns[0], table.rows - 1
-    if first.words is None or folded(first.words[first.values[last]]) not in ("total", "totals", "grand total", "sum"):
+def _refuse_footer(table: Table, links: Links | None) -> None:
+    """A row of totals or a remark below the table would pass for a node with no edge."""
+    (first, *others), last = table.columns, table.rows - 1
+    if first.words is None:
         return
-    if (first.values == first.values[last]).sum() == 1 and not (
-        links and (last in links.source or last in links.target)
-    ):
-        raise first.error(last, "looks like a row of totals. Delete it, or if it is a node, move it up")
+    text = folded(first.words[first.values[last]])
+    is_bare = bool(others) and all(column.take(np.array([last])).blank()[0] for column in others)
+    if text in ("total", "totals", "grand total", "sum"):
+        kind = "a row of totals"
+    elif is_bare and [folded(word) for word in first.words if word and not _PLAIN_ID.fullmatch(word)] == [text]:
+        kind = "a remark"
+    else:
+        return
+    is_linked = links and (last in links.source or last in links.target)
+    if (first.values == first.values[last]).sum() == 1 and not is_linked:
+        raise first.error(last, f"looks like {kind}. Delete it, or if it is a node, move it up")
 
 
 def _id_column(table: Table, options: Options) -> Column | None:

@@ -5,6 +5,7 @@ import signal
 import statistics
 import subprocess
 import sys
+from functools import partial
 from xml.etree import ElementTree
 
 import numpy as np
@@ -153,7 +154,7 @@ def test_a_link_predictor_scores_the_pairs_that_it_is_given(folder, tmp_path):
     assert len(own) == len(rows_of((folder / "edges.csv").read_text()))
 
 
-def test_ctrl_c_keeps_the_best_model_so_far(tmp_path, monkeypatch):
+def test_ctrl_c_keeps_the_best_model_so_far(tmp_path, monkeypatch, request):
     epochs, train_epoch = iter(range(100)), fitting._train_epoch
 
     def interrupted(*arguments):
@@ -164,6 +165,10 @@ def test_ctrl_c_keeps_the_best_model_so_far(tmp_path, monkeypatch):
     command = "train", EXAMPLES / "gcn.para", "karate", "-o"
     para_cli(*command, tmp_path / "whole", "--epochs", 5)
     monkeypatch.setattr(fitting, "_train_epoch", interrupted)
+    # A shell starts its background jobs with the signal ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     assert "interrupted in epoch 6" in para_cli(*command, tmp_path / "cut", status=130).stderr
     np.testing.assert_equal(para.load_model(tmp_path / "cut").params, para.load_model(tmp_path / "whole").params)
 
@@ -204,3 +209,25 @@ def test_training_on_arrays_loads_no_table_or_plot_library():
     )
     done = subprocess.run([sys.executable, "-c", script, EXAMPLES / "gcn.para"], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1] == "0 set()"
+
+
+def test_new_graphs_that_number_their_own_nodes_get_the_same_predictions(tmp_path):
+    program, atoms, bonds, molecules = write(
+        tmp_path,
+        m_para="dim classes\ndiagram main = gcn[2] ; pool_sum ; linear[classes]\n",
+        atoms_csv="mol,atom,element\n" + "".join(f"g{g},{i},{'CN'[i < g]}\n" for g in range(4) for i in range(3)),
+        bonds_csv="mol,src,dst\n" + "".join(f"g{g},{i},{i + 1}\n" for g in range(4) for i in range(2)),
+        molecules_csv="mol,mass\n" + "".join(f"g{g},{g + 0.5}\n" for g in range(4)),
+    )
+    given, model = ("--nodes", atoms, "--edges", bonds), tmp_path / "m"
+    options = "--graphs", molecules, "--target", "mass", "--undirected", "--epochs", 1
+    para_cli("train", program, *given, *options, "-o", model)
+    data = para.read_data(nodes=atoms, edges=bonds, graphs=molecules, target="mass", directed=False)
+    rows = rows_of(para_cli("predict", model, *given).stdout)
+    assert [row["id"] for row in rows] == ["g0", "g1", "g2", "g3"]
+    np.testing.assert_allclose([float(row["prediction"]) for row in rows], para.load_model(model).predict(data)[:, 0])
+
+
+def test_predictions_are_not_written_under_the_name_of_another_format(folder):
+    para_cli("predict", folder / "m.safetensors", *tables(folder), "-o", folder / "out.parquet", status=2)
+    assert not (folder / "out.parquet").exists()

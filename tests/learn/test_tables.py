@@ -6,6 +6,8 @@ import pytest
 from learning import encoded, named_edges, write
 
 import paralang as para
+from paralang.learn.splits import given_split
+from paralang.learn.task import infer_task
 
 NODES = "id,age,score,city,label\n4,30,1250.5,Zürich,a\n2,50,0.25,Paris,b\n6,,-3.5,Paris,a\n8,40,7,Zürich,b\n"
 EDGES = "source,target,weight\n4,2,0.5\n2,6,1.5\n"
@@ -45,6 +47,7 @@ SAVED_AS = {
     "empty column": lambda text: text.replace("\n", ",\n"),
     "title": lambda text: "Export of May\n\n" + text,
     "padded title": lambda text: "Export of May,,\nMade by,me,\n" + text,
+    "repeated header": lambda text: text + text.splitlines()[0],
     "sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "commented header": lambda text: "# " + text,
     "NA": lambda text: text.replace("6,,", "6,NA,"),
@@ -223,3 +226,52 @@ def test_contexts_come_from_columns_and_from_further_files(tmp_path):
     assert named_edges(data, "cites") == [("4", "8"), ("8", "4")]
     assert data.contexts["place"][1].columns[0].numbers().tolist() == [3, 4, 2, 1]
     assert data.contexts["strength"][1].columns[0].numbers().tolist() == [0.5, 1.5, 0.5, 1.5]
+
+
+@pytest.mark.parametrize("target", ["label", "LAB*", "-1"])
+def test_a_feature_table_never_supplies_the_target_or_what_is_ignored(tmp_path, target):
+    features = write(tmp_path, features_csv=NODES)
+    data = read(tmp_path, "id,label\n4,a\n2,b\n6,a\n8,b\n", target=target, features=features, ignore="age")
+    assert data.x.names == ["score", "city"]
+
+
+def test_a_context_from_another_file_never_supplies_the_target(tmp_path):
+    with pytest.raises(para.InputError, match="`label` is the target"):
+        read(tmp_path, context={"extra": write(tmp_path, copy_csv=NODES)})
+
+
+def test_weights_that_are_not_used_are_reported(tmp_path):
+    assert "every edge weighs 1. To weigh edges by a column (weight), give --weight" in read(tmp_path).notes
+    assert not any("--weight" in note for note in read(tmp_path, weight="weight").notes)
+
+
+def test_an_undirected_edge_cannot_be_in_two_parts_of_a_given_split(tmp_path):
+    edges = "from,to,kind,split\n4,2,x,train\n2,6,y,train\n2,4,x,test\n"
+    with pytest.raises(para.InputError, match=r"edges.csv:2 and .*edges.csv:4 .* different values of `split`"):
+        read(tmp_path, edges=edges, target="kind", directed=False)
+
+
+def test_a_given_split_that_parts_an_edge_from_its_reverse_is_reported(tmp_path):
+    edges = "from,to,kind,split\n4,2,x,train\n2,4,x,test\n2,6,y,train\n6,2,y,train\n"
+    data = read(tmp_path, edges=edges, target="kind", directed=None)
+    with pytest.warns(UserWarning, match="train and test share 2 rows"):
+        given_split(data, *infer_task(data.y, data.target_axis, None, None, None))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        (NODES + "\nSource: survey of May\n", r"nodes.csv:7: `Source: survey of May` .* a remark"),
+        (NODES + "```\n", r"nodes.csv:6: .* a remark"),
+        (NODES.removeprefix("id,"), r"nodes.csv:1: the header names 4 columns, but the rows have 5"),
+        (NODES.replace(",30,", ",30%,"), r"nodes.csv:2: `30%` .* has a unit"),
+    ],
+)
+def test_what_would_be_misread_is_refused(tmp_path, nodes, message):
+    with pytest.raises(para.InputError, match=message):
+        encoded(read(tmp_path, nodes))
+
+
+def test_a_frames_columns_may_be_named_by_number():
+    data = para.read_data(nodes=pd.DataFrame([[0, 0.5], [1, 1.5], [0, 2.5]]), target=0)
+    assert (data.y.names, data.x.names) == (["0"], ["1"])

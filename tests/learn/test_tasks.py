@@ -152,7 +152,7 @@ class Scripted:
     def __init__(self, losses, scores=()):
         self.values, self.losses, self.scores = {"steps": np.zeros(())}, iter(losses), iter(scores)
 
-    def step(self, batch):
+    def step(self, batch, meanwhile):
         if (loss := next(self.losses)) is KeyboardInterrupt:
             raise loss
         self.values["steps"] += math.isfinite(loss)
