@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from paralang.learn import readers
 from paralang.learn.columns import Names
 from paralang.learn.data import Data, is_pyg
@@ -34,19 +36,22 @@ def read_data(
     directed: bool | None = None,
     undirected: bool = False,
     context: Mapping[str, Any] | None = None,
-    like: Trained | None = None,
+    like: Trained | str | Path | None = None,
 ) -> Data:
     """A file, a folder, a data set's name, a matrix, a NetworkX or PyG graph, or else tables (paths or DataFrames).
 
     The options are those of `para train`. With `like`, the data is read as that model's training data was.
     """
+    if directed not in (True, False, None):
+        raise InputError(f"directed must be True or False, not {directed!r}")
     if directed and undirected:
         raise InputError("a graph cannot be both directed and undirected")
     directed = False if undirected else directed
     options = Options(
         nodes, edges, graphs, target, id, endpoints, weight, features, ignore, split, directed, context or {}
     )
-    return readers.read(data, options if like is None else options.for_diagram(like.diagram, like.options))
+    model = _model("like", like)
+    return readers.read(data, options if model is None else options.for_diagram(model.diagram, model.options))
 
 
 def train(
@@ -81,13 +86,13 @@ def train(
     data = read_data(data) if is_pyg(data) or isinstance(data, str | Path) else data
     if not isinstance(data, Data):
         raise InputError(f"train takes a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
-    start = load_model(init) if isinstance(init, str | Path) else init
+    start = _model("init", init)
     morphism = diagram.morphism.bind(settings) if settings else diagram.morphism
     if resume and checkpoint is None:
         raise InputError("`resume` needs the `checkpoint` to go on from")
     cluster = Cluster(comm)
     checkpoints = Checkpoints(Path(checkpoint), checkpoint_every, resume, True, cluster) if checkpoint else None
-    session = Session(morphism, data, start, dtype, cluster=cluster, checkpoints=checkpoints)
+    session = Session(morphism, data, start, np.dtype(dtype).name, cluster=cluster, checkpoints=checkpoints)
     trained = session.run(seed, epochs)
     if profile:
         trained.profile = session.profile(trained)
@@ -101,3 +106,13 @@ def load_model(path: str | Path) -> Trained:
     from paralang.learn.saving import load
 
     return load(Path(path))
+
+
+def _model(name: str, given: Trained | str | Path | None) -> Trained | None:
+    if given is None:
+        return None
+    from paralang.learn.trained import Trained
+
+    if not isinstance(given, Trained | str | Path):
+        raise InputError(f"`{name}` takes a trained model, or the path of a saved one, not {type(given).__name__}")
+    return given if isinstance(given, Trained) else load_model(given)

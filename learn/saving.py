@@ -7,21 +7,59 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from paralang.dsl.morphism import Morphism
 from paralang.dsl.program import Program
+from paralang.ir.sizes import product
+from paralang.ir.types import NODES
 from paralang.learn.columns import Array
 from paralang.learn.encoding import Encoding
 from paralang.learn.files import replacing
-from paralang.learn.task import Task
+from paralang.learn.ports import ports_of, result_of
+from paralang.learn.problem import tied_to_rows
+from paralang.learn.task import CLASSES, LABELS, LINKS, VALUES, Task
 from paralang.learn.trained import Anchor, Trained
 from paralang.runtime.graph import InputError
 
 FORMAT, VERSION = "paralang", 1
 _ANCHOR = "#anchor"  # JSON too, but as an array: millions of ids would not fit in the metadata
 _PLAIN_FIELDS = ("dtype", "options", "metrics", "baseline", "metric", "history", "best_epoch", "stopped")
+
+# The layout of the JSON: a tuple lists alternatives, a list has any length, and the key `str` stands for any key.
+_TEXT, _METRICS = (str, None), dict.fromkeys(("val", "test"), {str: float})
+_COLUMN = {"name": str, "categories": ([str], None), "shift": float, "scale": float, "fill": float}
+_ROWS = {"ids": ([str], None), "edges": _TEXT}
+_OPTIONS = {  # each may be absent
+    **dict.fromkeys(("id", "graph", "weight"), _TEXT),
+    **dict.fromkeys(("endpoints", "target"), [str]),
+    **dict.fromkeys(("directed", "asked_directed"), (True, False, None)),
+}
+_DESCRIPTION = {
+    "source": str,
+    "diagram": str,
+    "settings": dict,
+    "task": {
+        "kind": (CLASSES, LABELS, VALUES, LINKS),
+        "axis": list,
+        "names": [str],
+        "width": int,
+        "shift": [float],
+        "scale": [float],
+    },
+    "encodings": {str: {"kind": ("array", "indices", "columns", "degrees"), "shape": [int], "columns": [_COLUMN]}},
+    "dtype": ("float32", "float64"),
+    "options": dict,
+    "metrics": _METRICS,
+    "baseline": _METRICS,
+    "metric": _TEXT,
+    "history": [{str: (int, float)}],
+    "best_epoch": int,
+    "stopped": _TEXT,
+}
 
 
 def save(model: Trained, path: Path) -> None:
@@ -36,7 +74,7 @@ def save(model: Trained, path: Path) -> None:
     arrays = {name: np.array(array, model.dtype, order="C") for name, array in model.params.items()}
     if model.anchor != Anchor():
         arrays[_ANCHOR] = np.frombuffer(json.dumps(vars(model.anchor)).encode(), np.uint8)
-    text = json.dumps(description)
+    text = json.dumps(description, default=lambda number: number.tolist())  # a setting may be NumPy's
     metadata = {"format": FORMAT, "version": str(VERSION), "model": text, "sha256": digest(text, arrays)}
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, metadata))
@@ -44,18 +82,78 @@ def save(model: Trained, path: Path) -> None:
 
 def load(path: Path) -> Trained:
     text, arrays = _read(path)
-    saved = json.loads(text)
-    anchor = Anchor(**json.loads(arrays.pop(_ANCHOR).tobytes())) if _ANCHOR in arrays else Anchor()
-    diagram = Program.loads(saved["source"], name=str(path)).diagram(saved["diagram"]).bind(saved["settings"])
-    network = diagram.network(False)
-    return Trained(
+    try:
+        return _restored(text, arrays, str(path))
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        RecursionError,
+    ) as error:  # the checksum holds, so another program wrote or edited it
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def _restored(text: str, arrays: dict[str, Array], name: str) -> Trained:
+    saved = _checked(json.loads(text), _DESCRIPTION)
+    _checked(saved["options"], {key: _OPTIONS.get(key) for key in saved["options"]})
+    rows = _checked(json.loads(arrays.pop(_ANCHOR).tobytes()), _ROWS) if _ANCHOR in arrays else {}
+    diagram = Program.loads(saved["source"], name=name).diagram(saved["diagram"]).bind(saved["settings"])
+    model = Trained(
         diagram=diagram,
-        params={name: arrays[name] for name in (*network.params, *network.state)},
+        params=_parameters(diagram, arrays, saved["dtype"]),
         task=Task.restored(saved["task"]),
-        encodings={name: Encoding.restored(encoding) for name, encoding in saved["encodings"].items()},
-        anchor=anchor,
-        **{name: saved[name] for name in _PLAIN_FIELDS},
+        encodings={port: Encoding.restored(encoding) for port, encoding in saved["encodings"].items()},
+        anchor=Anchor(**rows),
+        **{field: saved[field] for field in _PLAIN_FIELDS},
     )
+    _check_parts_agree(model)
+    return model
+
+
+def _checked(saved: Any, layout: Mapping[str, Any]) -> Any:
+    if not _fits(saved, layout):
+        wrong = [key for key in layout if isinstance(saved, dict) and not _fits(saved.get(key, ...), layout[key])]
+        raise InputError(f"its {wrong[0] if wrong else 'description'} is not as `para train` writes it")
+    return saved
+
+
+def _fits(value: Any, layout: Any) -> bool:
+    if isinstance(layout, tuple):
+        return any(_fits(value, choice) for choice in layout)
+    if isinstance(layout, list):
+        return isinstance(value, list) and all(_fits(item, layout[0]) for item in value)
+    if isinstance(layout, dict):
+        has_keys = isinstance(value, dict) and (str in layout or value.keys() == layout.keys())
+        return has_keys and all(_fits(item, layout.get(str) or layout[key]) for key, item in value.items())
+    return type(value) is layout if isinstance(layout, type) else value == layout
+
+
+def _parameters(diagram: Morphism, arrays: Mapping[str, Array], dtype: str) -> dict[str, Array]:
+    network = diagram.network(False)
+    variables = {**network.params, **network.state}
+    for path, variable in variables.items():
+        type_, array = variable.value.type, arrays.get(path)
+        rows = int(type_.rows is not None)
+        if array is None or array.dtype != dtype or array.ndim < rows or array.shape[rows:] != type_.shape:
+            raise InputError(f"it lacks `{path}` as {dtype} of the type {type_}")
+    return {path: arrays[path] for path in variables}
+
+
+def _check_parts_agree(model: Trained) -> None:
+    task, (axis, shape) = model.task, result_of(model.diagram)
+    names = 2 if task.has_classes and task.width == 1 else task.width
+    is_scaled = len(task.shift) == len(task.scale) in (0, task.width)
+    if (task.axis, task.width, len(task.names)) != (axis, product(shape), names) or not is_scaled:
+        raise InputError("its task does not fit its diagram")
+    if model.encodings.keys() != {port.key for port in ports_of(model.diagram)}:
+        raise InputError("its encodings do not fit its diagram")
+    for encoding in model.encodings.values():
+        is_whole = encoding.kind != "columns" or sum(len(code.names) for code in encoding.columns) == encoding.width > 0
+        if not is_whole or not all(code.scale and code.names for code in encoding.columns):
+            raise InputError("its encodings do not fit its diagram")
+    on_nodes = [path for path, rows in tied_to_rows(model.diagram).items() if rows == NODES]
+    if any(len(model.params[path]) != len(model.anchor.ids or ()) for path in on_nodes):
+        raise InputError("its node ids do not fit its parameters")
 
 
 def _read(path: Path) -> tuple[str, dict[str, Array]]:

@@ -1,0 +1,121 @@
+"""Saved models: those of earlier releases open, and a changed file either works or is a clear error."""
+
+import contextlib
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from learning import para_cli, rows_of
+
+import paralang as para
+from paralang.learn.saving import digest
+
+# Written by the first release, with the tables that it trained on and what it predicted. Never write it again.
+VERSION_1 = Path(__file__).with_name("version_1")
+MODEL = VERSION_1 / "model.safetensors"
+TABLES = {"nodes": VERSION_1 / "nodes.csv", "edges": VERSION_1 / "edges.csv"}
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    3,
+    10**30,
+    0.0,
+    0.5,
+    "",
+    "age",
+    "float64",
+    "degrees",
+    [],
+    [0],
+    ["age"],
+    [[]],
+    {},
+    {"": 1},
+]
+
+
+def test_a_model_of_format_version_1_opens_and_predicts_the_same():
+    rows = rows_of(para_cli("predict", MODEL, "--nodes", TABLES["nodes"], "--edges", TABLES["edges"]).stdout)
+    expected = rows_of((VERSION_1 / "predictions.csv").read_text())
+    assert len(rows) == 12
+    for row, wanted in zip(rows, expected, strict=True):
+        assert (row["id"], row["prediction"]) == (wanted["id"], wanted["prediction"])
+        assert float(row["probability_tennis"]) == pytest.approx(float(wanted["probability_tennis"]), abs=1e-5)
+
+
+def test_changed_bytes_are_an_error_or_change_nothing(tmp_path):
+    whole, rng, path = MODEL.read_bytes(), random.Random(0), tmp_path / "model"
+    params = para.load_model(MODEL).params
+    for _ in range(500):
+        start = rng.randrange(rng.choice([16, len(whole)]))
+        end = start + rng.choice([0, 1, 1, 8, len(whole)])
+        path.write_bytes(whole[:start] + rng.randbytes(rng.choice([0, 1, 1, 8])) + whole[end:])
+        with contextlib.suppress(para.InputError):
+            np.testing.assert_equal(para.load_model(path).params, params)
+
+
+def opened():
+    with safetensors.safe_open(MODEL, "numpy") as file:
+        return json.loads(file.metadata()["model"]), safetensors.numpy.load_file(MODEL)
+
+
+def write_with_checksum(path, description, arrays):
+    text = json.dumps(description)
+    metadata = {"format": "paralang", "version": "1", "model": text, "sha256": digest(text, arrays)}
+    safetensors.numpy.save_file(arrays, path, metadata)
+
+
+def slots(value):
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(min(len(value), 2)):
+            yield value, key
+            yield from slots(value[key])
+
+
+def test_a_changed_description_with_a_right_checksum_predicts_or_is_an_error(tmp_path):
+    rng, path, outcomes = random.Random(0), tmp_path / "model", set()
+    for _ in range(150):
+        description, arrays = opened()
+        holder, key = rng.choice(list(slots(description)))
+        holder[key] = rng.choice(ODD_VALUES)
+        if rng.random() < 0.2:
+            del holder[key]
+        write_with_checksum(path, description, arrays)
+        try:
+            model = para.load_model(path)
+            assert repr(model).startswith("Trained(")
+            outcomes.add(len(model.predict(para.read_data(**TABLES, like=model), report=print)))
+        except para.InputError:
+            outcomes.add("error")
+    assert outcomes == {12, "error"}
+
+
+@pytest.mark.parametrize("change", [lambda W: None, np.transpose, np.ravel, lambda W: W.astype(np.int32)])
+def test_a_parameter_that_does_not_fit_is_named(tmp_path, change):
+    description, arrays = opened()
+    if (changed := change(arrays.pop("first.W"))) is not None:
+        arrays["first.W"] = np.ascontiguousarray(changed)
+    write_with_checksum(tmp_path / "model", description, arrays)
+    with pytest.raises(para.InputError, match=r"damaged: it lacks `first\.W`"):
+        para.load_model(tmp_path / "model")
+
+
+def test_a_models_program_reads_no_other_file(tmp_path):
+    description, arrays = opened()
+    (tmp_path / "other.para").write_text("const unused = 1\n")
+    description["source"] = f'import "{(tmp_path / "other.para").as_posix()}"\n' + description["source"]
+    write_with_checksum(tmp_path / "model", description, arrays)
+    with pytest.raises(para.InputError, match="import"):
+        para.load_model(tmp_path / "model")
+
+
+def test_settings_given_as_numpy_values_are_saved(tmp_path):
+    data = para.read_data(**TABLES, target="sport", directed=np.False_)
+    program = para.loads("dim classes\ndim hidden\ndiagram main = linear[hidden] ; linear[classes]")
+    para.train(program, data, epochs=0, settings={"hidden": np.int64(2)}, dtype=np.float32).save(tmp_path / "model")
+    assert para.load_model(tmp_path / "model").options["directed"] is False
