@@ -11,6 +11,7 @@ from paralang.dsl import expressions, layers, limits, reparams, settings
 from paralang.dsl import syntax as s
 from paralang.dsl.arithmetic import as_count
 from paralang.dsl.boxes import Wire
+from paralang.dsl.builtins import BUILT_IN
 from paralang.dsl.diagnostics import Label, ParaError, counted, fault
 from paralang.dsl.elaboration import Elaboration
 from paralang.dsl.primitives import use
@@ -151,7 +152,9 @@ def _apply_leaf(run: Elaboration, diagram: Value, wires: Wires, span: Span, plac
         return use(run, diagram, wires, places_of(wires, span, places), span)
     if kind_of(diagram) == "context" or (isinstance(diagram, Wire) and places is None):
         fitted(f"`{span.brief}`", 0, wires, span, places)
-        return [diagram if isinstance(diagram, Wire) else expressions.read_context(run, diagram, span)]
+        if isinstance(diagram, Wire):
+            return use(run, BUILT_IN["id"], [diagram], [span], span)
+        return [expressions.read_context(run, diagram, span)]
     hint = "apply it with `with`, as in `f with r`" if kind_of(diagram) == "reparam" else ""
     raise wrong_kind("a diagram", diagram, span, hint=hint)
 

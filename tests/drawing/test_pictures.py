@@ -148,3 +148,9 @@ def test_the_lens_sends_nothing_back_to_the_context():
     }
     assert list(counts.values()) == [4, 4, 4, 4, 2, 0]
     assert all(wire.points[0][0] > wire.points[-1][0] for wire in drawn.wires if wire.backward and wire.ink == "data")
+
+
+@pytest.mark.parametrize("box", ["x as kept", "x under loops(A)", "x ^ 1"])
+def test_a_wire_that_stands_as_a_box(box):
+    drawn = draw("f", f"layer f(x) {{ return (({box}) ; tanh)() }}", depth=1)
+    assert faults(drawn) == [] and "tanh" in words(drawn)
