@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ast
 import functools
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,8 +25,8 @@ def overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
     for assignment in assignments or ():
         name, _, text = assignment.partition("=")
         try:
-            values[name.strip()] = json.loads(text)
-        except ValueError:
+            values[name.strip()] = ast.literal_eval(text.replace("true", "True").replace("false", "False"))
+        except (ValueError, SyntaxError, TypeError):
             raise typer.BadParameter(
                 f"{assignment!r} is not NAME=VALUE with a value such as 64, 0.5, true or [8, 8]", param_hint="--set"
             ) from None

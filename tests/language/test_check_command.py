@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from paralang.cli import application
+from paralang.cli.common import overrides
 
 PAPER = sorted(Path(__file__).parents[2].glob("examples/paper/*.para"))
 MODEL = """
@@ -90,3 +91,8 @@ def test_the_papers_examples_hold(check):
     assert all(file["ok"] and all(claim["holds"] for claim in file["assertions"]) for file in files)
     verdicts = {name: cell["verdict"] for file in files for name, cell in file["cells"].items()}
     assert {verdicts[name] for name in ("interchange", "counit", "natural", "copying", "fold")} == {"proved"}
+
+
+def test_values_are_read_as_people_type_them():
+    typed = ["a=.2", "b=5e-4", "c=true", "d=False", "e=[8, 4]", "f = -3"]
+    assert overrides(typed) == {"a": 0.2, "b": 5e-4, "c": True, "d": False, "e": [8, 4], "f": -3}
