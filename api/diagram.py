@@ -151,6 +151,10 @@ class Diagram:
     def __hash__(self) -> int:
         return hash(self._meaning)
 
+    def __deepcopy__(self, memo: Any) -> Diagram:
+        """It never changes, and its terms are compared by identity."""
+        return self
+
     def _repr_svg_(self) -> str | None:
         from paralang.dsl.drawing import svg
 

@@ -108,3 +108,4 @@ def test_a_program_is_a_mapping():
     assert list(ONE) == ["hidden", "cites", "conv", "relu", "halved", "main"]
     assert "gcn" not in ONE and ONE.get("nothing") is None
     assert copy.copy(ONE["main"]) in {ONE["main"]}
+    assert copy.deepcopy(ONE["main"]) == ONE["main"]
