@@ -11,7 +11,7 @@ from paralang.compiler.buffers import Memory
 from paralang.compiler.codegen import Operand, write_kernel
 from paralang.compiler.loops import OWN_LOOP
 from paralang.compiler.options import Setting
-from paralang.compiler.primitives import MOVES, OUTPUT
+from paralang.compiler.primitives import MOVES
 from paralang.compiler.schedule import TOTALS, Kernel, schedule
 from paralang.compiler.slots import Slots
 from paralang.compiler.work import CHUNK_CYCLES, estimate
@@ -19,7 +19,7 @@ from paralang.ir.nodes import Node
 from paralang.ir.noise import salt
 from paralang.ir.program import Program
 from paralang.runtime.driver import MOST_CHUNKS
-from paralang.runtime.plan import CALL, Constant, Plan, Seed, Step, Traversal
+from paralang.runtime.plan import Constant, Plan, Seed, Step, Traversal
 from paralang.runtime.tiles import partial_bytes
 
 _ADD_PARTIALS = "    add_partials(tile)\n"
@@ -31,8 +31,8 @@ class Compiled(NamedTuple):
     kernels: list[Kernel]
 
 
-def assemble(program: Program, setting: Setting) -> Compiled:
-    return _Assembly(program, setting).result()
+def assemble(program: Program, setting: Setting, last_stage: int) -> Compiled:
+    return _Assembly(program, setting).result(last_stage)
 
 
 class _Assembly:
@@ -45,9 +45,8 @@ class _Assembly:
         self._memory = Memory(self._slots, self._schedule, types, setting.optimisations.reuse_buffers)
         self._names: dict[str, str] = {}
 
-    def result(self) -> Compiled:
-        last = max([CALL, *(output.attrs[0] for output in self._program.nodes(OUTPUT))])
-        stages: list[list[Step]] = [[] for _ in range(last + 1)]
+    def result(self, last_stage: int) -> Compiled:
+        stages: list[list[Step]] = [[] for _ in range(last_stage + 1)]
         for kernel in self._schedule.kernels:
             stages[kernel.stage] += self._steps(kernel)
             self._memory.release(kernel)

@@ -64,7 +64,7 @@ def compile_variant(network: Network, variant: Variant, dtype: str, optimisation
     if not setting.differentiated:
         return lower(program, setting)
     both = with_gradients(program, network, of_inputs=variant.kind == "vjp")
-    return lower(both, setting, dict.fromkeys(both.outputs.keys() - program.outputs.keys(), PULLBACK))
+    return lower(both, setting, dict.fromkeys(both.outputs.keys() - program.outputs.keys(), PULLBACK), last=PULLBACK)
 
 
 def named_outputs(outputs: Iterable[Node]) -> dict[str, Node]:

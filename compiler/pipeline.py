@@ -26,7 +26,7 @@ def optimise_forward(program: Program, setting: Setting) -> Program:
     return _apply(BEFORE_REVERSE, program, setting)
 
 
-def lower(program: Program, setting: Setting, stages: Mapping[str, int] | None = None) -> Compiled:
+def lower(program: Program, setting: Setting, stages: Mapping[str, int] | None = None, last: int = CALL) -> Compiled:
     """Compiles an optimised forward map, with whatever was derived from it. Outputs are due at `CALL` by default."""
     program = _apply(AFTER_REVERSE, program, setting)
     varying = setting.varying(program)
@@ -34,7 +34,7 @@ def lower(program: Program, setting: Setting, stages: Mapping[str, int] | None =
     for name, node in program.outputs.items():
         stage = GRAPH if name.startswith(GUARD) and node not in varying else (stages or {}).get(name, CALL)
         outputs[name] = OUTPUT(node, attrs=(stage, name))
-    return assemble(lift(Program(outputs, program.origins), setting), setting)
+    return assemble(lift(Program(outputs, program.origins), setting), setting, max([last, *(stages or {}).values()]))
 
 
 def _apply(passes: Sequence[Pass], program: Program, setting: Setting) -> Program:

@@ -167,3 +167,9 @@ def test_other_work_during_a_step_changes_nothing(model, case, threads, restorin
         overlapped.step(batch, lambda: 1 / 0)
     assert plain.step(batch) == overlapped.step(batch)
     assert len(done) == 20 and all(np.array_equal(y, done[0]) for y in done)
+
+
+def test_a_pullback_with_nothing_to_differentiate():
+    degrees = para.loads("diagram main = A ; degree")["main"].compile()
+    y, pullback = degrees.vjp({}, para.Graph.from_edges([0, 0], [1, 1]))
+    assert (y.tolist(), pullback(y)) == ([0, 2], ({}, None))
