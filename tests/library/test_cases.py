@@ -119,3 +119,11 @@ def test_batch_norm_on_too_few_rows_trains_on_and_keeps_its_statistics(rows):
     assert (y.ravel(), dx.ravel()) == (near([3] * rows), near([0.5] * rows))
     assert dparams["main.batch_norm.scale"] == near([3 * rows])
     assert pullback.state == running
+
+
+def test_batch_norm_counts_heads_as_rows():
+    model = para.loads("diagram main : [n, 2, 3] -> [n, 2, 3] = batch_norm[momentum = 1]")["main"].compile("float64")
+    x = np.random.default_rng(0).normal(size=(5, 2, 3))
+    y, pullback = model.vjp(model.init(seed=0), graph(5), x, training=True, seed=0)
+    np.testing.assert_allclose(y, (x - x.mean((0, 1))) / np.sqrt(x.var((0, 1)) + 1e-5))
+    np.testing.assert_allclose(pullback.state["batch_norm.running_var"], x.var((0, 1), ddof=1))
