@@ -64,10 +64,6 @@ class Schedule:
     optimizers: Mapping[str, s.Syntax] = field(default_factory=dict)  # by path; "" is for all parameters
     given: frozenset[str] = frozenset()
 
-    @property
-    def has_loss(self) -> bool:
-        return self.loss is not None
-
 
 def schedule_of(morphism: Morphism) -> Schedule:
     schedule, diagnostics = _read_block(morphism)
