@@ -17,6 +17,7 @@ Report = Callable[[str], None]
 
 # Each degree has its own feature up to 8, and ranges widen from there.
 DEGREE_RANGES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 24, 32, 64, 128)
+_FARTHEST = 1e18  # deviations from the mean; beyond it, a square overflows float32
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class ColumnCode:
         """The one feature that each row sets, and its value."""
         if self.categories is None:
             values = np.nan_to_num(column.numbers(), nan=self.fill)
+            if (vast := np.abs(values - self.shift) > _FARTHEST * self.scale).any():
+                raise column.error(int(vast.argmax()), "is too far from the training values to compute with")
             return np.zeros(len(values), np.int64), (values - self.shift) / self.scale
         codes, names = column.categories()
         known = {category_key(name): i for i, name in enumerate(self.categories)}

@@ -69,7 +69,9 @@ def orient(links: Links, nodes: int, options: Options, values: Mapping[str, Arra
         kind = "each listed both ways" if both_ways and len(source) else "directed"
         extras += [f"{counted(repeats, 'repeat')} kept"] if repeats else []
         note = ", ".join([counted(len(source), "edge"), kind, *extras])
-        return Oriented(source, target, None, len(source), stated and not both_ways or bool(directed), note)
+        # Formats such as .npz call every edge directed. If theirs mirror exactly, the graph is undirected.
+        mirrored = directed is None and links.directed and both_ways and not repeats
+        return Oriented(source, target, None, len(source), bool(stated and not mirrored), note)
 
     if clash := _disagreement(groups, values):
         name, first, second = clash

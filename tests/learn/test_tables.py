@@ -6,6 +6,7 @@ import pytest
 from learning import encoded, named_edges, write
 
 import paralang as para
+from paralang.learn.encoding import Encoding
 from paralang.learn.splits import given_split
 from paralang.learn.task import infer_task
 
@@ -275,3 +276,16 @@ def test_what_would_be_misread_is_refused(tmp_path, nodes, message):
 def test_a_frames_columns_may_be_named_by_number():
     data = para.read_data(nodes=pd.DataFrame([[0, 0.5], [1, 1.5], [0, 2.5]]), target=0)
     assert (data.y.names, data.x.names) == (["0"], ["1"])
+
+
+def test_a_number_that_would_overflow_at_prediction_is_an_error(tmp_path):
+    encoding, data = Encoding.fit(read(tmp_path).x, None), read(tmp_path, NODES.replace(",50,", ",1e300,"))
+    with pytest.raises(para.InputError, match=r"nodes.csv:3: .* `age` is too far"):
+        encoding.apply("x", data.x, data.graph, "float32", print)
+
+
+def test_edges_that_differ_from_their_reverses_are_remembered_as_directed(tmp_path):
+    for back, directed in ((1, False), (3, True)):
+        data = read(tmp_path, edges=f"from,to,weight\n4,2,1\n2,4,{back}\n", weight="weight", directed=None)
+        assert data.options["directed"] is directed
+    assert para.read_data(np.array([[0, 1], [1, 0]])).options["directed"] is False
