@@ -14,7 +14,7 @@ from paralang.compiler.model import Model, checked_dtype
 from paralang.compiler.torch_graphs import LastGraph, Topology, as_array
 from paralang.ir.leaves import NOISE, name_of, role_of
 from paralang.ir.network import Network
-from paralang.ir.types import NODES, edges
+from paralang.ir.types import GRAPHS, NODES, edges
 from paralang.runtime.graph import Graph, InputError
 from paralang.runtime.model import Pullback, mismatched_names
 
@@ -34,6 +34,7 @@ class _Models:
         self.contexts = contexts_of(network(True)) | contexts_of(network(False))
         axes = {node.type.rows for training in (False, True) for node in program_of(network(training)).order}
         self.relations = {axis.detail[0] for axis in axes if axis and axis.kind == "edges"}
+        self.pools = GRAPHS in axes
         self.names = sorted({*self.contexts, *self.relations})
         self.random = {training: bool(program_of(network(training)).nodes(NOISE)) for training in (False, True)}
         self._models: dict[tuple[Any, ...], _Borrowing] = {}
@@ -116,9 +117,9 @@ class TorchModule(nn.Module):
         self,
         x: Any = None,
         edge_index: Any = None,
+        *unnamed: Any,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
-        *,
         edge_attr: Tensor | None = None,
         num_nodes: int | None = None,
         batch_size: int | None = None,
@@ -126,17 +127,17 @@ class TorchModule(nn.Module):
     ) -> Any:
         """`x` is a tensor, a tuple of them, None, or a PyG `Data` in place of all the arguments.
 
+        `edge_weight`, `edge_attr` and `batch` may go `unnamed`, and are then told apart by their form.
         Further contexts go by name: an array as a tensor, and a relation as its `edge_index`.
         """
         if hasattr(x, "node_attrs"):
             return self.forward(**self._arguments_in(x) | contexts)
         inputs = list(x) if isinstance(x, tuple | list) else [] if x is None else [x]
-        if edge_weight is not None and edge_attr is None and edge_weight.ndim > 1 and self._edge_ports():
-            edge_weight, edge_attr = None, edge_weight  # the third argument of PyG's layers for edge features
+        edge_weight, edge_attr, batch = self._sorted_out(
+            unnamed, edge_weight=edge_weight, edge_attr=edge_attr, batch=batch
+        )
         if edge_attr is not None:
             self._place(edge_attr, inputs, contexts)
-        if edge_weight is not None and not edge_weight.is_floating_point():
-            raise InputError(f"edge_weight holds {edge_weight.dtype}, not real numbers. Give a batch as `batch=batch`")
         self._check_contexts(edge_index, contexts)
         given = {"A": edge_weight, **contexts}
         local = {name: given[name] for name in self._models.contexts if _needs_gradient(given.get(name))}
@@ -166,6 +167,25 @@ class TorchModule(nn.Module):
             outputs = tuple(map(torch.from_numpy, _as_tuple(results)))
         return outputs[0] if len(outputs) == 1 else outputs
 
+    def _sorted_out(self, unnamed: Sequence[Any], **named: Any) -> list[Any]:
+        """PyG's models take their third argument as weights, as features of edges, or as the batch."""
+        for position, value in enumerate(unnamed):
+            if value is None:
+                continue
+            tensor = torch.as_tensor(value)
+            if tensor.ndim > 1 and self._edge_ports():
+                name = "edge_attr"
+            elif tensor.is_floating_point():
+                name = "edge_weight"
+            elif position or self._models.pools:
+                name = "batch"
+            else:
+                raise InputError(f"the third argument holds {tensor.dtype}: name it, as `edge_weight=` or `batch=`")
+            if named[name] is not None:
+                raise InputError(f"argument {position + 3} has the form of `{name}`, which is given already")
+            named[name] = value
+        return list(named.values())
+
     def _check_contexts(self, edge_index: Any, contexts: Mapping[str, Any]) -> None:
         if unread := [name for name in contexts if name not in self._models.names]:
             raise InputError(f"the model reads no context `{unread[0]}`")
@@ -179,7 +199,7 @@ class TorchModule(nn.Module):
         network = self._models.network(False)
         params = ((each.value, self._tensor(path)) for path, each in network.params.items() if each.value.type.rows)
         for node, value in (*zip(network.inputs, inputs, strict=False), *params):
-            if node.type.rows == NODES and isinstance(value, Tensor) and value.ndim:
+            if node.type.rows == NODES and isinstance(value, Tensor) and value.ndim == 1 + len(node.type.shape):
                 return value.shape[0]
         return None
 

@@ -151,12 +151,24 @@ def test_batches_edge_features_and_relations(x, edge_index):
     torch.testing.assert_close(bond.grad, x[edge_index[0]])
 
 
+def test_unnamed_arguments_are_told_apart_by_their_form(model, x, edge_index):
+    module = model_of("layer f(x) { return A @ x }\ndiagram main : [n, 3] -> [graphs, 3] = f ; pool_sum").to_torch()
+    batch, weights = torch.tensor([0, 0, 0, 0, 0, 1]), torch.arange(7.0)
+    assert torch.equal(module(x, edge_index, batch), module(x, edge_index, batch=batch))
+    assert torch.equal(module(x, edge_index, weights, batch), module(x, edge_index, edge_weight=weights, batch=batch))
+    with pytest.raises(para.InputError, match="form of `batch`, which is given already"):
+        module(x, edge_index, batch, batch=batch)
+    with pytest.raises(para.InputError, match="name it, as `edge_weight=` or `batch=`"):
+        model.to_torch()(x, edge_index, batch)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"edge_index": torch.tensor(EDGES).T}, r"edge_index must have the shape \(2, edges\)"),
         ({"edge_index": torch.tensor([[0], [6]])}, "less than 6"),
-        ({"edge_weight": torch.zeros(6, dtype=torch.long)}, "batch=batch"),
+        ({"edge_weight": torch.zeros(6, dtype=torch.long)}, r"shape \(6,\), but there are 7 edges"),
+        ({"x": torch.ones(2, 6, 3)}, r"the shape \(2, 6, 3\)"),
         ({"batch": torch.tensor([0, 1, 0, 1, 1, 1])}, "batch must be sorted"),
         ({"edge_attr": torch.ones(7, 2)}, "this one reads none"),
         ({"edge_weights": torch.ones(7)}, "no context `edge_weights`"),
