@@ -1,8 +1,10 @@
 import json
+import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -53,6 +55,26 @@ def test_a_run_resumes_from_every_step_to_the_unbroken_result(settings, validate
             resumed = para.train(model, data, **options, resume=True)
         assert_same_params(resumed.params, unbroken.params, 0)
         assert course(resumed) == course(unbroken)
+
+
+def test_ctrl_c_while_the_next_batch_is_made_undoes_the_step_under_way(tmp_path, monkeypatch):
+    model = program(
+        "sage[4] ; batch_norm ; dropout[0.5] ; sage[2]", "fanout = 2; batch = 5", optimizer="adam[rate = 0.1]"
+    )
+    data, take = awkward_data(), Run.step
+
+    def interrupted(run, batch, meanwhile):
+        return take(
+            run, batch, partial(signal.default_int_handler, signal.SIGINT, None) if run.steps == 3 else meanwhile
+        )
+
+    options = {"epochs": 2, "checkpoint": tmp_path / "checkpoint", "checkpoint_every": 0}
+    with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="interrupted in epoch 2"):
+        patch.setattr(Run, "step", interrupted)
+        stopped = para.train(model, data, **options)
+    assert_same_params(stopped.params, para.train(model, data, epochs=1).params, 0)
+    resumed = para.train(model, data, **options, resume=True)
+    assert_same_params(resumed.params, para.train(model, data, epochs=2).params, 0)
 
 
 def test_a_checkpoint_is_neither_lost_nor_used_for_another_training(tmp_path):
