@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from paralang.compiler.axes import grouping
-from paralang.compiler.loops import NARROW, Loop, plan_loops, working_value
+from paralang.compiler.loops import NARROW, Loop, plan_loops, working_value, works_on_memory
 from paralang.compiler.primitives import HASH, OUTPUT, storage, unshaped
 from paralang.compiler.schedule import TOTALS, Kernel, loop_axis, operands
 from paralang.ir.features import BROADCAST, CONCAT, REDUCE, SLICE, TRANSPOSE
@@ -94,6 +94,8 @@ class _Writer:
         root = loop.roots[0]
         if root.op in (DENSE, OUTER_SUM):
             self._write_product(root)
+        elif works_on_memory(root):
+            self._write_copies(root)
         elif root.op in (SEGMENT, TOTAL):
             self._write_running_sums(loop)
         else:
@@ -106,6 +108,19 @@ class _Writer:
         arrays = [*map(self.memory, operands(node)), self._partial(node) if node.op in TOTALS else self.memory(node)]
         k, l = node.args[0].type.shape[-1], node.type.shape[-1]
         self._lines.append(f"{node.op.name}({self._rows(loop_axis(node))}, {', '.join(arrays)}, {k}, {l})")
+
+    def _write_copies(self, node: Node) -> None:
+        """A slice takes some columns of its operand, and a concatenation puts each operand's after the last's."""
+        rows, length, written = self._rows(node.rows), node.type.shaped(node.type.shape[-1]).width, 0
+        for arg in node.args:
+            own = arg.type.shaped(arg.type.shape[-1]).width
+            start, count = (node.attrs[0], length) if node.op is SLICE else (0, own)
+            source, target = (
+                f"{self.memory(unshaped(arg))}, {own}, {start}",
+                f"{self.memory(node)}, {length}, {written}",
+            )
+            self._lines.append(f"copy_columns({rows}, {count}, {source}, {target})")
+            written += count
 
     def _write_row_by_row(self, loop: Loop) -> None:
         body = _Body(self, loop, "at")

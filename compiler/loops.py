@@ -11,12 +11,13 @@ from typing import Any
 
 from paralang.compiler.recompute import cycles
 from paralang.compiler.schedule import TOTALS, Kernel, loop_axis, operands
-from paralang.ir.features import BROADCAST, REDUCE, SLICE
+from paralang.ir.features import BROADCAST, CONCAT, REDUCE, SLICE
 from paralang.ir.leaves import CONSTANT
 from paralang.ir.nodes import Node
 from paralang.ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, TOTAL
 
 NARROW = 16
+_LONGEST_SHUFFLE = 256
 OWN_LOOP = (DENSE, SEGMENT, *TOTALS)
 
 
@@ -49,8 +50,14 @@ def working_value(node: Node) -> Node:
     return node.args[0] if node.op in (REDUCE, SEGMENT, TOTAL) else node
 
 
+def works_on_memory(node: Node) -> bool:
+    """Whether it goes from arrays to an array. Long rows are joined and cut so, since shuffles compile slowly."""
+    is_long = node.op in (SLICE, CONCAT) and max(node.type.width, node.args[0].type.width) > _LONGEST_SHUFFLE
+    return is_long or node.op in (DENSE, OUTER_SUM)
+
+
 def _ends_loop(node: Node) -> bool:
-    return node.op in OWN_LOOP or (node.op is REDUCE and width_class(node.args[0]) > 0)
+    return node.op in OWN_LOOP or works_on_memory(node) or (node.op is REDUCE and width_class(node.args[0]) > 0)
 
 
 class _Tile:
@@ -85,7 +92,7 @@ class _Tile:
     def _store_operands(self, node: Node) -> None:
         for operand in self._computed(node):
             other_width = width_class(operand) != width_class(working_value(node))
-            if node.op in (DENSE, OUTER_SUM, GATHER) or (other_width and not self._is_free(operand)):
+            if works_on_memory(node) or node.op is GATHER or (other_width and not self._is_free(operand)):
                 self.in_memory.add(operand)
             elif node.op in (SEGMENT, TOTAL):
                 self._store_narrow_terms(operand)
@@ -107,7 +114,7 @@ class _Tile:
     def _earliest_loop(self, node: Node) -> tuple[Any, ...]:
         """A phase, and then what must be equal for two operations to share a loop."""
         value = working_value(node)
-        if node.op in (DENSE, OUTER_SUM):
+        if works_on_memory(node):
             kind: tuple[Any, ...] = (node,)
         elif node.op in (SEGMENT, TOTAL):
             kind = (node.op, value.rows, value.type.width)

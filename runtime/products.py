@@ -1,4 +1,4 @@
-"""Dense products on a tile. One block of running sums, as large as the registers allow, serves both."""
+"""Loops from arrays to an array. In both products, one block of running sums fills the registers."""
 
 from __future__ import annotations
 
@@ -33,6 +33,14 @@ def outer_sum(rows: Rows, x: Array, y: Array, share: Array, k: int, l: int) -> N
             for at in vectors.each(panel):
                 _add_multiples(sums, y[at], panel, x.address + (at.first * k + first) * tile.size, 1)
             _store(sums, share, panel, first)
+
+
+def copy_columns(rows: Rows, count: int, x: Array, k: int, start: int, result: Array, l: int, place: int) -> None:
+    """`result[..., place : place + count] = x[..., start : start + count]`, for last axes of k and l."""
+    tile = rows.tile
+    source, target = Array(tile, x.address + start * tile.size, k), Array(tile, result.address + place * tile.size, l)
+    for at in _vectors(rows, x.width // k).strips(count):
+        target[at] = source[at]
 
 
 def _vectors(rows: Rows, per_row: int) -> Rows:

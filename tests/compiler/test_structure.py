@@ -133,6 +133,15 @@ def test_gcn_agrees_with_the_interpreter(widths, dtype):
         assert_matches_interpreter(model, random_graph(np.random.default_rng(0), *size), training=True)
 
 
+def test_long_rows_are_joined_and_cut_without_unrolling():
+    text = "copy ; reshape[2, 300] | (slice[7, 9] ; reshape[2, 1]) ; concat ; slice[5, 301] ; reshape[592] ; tanh"
+    model = diagram(text, 600).compile(dtype="float64")
+    assert_matches_interpreter(model, random_graph(np.random.default_rng(0)))
+    assert not any(
+        "concat(" in body or "slice_last(" in body for body in model.plan_for(Variant("vjp")).bodies.values()
+    )
+
+
 def test_a_hub_with_more_edges_than_a_tile():
     rng = np.random.default_rng(0)
     hub = para.Graph.from_edges(rng.integers(50, size=9000), rng.integers(50, size=9000) * (rng.random(9000) < 0.1), 50)
