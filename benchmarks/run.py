@@ -6,6 +6,7 @@ Leave the machine idle: the threads of the peers wait by spinning, and any other
 
 import argparse
 import json
+import math
 import os
 import shutil
 import statistics
@@ -49,7 +50,7 @@ class Bench:
         else:
             groups = [timed]
         for group in groups + [[row] for row in rows if row.figure == "memory"]:
-            for side in (*self.options.peers, *(ROUTES[route] for route in self.options.via)):
+            for side in (*self.options.peers, *(ROUTES[route] for route in self.options.via)) * self.options.repeats:
                 if wanted := [row for row in group if self.takes_part(side, WORKLOADS[row.workload], row.figure)]:
                     self.fill(side, wanted)
         return rows
@@ -78,7 +79,7 @@ class Bench:
         answers = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         for row, answer in zip(rows, answers, strict=False):
             if "value" in answer:
-                row.values[side] = answer["value"]
+                row.values[side] = min(answer["value"], row.values.get(side, math.inf))
             else:
                 row.errors[side] = answer["error"]
         for row in rows[len(answers) :]:
@@ -160,6 +161,7 @@ def _options() -> argparse.Namespace:
     add("--via", **some_of(*ROUTES), default=["python"], help="the routes by which paralang is used (default: python)")
     add("--figures", **some_of(*figures), default=figures, help="default: all")
     add("--seconds", type=float, default=1.0, help="the least time spent on each figure (default: 1)")
+    add("--repeats", type=int, default=1, help="take turns so many times, and keep each side's best (default: 1)")
     add("--dgl-python", type=shutil.which, help="the Python that has DGL; without it DGL is left out")
     add("--no-avx512", action="store_true", help="build our kernels for AVX2, and require only a ratio of 1")
     add("--json", action="store_true", help="print the figures as JSON, and the tables to standard error")

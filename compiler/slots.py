@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from paralang.compiler.axes import base, same
+from paralang.compiler.axes import base, grouped, same
 from paralang.compiler.options import Setting
 from paralang.ir.leaves import name_of
 from paralang.ir.nodes import Node
-from paralang.ir.types import NODES, Axis, IndexMap, Type, edges, new_loops
+from paralang.ir.types import MEMBERSHIP, NODES, Axis, IndexMap, Type, edges, new_loops
 from paralang.runtime.plan import CALL, GRAPH, PULLBACK, STATIC, Argument, Pattern, Slot
 
 _FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near", "original")
@@ -93,7 +93,7 @@ class Slots:
             case "src" | "dst":
                 return self._ends(kind, domain)
             case "graph":
-                return self._make("repeat", self._make("graph_sizes"))
+                return self._make("owners", self.offsets(grouped(MEMBERSHIP)))
             case "asked":
                 return self._make("asked")
             case "row":
@@ -116,6 +116,8 @@ class Slots:
 
     def _grouping(self, axis: Axis) -> int:
         (by,) = axis.detail
+        if by == MEMBERSHIP:
+            return self._make("by_graph", self._make("graph_sizes"))
         return self._make("grouping", self.index(by), self.count(by.codomain))
 
     def _sparse_input(self, axis: Axis) -> int:

@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from paralang.runtime.native import READ, WRITTEN, index_loop
+
 MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
 # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
 Contexts = dict[str, list[NDArray[Any]]]
@@ -260,13 +262,25 @@ def _stacked(parts: Sequence[Relation], starts: Sequence[int]) -> Relation:
     sources, targets, weights = zip(*parts, strict=True)
     counts = list(map(len, sources))
     _check_count("the batch", sum(counts))
-    ends = np.concatenate(sources + targets).reshape(2, -1)
-    ends += np.array(starts, np.int32).repeat(counts)
-    source, target = _read_only(ends)
-    if all(part is None for part in weights):
+    ends = np.concatenate(sources + targets)
+    _raise_runs(ends, np.array(counts, np.int32), np.array(starts, np.int32))
+    source, target = _read_only(ends).reshape(2, -1)
+    if not [part for part in weights if part is not None]:
         return Relation(source, target)
     filled = [np.ones(count) if part is None else part for part, count in zip(weights, counts, strict=True)]
     return Relation(source, target, _read_only(np.concatenate(filled)))
+
+
+@index_loop(WRITTEN, READ, READ)
+def _raise_runs(ends: Any, counts: Any, starts: Any) -> int:
+    """Renumbers the sources of each graph's edges, and then their targets."""
+    position = 0
+    for turn in range(2 * len(counts)):
+        run, start = ends[position : position + counts[turn % len(counts)]], starts[turn % len(counts)]
+        for i in range(len(run)):
+            run[i] += start
+        position += len(run)
+    return 0
 
 
 def _owned(name: str, value: ArrayLike) -> NDArray[Any]:

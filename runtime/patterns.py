@@ -39,18 +39,29 @@ def group_by(keys: Index, groups: int) -> Grouping:
 
 @index_loop(READ, WRITTEN, WRITTEN)
 def _counting_sort(keys: Any, order: Any, offsets: Any) -> int:
-    for i in range(len(keys)):
-        if keys[i] >= 0:
-            offsets[keys[i] + 2] += 1
-    longest = 0
-    for i in range(2, len(offsets)):
-        longest = offsets[i] if offsets[i] > longest else longest
-        offsets[i] += offsets[i - 1]
+    # Unsigned indices spare numba's test for negative ones.
+    counts, cursors = offsets[2:], offsets[1:]
+    for key in keys:
+        if key >= 0:
+            counts[np.uint32(key)] += 1
+    longest = total = 0
+    for group in range(len(counts)):
+        longest = counts[group] if counts[group] > longest else longest
+        total += counts[group]
+        counts[group] = total
     for i in range(len(keys)):  # each group's cursor ends where the next group starts
         if keys[i] >= 0:
-            order[offsets[keys[i] + 1]] = i
-            offsets[keys[i] + 1] += 1
+            own = np.uint32(keys[i])
+            place = cursors[own]
+            cursors[own], order[np.uint32(place)] = place + 1, i
     return longest
+
+
+def _by_graph(request: Request, sizes: Index) -> Grouping:
+    """The nodes of a batch are in the order of their graphs already."""
+    offsets = np.zeros(len(sizes) + 1, np.int32)
+    np.add.accumulate(sizes, out=offsets[1:])
+    return Grouping(np.arange(request.graph.nodes, dtype=np.int32), offsets, max(sizes.tolist(), default=0))
 
 
 def _owners(request: Request, offsets: Index) -> Index:
@@ -64,7 +75,7 @@ def _owners(request: Request, offsets: Index) -> Index:
 def _fill_owners(offsets: Any, owners: Any) -> int:
     for group in range(len(offsets) - 1):
         for i in range(offsets[group], offsets[group + 1]):
-            owners[i] = group
+            owners[np.uint32(i)] = group
     return 0
 
 
@@ -111,7 +122,7 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "length": lambda request, index: len(index),
     "last": lambda request, index: int(index[-1]),
     "range": lambda request, start, count: np.arange(start, start + count, dtype=np.int32),
-    "repeat": lambda request, sizes: np.arange(len(sizes), dtype=np.int32).repeat(sizes),
+    "by_graph": _by_graph,
     "join": lambda request, first, second: np.concatenate((first, second)),
     "take": _take,
     "grouping": lambda request, keys, groups: group_by(keys, groups),
