@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,11 @@ def maker(slot: Pattern | Argument, dtype: np.dtype[Any]) -> Maker:
 
 
 def _pattern_maker(pattern: Pattern) -> Maker:
-    recipe, constants = RECIPES[pattern.recipe], pattern.constants
+    constants = pattern.constants
+    if pattern.recipe == "field":
+        (record,), field = pattern.operands, attrgetter(*constants)
+        return lambda request, values: field(values[record])
+    recipe = RECIPES[pattern.recipe]
     match pattern.operands:
         case (only,):
             return lambda request, values: recipe(request, *constants, values[only])
@@ -43,7 +48,9 @@ def _pattern_maker(pattern: Pattern) -> Maker:
 def _weights_maker(relation: str, dtype: np.dtype[Any]) -> Maker:
     def make(request: Request, values: Values) -> Any:
         source, _, weights = request.graph.relation(relation)
-        return np.ones(len(source), dtype) if weights is None else weights.astype(dtype)
+        array = np.empty(len(source), dtype)
+        array[:] = 1 if weights is None else weights
+        return array
 
     return make
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from types import MappingProxyType
@@ -55,7 +56,7 @@ class Graph:
 
     def _hold(self, nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> None:
         self._nodes, self._relations, self._contexts, self._graph_sizes = nodes, relations, contexts, _read_only(sizes)
-        self._names = frozenset(relations), frozenset(contexts)
+        self._names = sys.intern(repr((sorted(relations), sorted(contexts))))  # so that a batch compares them at once
         self.derived: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     @classmethod
@@ -109,12 +110,13 @@ class Graph:
     def batch(cls, graphs: Iterable[Graph]) -> Graph:
         """The disjoint union. Nodes, edges and contexts are stacked in the order given."""
         parts = list(graphs)
-        if not parts or not all(map(is_graph, parts)):
+        names = [getattr(part, "_names", None) for part in parts]
+        if not parts or None in names:
             raise InputError("a batch is made from a list of one or more Graphs")
         first = parts[0]
-        for i, part in enumerate(parts):
-            if part._names != first._names:
-                raise InputError(f"graphs 0 and {i} of the batch have different contexts: {first} and {part}")
+        if names.count(first._names) < len(parts):
+            i = next(i for i, own in enumerate(names) if own != first._names)
+            raise InputError(f"graphs 0 and {i} of the batch have different contexts: {first} and {parts[i]}")
         *starts, nodes = accumulate([part._nodes for part in parts], initial=0)
         return sound_graph(
             _node_count(nodes),

@@ -1,4 +1,7 @@
-"""The recipes from which a plan makes its counts and index maps. Each takes the request first."""
+"""The recipes from which a plan makes its counts and index maps. Each takes the request first.
+
+The recipe `field` is not among them: it only picks a part of what another one made.
+"""
 
 from __future__ import annotations
 
@@ -118,7 +121,6 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "asked": lambda request: request.asked,
     "near": lambda request, level: request.near[level],
     "original": lambda request, kind, detail: request.original(kind, detail),
-    "field": lambda request, name, record: getattr(record, name),
     "length": lambda request, index: len(index),
     "last": lambda request, index: int(index[-1]),
     "range": lambda request, start, count: np.arange(start, start + count, dtype=np.int32),
