@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -119,6 +120,7 @@ def _command_line(text: str, problem: Problem, folder: Path) -> Callable[[int], 
     masks = {"train_mask": problem.train} | ({} if problem.val is None else {"val_mask": problem.val})
     np.savez(folder / "data.npz", edge_index=problem.edges, y=problem.y, **masks, **feature_arrays(problem.x))
     (folder / "model.para").write_text(text)
+    os.sync()  # or the system would write the data to disk during the run
 
     def train(epochs: int) -> float:
         report = _para(folder, "train", "model.para", "data.npz", "--epochs", str(epochs), "--json")
