@@ -52,7 +52,8 @@ class Pile:
         self._held.append(piece)
         self._rows += len(piece)
         if self._file is None and is_on_disk() and len(self._held) > 1 and any(held.size for held in self._held):
-            self._file = tempfile.TemporaryFile(dir=_folder.get())  # noqa: SIM115 (`array` closes it)
+            # A sort has many piles open at once, and newer Pythons would give each a large buffer.
+            self._file = tempfile.TemporaryFile(buffering=8192, dir=_folder.get())  # noqa: SIM115 (`array` closes it)
         if self._file is not None:
             self._file.writelines(np.ascontiguousarray(held).reshape(-1).data for held in self._held)
             self._held = [piece[:0].copy()]
