@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from types import MappingProxyType
@@ -56,7 +55,7 @@ class Graph:
 
     def _hold(self, nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> None:
         self._nodes, self._relations, self._contexts, self._graph_sizes = nodes, relations, contexts, _read_only(sizes)
-        self._names = sys.intern(repr((sorted(relations), sorted(contexts))))  # so that a batch compares them at once
+        self._names = repr((sorted(relations), sorted(contexts)))  # so that a batch compares them at once
         self.derived: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     @classmethod
