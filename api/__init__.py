@@ -5,19 +5,19 @@ from typing import Any
 
 # Each public name is imported on first use, so that checking a program loads neither numba nor pandas.
 _HOMES = {
-    "Data": "paralang.learn.data",
+    "Data": "paralang.learn.data.dataset",
     "Diagram": "paralang.diagram",
     "Graph": "paralang.runtime.graph",
-    "InputError": "paralang.runtime.graph",
+    "InputError": "paralang.runtime.errors",
     "ParaError": "paralang.dsl.diagnostics",
     "Program": "paralang.diagram",
-    "Trained": "paralang.learn.trained",
-    "explain": "paralang.learn.explain",
+    "Trained": "paralang.learn.saving.trained",
+    "explain": "paralang.learn.explain.attribution",
     "load": "paralang.diagram",
     "load_model": "paralang.training",
     "loads": "paralang.diagram",
     "read_data": "paralang.training",
-    "set_threads": "paralang.runtime.threads",
+    "set_threads": "paralang.runtime.cpu.threads",
     "std": "paralang.diagram",
     "train": "paralang.training",
 }

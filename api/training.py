@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paralang.learn import readers
-from paralang.learn.columns import Names
-from paralang.learn.data import Data, is_pyg
-from paralang.learn.readers.source import Options
-from paralang.runtime.graph import InputError
+from paralang.learn.data import readers
+from paralang.learn.data.columns import Names
+from paralang.learn.data.dataset import Data, is_pyg
+from paralang.learn.data.readers.source import Options
+from paralang.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from paralang.diagram import Diagram, Program
-    from paralang.learn.trained import Trained
+    from paralang.learn.saving.trained import Trained
 
 
 def read_data(
@@ -76,9 +76,9 @@ def train(
     saved in `checkpoint`, from which `resume` goes on. The ranks of `comm`, an mpi4py communicator, share each batch.
     """
     from paralang.diagram import Diagram, Program
-    from paralang.learn.scale.checkpoints import Checkpoints
+    from paralang.learn.fitting.checkpoints import Checkpoints
+    from paralang.learn.fitting.session import Session
     from paralang.learn.scale.cluster import Cluster
-    from paralang.learn.session import Session
 
     diagram = program["main"] if isinstance(program, Program) else program
     if not isinstance(diagram, Diagram):
@@ -103,7 +103,7 @@ def train(
 
 def load_model(path: str | Path) -> Trained:
     """A model that `trained.save` or `para train -o` wrote."""
-    from paralang.learn.saving import load
+    from paralang.learn.saving.model_file import load
 
     return load(Path(path))
 
@@ -111,7 +111,7 @@ def load_model(path: str | Path) -> Trained:
 def _model(name: str, given: Trained | str | Path | None) -> Trained | None:
     if given is None:
         return None
-    from paralang.learn.trained import Trained
+    from paralang.learn.saving.trained import Trained
 
     if not isinstance(given, Trained | str | Path):
         raise InputError(f"`{name}` takes a trained model, or the path of a saved one, not {type(given).__name__}")

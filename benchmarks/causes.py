@@ -15,7 +15,7 @@ from timing import median_seconds
 from workloads import WORKLOADS, Workload
 
 import paralang as para
-from paralang.compiler.options import ALL, Optimisations
+from paralang.compiler.dialect.setting import ALL, Optimisations
 from paralang.compiler.training import Trainer
 
 SECONDS = 0.5

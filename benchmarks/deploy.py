@@ -20,7 +20,7 @@ from timing import median_seconds
 from workloads import Workload
 
 import paralang as para
-from paralang.learn.export import diagram_module
+from paralang.export.trained_module import diagram_module
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 ROUNDS = 3  # the sides take turns, so that a change in the machine's speed meets both

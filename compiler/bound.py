@@ -9,25 +9,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paralang.compiler.assemble import Compiled
-from paralang.compiler.cache import load
-from paralang.compiler.options import CONTEXT_ROLES, Setting
-from paralang.compiler.passes.place import deepest_level
-from paralang.compiler.passes.sparsify import can_stay_sparse
-from paralang.compiler.pipeline import optimise_forward
-from paralang.compiler.portions import Portion, with_original_noise, with_whole_inputs
-from paralang.ir.leaves import name_of
-from paralang.ir.nodes import Node
-from paralang.ir.program import Program
-from paralang.ir.rows import GATHER
-from paralang.ir.types import NODES, Axis
-from paralang.runtime.arrays import return_freed_memory
-from paralang.runtime.frame import Binding
-from paralang.runtime.graph import Graph, InputError, is_sparse, numbers, row_indices
-from paralang.runtime.model import checked_graph, unpacked
-from paralang.runtime.ordering import neighbourhoods
-from paralang.runtime.patterns import Index, Request
-from paralang.runtime.runner import Runner
+from ..ir.analysis.dependence import CONTEXT_ROLES
+from ..ir.dataflow import Dataflow
+from ..ir.leaves import name_of
+from ..ir.nodes import Node
+from ..ir.rows import GATHER
+from ..ir.types import NODES, Axis, Edges, Src
+from ..runtime.arrays import return_freed_memory
+from ..runtime.errors import InputError
+from ..runtime.frame import Binding
+from ..runtime.graph import Graph, is_sparse, numbers, row_indices
+from ..runtime.model import checked_graph, unpacked
+from ..runtime.ordering import neighbourhoods
+from ..runtime.patterns import Index, Request
+from ..runtime.runner import Runner
+from .cpu.cache import load
+from .dialect.setting import Setting
+from .passes.place import deepest_level
+from .passes.sparsify import can_stay_sparse
+from .pipeline import optimise_forward
+from .schedule.assemble import Compiled
+from .transforms.portions import Portion, with_original_noise, with_whole_inputs
 
 FIXED_ROLES = CONTEXT_ROLES | {"data", "target"}
 _DENSEST = 0.25  # beyond this share of non-zeros, a dense product is the faster one
@@ -53,8 +55,8 @@ class Binder:
         inputs: Sequence[Node],
         axis: Axis | None,
         setting: Setting,
-        program: Callable[[bool], Program],
-        compile: Callable[[Program, Setting], Compiled],
+        program: Callable[[bool], Dataflow],
+        compile: Callable[[Dataflow, Setting], Compiled],
     ) -> None:
         self._inputs, self._axis, self._program, self._compile = inputs, axis, program, compile
         self._setting = replace(setting, fixed_roles=FIXED_ROLES)
@@ -118,9 +120,9 @@ class Binder:
     def _count_rows(self, graph: Graph) -> int:
         if self._axis is None:
             raise InputError("rows were asked for, but the result has no row axis")
-        if self._axis.kind != "edges":
+        if not isinstance(self._axis, Edges):
             return graph.nodes if self._axis == NODES else len(graph.graph_sizes)
-        name, looped = self._axis.detail
+        name, looped = self._axis.relation, self._axis.looped
         source, target, _ = graph.relation(name)
         return len(source) + (graph.nodes - len(np.unique(source[source == target])) if looped else 0)
 
@@ -128,8 +130,10 @@ class Binder:
         if self._axis != NODES or not self._setting.optimisations.skip_rows:
             return []
         program = self._program(asked is not None)
-        maps = (node.attrs[0] for node in program.nodes(GATHER))
-        relations = [graph.relation(name) for name in sorted({by.domain.detail[0] for by in maps if by.kind == "src"})]
+        maps = (node.attrs.by for node in program.nodes(GATHER))
+        relations = [
+            graph.relation(name) for name in sorted({by.domain.relation for by in maps if isinstance(by, Src)})
+        ]
         return neighbourhoods(graph.nodes, relations, asked, deepest_level(program, _MOST_LEVELS))
 
 

@@ -1,25 +1,25 @@
 """A network as a `CompiledModel`: which program each of its calls runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from paralang.compiler.assemble import Compiled
-from paralang.compiler.cache import load
-from paralang.compiler.options import ALL, Optimisations, Setting
-from paralang.compiler.pipeline import lower, optimise_forward
-from paralang.ir.leaves import constant, leaf, name_of
-from paralang.ir.network import Network
-from paralang.ir.nodes import Node
-from paralang.ir.program import Program
-from paralang.ir.reverse import reverse
-from paralang.runtime.extras import optional
-from paralang.runtime.graph import Graph, InputError
-from paralang.runtime.model import CompiledModel, Signature, Variant
-from paralang.runtime.plan import PULLBACK
+from ..ir.dataflow import Dataflow, Outlet, named_outputs
+from ..ir.leaves import constant, leaf, name_of
+from ..ir.network import Network
+from ..ir.nodes import Node
+from ..ir.reverse import reverse
+from ..runtime.errors import InputError, optional
+from ..runtime.graph import Graph
+from ..runtime.model import CompiledModel, Signature, Variant
+from ..runtime.plan import PULLBACK
+from .cpu.cache import load
+from .dialect.setting import ALL, Optimisations, Setting
+from .pipeline import lower, optimise_forward
+from .schedule.assemble import Compiled
 
 
 class Model(CompiledModel):
@@ -42,7 +42,7 @@ class Model(CompiledModel):
     def to_torch(self, params: Mapping[str, Any] | None = None, graph: Graph | None = None) -> Any:
         """A `torch.nn.Module` that shares the memory of `params`, or has fresh ones as `init` gives for `graph`."""
         optional("torch", "torch", "to_torch")
-        from paralang.compiler.torch_bridge import TorchModule
+        from ..export.torch_module import TorchModule
 
         return TorchModule(self, params, graph)
 
@@ -57,33 +57,31 @@ def checked_dtype(dtype: DTypeLike) -> str:
 def compile_variant(network: Network, variant: Variant, dtype: str, optimisations: Optimisations) -> Compiled:
     setting = Setting(dtype, optimisations, variant.kind.startswith("vjp"), sparse=variant.sparse)
     if variant.kind == "init":
-        outputs = {path: variable.initial for path, variable in {**network.params, **network.state}.items()}
+        outputs = {
+            Outlet("next", path): variable.initial for path, variable in {**network.params, **network.state}.items()
+        }
     else:
         outputs = named_outputs(network.outputs) | (next_state(network) if setting.differentiated else {})
-    program = optimise_forward(Program(outputs, network.origins), setting)
+    program = optimise_forward(Dataflow(outputs, network.origins), setting)
     if not setting.differentiated:
         return lower(program, setting)
     both = with_gradients(program, network, of_inputs=variant.kind == "vjp")
     return lower(both, setting, dict.fromkeys(both.outputs.keys() - program.outputs.keys(), PULLBACK), last=PULLBACK)
 
 
-def named_outputs(outputs: Iterable[Node]) -> dict[str, Node]:
-    return {f"output {i}": node for i, node in enumerate(outputs)}
+def next_state(network: Network) -> dict[Outlet, Node]:
+    return {Outlet("next", path): variable.next or variable.value for path, variable in network.state.items()}
 
 
-def next_state(network: Network) -> dict[str, Node]:
-    return {f"next {path}": variable.next or variable.value for path, variable in network.state.items()}
-
-
-def with_gradients(program: Program, network: Network, of_inputs: bool = True) -> Program:
+def with_gradients(program: Dataflow, network: Network, of_inputs: bool = True) -> Dataflow:
     """Adds the reverse map P × A × X × Y → P × X to a program that has the network's `named_outputs`."""
     outputs = [program.outputs[name] for name in named_outputs(network.outputs)]
     seeds = [(output, leaf("cotangent", str(i), output.type)) for i, output in enumerate(outputs)]
     wrt = [*(variable.value for variable in network.params.values()), *(network.inputs if of_inputs else ())]
     origins = dict(program.origins)
     found = reverse(seeds, wrt, origins)
-    gradients = {" ".join(node.attrs[:2]): found.get(node) or constant(0, node.type) for node in wrt}
-    return Program({**program.outputs, **gradients}, origins)
+    gradients = {Outlet(node.attrs.role, node.attrs.name): found.get(node) or constant(0, node.type) for node in wrt}
+    return Dataflow({**program.outputs, **gradients}, origins)
 
 
 def _signature(network: Network) -> Signature:

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paralang.compiler.assemble import Compiled
-from paralang.compiler.axes import base, is_edge_like
-from paralang.compiler.primitives import MOVES, OUTPUT, storage
-from paralang.compiler.schedule import Kernel, work_axis
-from paralang.ir.nodes import Node
-from paralang.ir.rows import DENSE, GATHER, OUTER_SUM
-from paralang.ir.types import Axis
-from paralang.runtime.frame import Frame
-from paralang.runtime.plan import CALL, Buffer, Step
+from ..ir.nodes import Node
+from ..ir.rows import DENSE, GATHER, OUTER_SUM
+from ..ir.types import Asked, Axis, Edges
+from ..runtime.frame import Frame
+from ..runtime.plan import CALL, Buffer, Step
+from .dialect.axes import Entries, Fixed, Grouped, Near, base, is_edge_like
+from .dialect.primitives import MOVES, OUTPUT, storage
+from .schedule.assemble import Compiled
+from .schedule.kernels import Kernel, work_axis
 
 _STAGES = ("once for each graph", "on each call", "on each call of the pullback")
 
@@ -98,20 +98,20 @@ def _traffic(kernel: Kernel, rows: dict[Axis, int], itemsize: int) -> int:
 
 def _shown(node: Node) -> str:
     rows = node.type.rows and base(node.rows)
-    if rows and rows.kind == "fixed":
-        return str(node.type.on(None).shaped(rows.detail[0], *node.type.shape))
+    if isinstance(rows, Fixed):
+        return str(node.type.on(None).shaped(rows.count, *node.type.shape))
     return str(node.type.on(rows))
 
 
 def _in_words(axis: Axis) -> str:
-    match axis.kind:
-        case "fixed":
-            return f"{axis.detail[0]} rows"
-        case "near":
-            return f"the nodes of level {axis.detail[0]}"
-        case "entries":
-            return f"the entries of {axis.detail[0]}"
-        case "grouped":
+    match axis:
+        case Fixed(count):
+            return f"{count} rows"
+        case Near(level):
+            return f"the nodes of level {level}"
+        case Entries(name):
+            return f"the entries of {name}"
+        case Grouped(by):
             rows = _in_words(base(axis))
-            return f"{rows} by {axis.detail[0].kind}" if is_edge_like(axis) else f"their {rows}"
-    return {"n": "nodes", "asked": "rows asked for", "new_loops": "new loops"}.get(axis.kind, str(axis))
+            return f"{rows} by {by.name}" if is_edge_like(axis) else f"their {rows}"
+    return str(axis) if isinstance(axis, Edges) else "rows asked for" if isinstance(axis, Asked) else f"{axis.noun}s"

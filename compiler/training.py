@@ -10,32 +10,34 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from paralang.compiler.assemble import Compiled
-from paralang.compiler.bound import Binder, Bound
-from paralang.compiler.cache import load
-from paralang.compiler.model import checked_dtype, compile_variant, named_outputs, next_state
-from paralang.compiler.options import ALL, Optimisations, Setting
-from paralang.compiler.pipeline import lower
-from paralang.compiler.portions import Portion
-from paralang.compiler.report import KernelProfile, profile
-from paralang.compiler.shared import cut_at_totals
-from paralang.ir.build import asked_rows
-from paralang.ir.features import reshape
-from paralang.ir.leaves import constant, name_of
-from paralang.ir.network import Network, Objective, gradient_of
-from paralang.ir.nodes import Node, substitution
-from paralang.ir.pointwise import DIV, like
-from paralang.ir.program import Program
-from paralang.ir.reverse import reverse
-from paralang.ir.rows import TOTAL
-from paralang.runtime.arrays import aligned, dense_array
-from paralang.runtime.frame import Frame
-from paralang.runtime.graph import Graph, InputError, numbers
-from paralang.runtime.model import Arrays, Variant, checked_seed, mismatched_names
-from paralang.runtime.patterns import Request
-from paralang.runtime.plan import CALL, Argument, Result
-from paralang.runtime.runner import Runner
+from ..ir.build import asked_rows
+from ..ir.dataflow import Dataflow, Outlet, named_outputs
+from ..ir.features import reshape
+from ..ir.leaves import constant, name_of
+from ..ir.network import Network, Objective, gradient_of
+from ..ir.nodes import Node, substitution
+from ..ir.pointwise import DIV, like
+from ..ir.reverse import reverse
+from ..ir.rows import TOTAL
+from ..runtime.arrays import aligned, dense_array
+from ..runtime.errors import InputError
+from ..runtime.frame import Frame
+from ..runtime.graph import Graph, numbers
+from ..runtime.model import Arrays, Variant, checked_seed, mismatched_names
+from ..runtime.patterns import Request
+from ..runtime.plan import CALL, Argument
+from ..runtime.runner import Runner
+from .bound import Binder, Bound
+from .cpu.cache import load
+from .dialect.setting import ALL, Optimisations, Setting
+from .model import checked_dtype, compile_variant, next_state
+from .pipeline import lower
+from .report import KernelProfile, profile
+from .schedule.assemble import Compiled
+from .transforms.portions import Portion
+from .transforms.shared import cut_at_totals
 
+_LOSS = Outlet("loss")
 AddUp = Callable[[NDArray[Any]], None]
 
 
@@ -85,7 +87,7 @@ class Trainer:
 
     def optimiser_state(self, graph: Graph, seed: int) -> Arrays:
         request = Request(graph, {})
-        return self._initialiser.call(self._initialiser.bind(request), request, seed)
+        return self._initialiser.call(self._initialiser.bind(request), request, seed).get("next", {})
 
     @cached_property
     def _initialiser(self) -> Runner:
@@ -93,27 +95,29 @@ class Trainer:
         return load(compile_variant(Network((), (), state=state), Variant("init"), self.dtype, self._optimisations))
 
 
-def _mean_loss(objective: Objective, some_rows: bool) -> Program:
+def _mean_loss(objective: Objective, some_rows: bool) -> Dataflow:
     losses = reshape(asked_rows(objective.loss) if some_rows else objective.loss, ())
     mean = DIV(TOTAL(losses), TOTAL(like(losses, 1))) if losses.type.rows else losses
-    return Program({"loss": mean, **next_state(objective.network)}, objective.network.origins)
+    return Dataflow({_LOSS: mean, **next_state(objective.network)}, objective.network.origins)
 
 
-def _compile_step(objective: Objective, forward: Program, setting: Setting, shared: bool) -> Compiled:
+def _compile_step(objective: Objective, forward: Dataflow, setting: Setting, shared: bool) -> Compiled:
     origins = dict(forward.origins)
     params = {variable.value: objective.updates[path] for path, variable in objective.network.params.items()}
-    gradients = reverse([(forward.outputs["loss"], constant(1))], list(params), origins)
-    reverse_map = Program({**forward.outputs, **{f"gradient {name_of(p)}": g for p, g in gradients.items()}}, origins)
+    gradients = reverse([(forward.outputs[_LOSS], constant(1))], list(params), origins)
+    reverse_map = Dataflow(
+        {**forward.outputs, **{Outlet("param", name_of(p)): g for p, g in gradients.items()}}, origins
+    )
     seen = reverse_map.substitute({param: update.seen for param, update in params.items()})
 
     outputs, origins = {name: seen.outputs[name] for name in forward.outputs}, dict(seen.origins)
     for param in gradients:  # an optimiser leaves alone what no gradient reaches
         path, update = name_of(param), params[param]
         results = {path: update.updated, **{name: piece.next or piece.value for name, piece in update.state.items()}}
-        new = substitution(results.values(), {gradient_of(param): seen.outputs[f"gradient {path}"]})
-        outputs |= {f"next {name}": new[node] for name, node in results.items()}
+        new = substitution(results.values(), {gradient_of(param): seen.outputs[Outlet("param", path)]})
+        outputs |= {Outlet("next", name): new[node] for name, node in results.items()}
         origins |= {node: f"update {path}" for node in new.values() if node not in origins}
-    step = Program(outputs, origins)
+    step = Dataflow(outputs, origins)
     step, stages = cut_at_totals(step) if shared else (step, {})
     return lower(step, setting, stages)
 
@@ -203,16 +207,16 @@ class Run:
         if not self._frames:
             self._own(self._trainer.optimiser_state(batch.request.graph, self._seed))
         frame, stages = batch.runner.new_frame(), [batch.runner.stages[number] for number in _step_stages(batch.runner)]
-        own, shares = {"loss": self._loss_address}, []
+        own: dict[str, int] = {}
+        shares = []
         for stage in stages[:-1]:
             totals, places = _side_by_side({slot.name: frame.shape(slot) for _, slot in stage.results}, self._dtype)
             own |= places
             shares.append(totals)
 
         def address(slot: Any, now: dict[str, int], later: dict[str, int]) -> int:
-            if isinstance(slot, Result):
-                return own.get(slot.name) or later[slot.name.removeprefix("next ")]
-            return self._step_address if slot.role == "step" else now.get(slot.name) or own[slot.name]
+            lone = {"loss": self._loss_address, "step": self._step_address}
+            return lone.get(slot.role) or {"next": later, "share": own}.get(slot.role, now)[slot.name]
 
         slots = dict(pair for stage in stages for pair in (*stage.filled, *stage.results))
         turns = (self._addresses, self._addresses[::-1])
@@ -258,11 +262,11 @@ class Predictor:
     ) -> None:
         wanted = network.outputs if outputs is None else outputs
         axis = wanted[0].type.rows
-        self._names = list(named_outputs(wanted))
+        self._names = [outlet.name for outlet in named_outputs(wanted)]
 
-        def program(some_rows: bool) -> Program:
+        def program(some_rows: bool) -> Dataflow:
             chosen = (asked_rows(node) if some_rows and node.type.rows == axis else node for node in wanted)
-            return Program(named_outputs(chosen), network.origins)
+            return Dataflow(named_outputs(chosen), network.origins)
 
         self.binder = Binder(
             network.inputs,
@@ -279,6 +283,6 @@ class Predictor:
 
         def predict(values: Mapping[str, Any]) -> tuple[Any, ...]:
             results = runner.call(binding, request._replace(arrays={"param": values, "state": values}))
-            return tuple(results[name] for name in self._names)
+            return tuple(results["output"][name] for name in self._names)
 
         return predict

@@ -6,18 +6,18 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paralang.dsl import limits
-from paralang.dsl.boxes import Wire
-from paralang.dsl.diagnostics import fault
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.solving import Solved, quotient
-from paralang.dsl.source import Span
-from paralang.dsl.values import UNKNOWN, Value, wrong_kind
-from paralang.ir.build import pointwise
-from paralang.ir.leaves import constant, constant_of, size_value
-from paralang.ir.nodes import Node
-from paralang.ir.sizes import Polynomial, Size, product, substitute, symbol, symbols_of, terms_of
-from paralang.ir.types import SCALAR
+from ..ir.build import pointwise
+from ..ir.leaves import constant, constant_of, size_value
+from ..ir.nodes import Node
+from ..ir.sizes import Polynomial, Size, product, substitute, symbol, symbols_of, terms_of
+from ..ir.types import SCALAR
+from . import limits
+from .boxes import Wire
+from .diagnostics import fault
+from .elaboration import Elaboration
+from .solving import Solved, quotient
+from .source import Span
+from .values import UNKNOWN, Value, wrong_kind
 
 STAND_IN_COUNT = 2
 _COMPARISONS: dict[str, Callable[..., Any]] = {

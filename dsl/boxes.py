@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from paralang.dsl.source import Span
-from paralang.ir.build import Adjacency
-from paralang.ir.nodes import Node
-from paralang.ir.types import Type
+from ..ir.build import Adjacency
+from ..ir.nodes import Node
+from ..ir.types import Type
+from .source import Span
 
 ADJACENCY: Literal["[n, n]"] = "[n, n]"
 WireType = Type | Literal["[n, n]"]

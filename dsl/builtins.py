@@ -5,21 +5,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from paralang.dsl import initialisers
-from paralang.dsl.arithmetic import on_nodes
-from paralang.dsl.effects import read_of
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.solving import quotient
-from paralang.dsl.source import Span
-from paralang.dsl.values import BuiltIn, Value
-from paralang.ir import build
-from paralang.ir.build import Adjacency
-from paralang.ir.features import CONCAT, TRANSPOSE, reshape, slice_last
-from paralang.ir.leaves import constant
-from paralang.ir.nodes import Node
-from paralang.ir.rows import NONNEGATIVE, TOTAL, gather, segment
-from paralang.ir.sizes import Size, product
-from paralang.ir.types import MEMBERSHIP, NODES, IllTyped
+from ..ir import build
+from ..ir.build import Adjacency
+from ..ir.features import CONCAT, TRANSPOSE, reshape, slice_last
+from ..ir.leaves import constant
+from ..ir.nodes import Node
+from ..ir.rows import NONNEGATIVE, TOTAL, Check, gather, segment
+from ..ir.sizes import Size, product
+from ..ir.types import MEMBERSHIP, NODES, IllTyped
+from . import initialisers
+from .arithmetic import on_nodes
+from .effects import read_of
+from .elaboration import Elaboration
+from .solving import quotient
+from .source import Span
+from .values import BuiltIn, Value
 
 
 class Site(NamedTuple):
@@ -92,7 +92,7 @@ def _concat(site: Site, *parts: Node) -> Node:
 
 def _require_nonnegative(site: Site, x: Node) -> Node:
     """The runtime's message calls the numbers by the first word of the argument: `degree`, for `degree(M)`."""
-    return NONNEGATIVE(x, attrs=(site.arguments[0].brief.partition("(")[0],))
+    return NONNEGATIVE(x, attrs=Check(site.arguments[0].brief.partition("(")[0]))
 
 
 def note_effect(run: Elaboration, name: str, span: Span) -> None:

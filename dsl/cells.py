@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
 
-from paralang.dsl.trials import Side, Sides, run_trials
-from paralang.ir.leaves import NOISE, leaf, name_of, noise, role_of
-from paralang.ir.network import Network
-from paralang.ir.nodes import Node, substitution, topological
-from paralang.ir.normal import normalise
-from paralang.ir.sizes import product
+from ..ir.leaves import NOISE, leaf, name_of, noise, role_of
+from ..ir.network import Network
+from ..ir.nodes import Node, substitution, topological
+from ..ir.normal import normalise
+from ..ir.sizes import product
+from .trials import Side, Sides, run_trials
 
 Modes = tuple[Network, Network]  # evaluation, then training
 
@@ -105,7 +105,7 @@ def _paired(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, Node]:
     for node in ours:
         names = waiting[_kind(node)]
         name = names.pop() if names else f"{_name(node)} (left only)"
-        renaming[node] = noise(name, node.type) if node.op is NOISE else leaf(node.attrs[0], name, node.type)
+        renaming[node] = noise(name, node.type) if node.op is NOISE else leaf(node.attrs.role, name, node.type)
     return renaming
 
 
@@ -115,4 +115,4 @@ def _kind(node: Node) -> tuple[Any, ...]:
 
 
 def _name(node: Node) -> str:
-    return node.attrs[0] if node.op is NOISE else name_of(node)
+    return node.attrs.occurrence if node.op is NOISE else name_of(node)

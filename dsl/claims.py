@@ -8,29 +8,29 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from paralang.dsl import composition, expressions, reparams
-from paralang.dsl import syntax as s
-from paralang.dsl.arithmetic import as_truth
-from paralang.dsl.boxes import Box, Port, signature
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, suggestion
-from paralang.dsl.driver import settle, supply_inputs
-from paralang.dsl.effects import CONSTANT
-from paralang.dsl.elaboration import Elaboration, Slot
-from paralang.dsl.modules import Entity
-from paralang.dsl.morphism import Morphism
-from paralang.dsl.networks import both_modes, network_of
-from paralang.dsl.paths import Scope
-from paralang.dsl.signatures import has_leading
-from paralang.dsl.source import Span
-from paralang.dsl.values import UNKNOWN, Env, Value, shown
-from paralang.ir.build import Adjacency
-from paralang.ir.network import Network
-from paralang.ir.nodes import Node, substitution
-from paralang.ir.types import IndexMap, Type
+from ..ir.build import Adjacency
+from ..ir.network import Network
+from ..ir.nodes import Node, substitution
+from ..ir.types import IndexMap, Type
+from . import composition, expressions, reparams
+from . import syntax as s
+from .arithmetic import as_truth
+from .boxes import Box, Port, signature
+from .diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, suggestion
+from .driver import settle, supply_inputs
+from .effects import CONSTANT
+from .elaboration import Elaboration, Slot
+from .modules import Entity
+from .morphism import Morphism
+from .networks import both_modes, network_of
+from .paths import Scope
+from .signatures import has_leading
+from .source import Span
+from .values import UNKNOWN, Env, Value, shown
 
 if TYPE_CHECKING:
-    from paralang.dsl.cells import Verdict
-    from paralang.dsl.program import Program
+    from .cells import Verdict
+    from .program import Program
 
 
 class _Side(NamedTuple):
@@ -54,8 +54,8 @@ class Claim:
 
     @cached_property
     def verdict(self) -> Verdict:
-        from paralang.dsl.cells import judge
-        from paralang.dsl.trials import Untriable
+        from .cells import judge
+        from .trials import Untriable
 
         left, right = (both_modes([sides[i].network for sides in self._modes], self.span) for i in (0, 1))
         try:
@@ -156,7 +156,7 @@ def _replaced(nodes: Collection[Node], replacements: Mapping[Node, Node]) -> tup
 
 def finding(morphism: Morphism, name: str) -> tuple[Any, str]:
     """The value of a property, and the reason if it fails."""
-    from paralang.dsl import properties
+    from . import properties
 
     if name == "size":
         return morphism.size, ""

@@ -7,28 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from paralang.dsl import expressions, layers, limits, reparams, settings
-from paralang.dsl import syntax as s
-from paralang.dsl.arithmetic import as_count
-from paralang.dsl.boxes import Wire
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.diagnostics import Label, ParaError, counted, fault
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.primitives import use
-from paralang.dsl.source import Span
-from paralang.dsl.values import (
-    UNKNOWN,
-    Binding,
-    BuiltIn,
-    Closure,
-    Env,
-    Function,
-    Passed,
-    Value,
-    is_adjacency,
-    kind_of,
-    wrong_kind,
-)
+from . import expressions, layers, limits, reparams, settings
+from . import syntax as s
+from .arithmetic import as_count
+from .boxes import Wire
+from .builtins import BUILT_IN
+from .diagnostics import Label, ParaError, counted, fault
+from .elaboration import Elaboration
+from .primitives import use
+from .source import Span
+from .values import UNKNOWN, Binding, BuiltIn, Closure, Env, Function, Passed, Value, is_adjacency, kind_of, wrong_kind
 
 Wires = list[Value]  # with an UNKNOWN among them, their count is unknown too
 Reservation = deque[tuple[str, str]]

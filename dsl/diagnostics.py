@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from paralang.dsl.source import Span
+from .source import Span
 
 WIDEST_LINE = 160
 

@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Generic, NamedTuple, TypeVar
 
-from paralang.dsl import expressions, signatures
-from paralang.dsl import syntax as s
-from paralang.dsl.boxes import Wire
-from paralang.dsl.composition import Expected
-from paralang.dsl.diagnostics import Diagnostic, ParaError
-from paralang.dsl.elaboration import Elaboration, TooLarge
-from paralang.dsl.modules import Module
-from paralang.dsl.names import feature_axes, is_row_axis
-from paralang.dsl.solving import Solved
-from paralang.dsl.source import Span
-from paralang.dsl.values import UNKNOWN, Binding, Env, Value
-from paralang.ir.build import Adjacency
-from paralang.ir.leaves import leaf
-from paralang.ir.sizes import Size
-from paralang.ir.types import NODES, Axis, Type
+from ..ir.build import Adjacency
+from ..ir.leaves import leaf
+from ..ir.sizes import Size
+from ..ir.types import NODES, Axis, Type
+from . import expressions, signatures
+from . import syntax as s
+from .boxes import Wire
+from .composition import Expected
+from .diagnostics import Diagnostic, ParaError
+from .elaboration import Elaboration, TooLarge
+from .modules import Module
+from .names import feature_axes, is_row_axis
+from .solving import Solved
+from .source import Span
+from .values import UNKNOWN, Binding, Env, Value
 
 Result = TypeVar("Result")
 Overrides = Mapping[s.Definition, Value]

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from paralang.dsl.diagnostics import Label, ParaError, fault
-from paralang.dsl.source import Span
+from .diagnostics import Label, ParaError, fault
+from .source import Span
 
 LONGEST_CHAIN = 10
 _THINGS = {"context": "the context", "data": "a data wire", "parameter": "a parameter", "training": "`training`"}

@@ -11,20 +11,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from paralang.dsl import limits
-from paralang.dsl import syntax as s
-from paralang.dsl.boxes import Box, Kind, Port, Wire, WireType
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, fault
-from paralang.dsl.effects import Effects, Step
-from paralang.dsl.paths import Scope
-from paralang.dsl.solving import Solved, root
-from paralang.dsl.source import Span
-from paralang.dsl.values import Binding, Value
-from paralang.ir.leaves import leaf, noise
-from paralang.ir.network import Variable
-from paralang.ir.nodes import Node
-from paralang.ir.sizes import Size, symbol, symbols_of
-from paralang.ir.types import Type
+from ..ir.leaves import leaf, noise
+from ..ir.network import Variable
+from ..ir.nodes import Node
+from ..ir.sizes import Size, symbol, symbols_of
+from ..ir.types import Type
+from . import limits
+from . import syntax as s
+from .boxes import Box, Kind, Port, Wire, WireType
+from .diagnostics import Diagnostic, Label, ParaError, fault
+from .effects import Effects, Step
+from .paths import Scope
+from .solving import Solved, root
+from .source import Span
+from .values import Binding, Value
 
 
 class TooLarge(Exception):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 
-from paralang.dsl import limits
-from paralang.dsl import syntax as s
-from paralang.dsl.elaboration import too_many_boxes
-from paralang.dsl.modules import Module
-from paralang.dsl.names import references
+from . import limits
+from . import syntax as s
+from .elaboration import too_many_boxes
+from .modules import Module
+from .names import references
 
 
 def refuse_explosions(modules: Iterable[Module]) -> None:

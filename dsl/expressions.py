@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from paralang.dsl import composition, settings, signatures
-from paralang.dsl import syntax as s
-from paralang.dsl.arithmetic import as_size, folded
-from paralang.dsl.boxes import ADJACENCY, Wire
-from paralang.dsl.builtins import BUILT_IN, PROPERTIES, operator_of
-from paralang.dsl.diagnostics import ParaError, fault
-from paralang.dsl.effects import CONSTANT, DIM, Step, read_of
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.modules import Entity
-from paralang.dsl.names import is_word, unknown_name
-from paralang.dsl.primitives import use
-from paralang.dsl.source import Span
-from paralang.dsl.values import NUMBERS, UNKNOWN, Binding, Closure, Env, Function, Value, kind_of, unwrapped, wrong_kind
-from paralang.ir.build import Adjacency
-from paralang.ir.leaves import leaf
+from ..ir.build import Adjacency
+from ..ir.leaves import leaf
+from . import composition, settings, signatures
+from . import syntax as s
+from .arithmetic import as_size, folded
+from .boxes import ADJACENCY, Wire
+from .builtins import BUILT_IN, PROPERTIES, operator_of
+from .diagnostics import ParaError, fault
+from .effects import CONSTANT, DIM, Step, read_of
+from .elaboration import Elaboration
+from .modules import Entity
+from .names import is_word, unknown_name
+from .primitives import use
+from .source import Span
+from .values import NUMBERS, UNKNOWN, Binding, Closure, Env, Function, Value, kind_of, unwrapped, wrong_kind
 
 
 def evaluate(run: Elaboration, node: s.Syntax, env: Env) -> Value:

@@ -1,18 +1,18 @@
 """What can be checked of a definition that nothing uses, whose settings and wires are therefore unknown."""
 
-from paralang.dsl import composition, expressions, reparams, settings, signatures
-from paralang.dsl import syntax as s
-from paralang.dsl.boxes import Port, Wire
-from paralang.dsl.diagnostics import Diagnostic
-from paralang.dsl.driver import Overrides, declared_inputs, settle
-from paralang.dsl.effects import OPTIMIZER
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.modules import Entity
-from paralang.dsl.names import feature_axes, size_names
-from paralang.dsl.values import UNKNOWN, Binding, Env, Function
-from paralang.ir.network import STEP, gradient_of
-from paralang.ir.sizes import symbol
-from paralang.ir.types import Type
+from ..ir.network import STEP, gradient_of
+from ..ir.sizes import symbol
+from ..ir.types import Type
+from . import composition, expressions, reparams, settings, signatures
+from . import syntax as s
+from .boxes import Port, Wire
+from .diagnostics import Diagnostic
+from .driver import Overrides, declared_inputs, settle
+from .effects import OPTIMIZER
+from .elaboration import Elaboration
+from .modules import Entity
+from .names import feature_axes, size_names
+from .values import UNKNOWN, Binding, Env, Function
 
 
 def check_generic(entity: Entity, overrides: Overrides) -> list[Diagnostic]:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-from paralang.dsl.values import Initialiser
-from paralang.ir.build import pointwise
-from paralang.ir.leaves import constant, size_value
-from paralang.ir.nodes import Node
-from paralang.ir.sizes import Size
-from paralang.ir.types import Type
+from ..ir.build import pointwise
+from ..ir.leaves import constant, size_value
+from ..ir.nodes import Node
+from ..ir.sizes import Size
+from ..ir.types import Type
+from .values import Initialiser
 
 Noise = Callable[[], Node]
 

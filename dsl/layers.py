@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from paralang.dsl import composition, expressions, settings, signatures
-from paralang.dsl import syntax as s
-from paralang.dsl.arithmetic import as_truth
-from paralang.dsl.boxes import ADJACENCY, Port, Wire
-from paralang.dsl.diagnostics import Label, ParaError, counted, fault, suggestion
-from paralang.dsl.effects import INITIALISER, Read, read_of
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.primitives import as_node, as_wire
-from paralang.dsl.source import Span
-from paralang.dsl.values import UNKNOWN, Binding, Env, Function, Value, shown
-from paralang.ir.build import broadcast_to
-from paralang.ir.leaves import leaf, name_of, role_of
-from paralang.ir.network import Variable
-from paralang.ir.nodes import Node, substitution, topological
-from paralang.ir.types import IllTyped, Type
+from ..ir.build import broadcast_to
+from ..ir.leaves import leaf, name_of, role_of
+from ..ir.network import Variable
+from ..ir.nodes import Node, substitution, topological
+from ..ir.types import IllTyped, Type
+from . import composition, expressions, settings, signatures
+from . import syntax as s
+from .arithmetic import as_truth
+from .boxes import ADJACENCY, Port, Wire
+from .diagnostics import Label, ParaError, counted, fault, suggestion
+from .effects import INITIALISER, Read, read_of
+from .elaboration import Elaboration
+from .primitives import as_node, as_wire
+from .source import Span
+from .values import UNKNOWN, Binding, Env, Function, Value, shown
 
 
 def apply_definition(

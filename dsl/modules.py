@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from paralang.dsl import limits
-from paralang.dsl import syntax as s
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, fault
-from paralang.dsl.parse import parse, parse_file, regions
-from paralang.dsl.source import Source, Span
+from . import limits
+from . import syntax as s
+from .diagnostics import Diagnostic, Label, ParaError, fault
+from .parse import parse, parse_file, regions
+from .source import Source, Span
 
 Headed = TypeVar("Headed", s.Definition, s.InlineModule, s.Cell, s.Train)
 _NAMELESS = ("assert", "train", "cell")  # statements that define no name, even when they can be read

@@ -6,23 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from paralang.dsl import composition, settings, signatures, training
-from paralang.dsl.arithmetic import STAND_IN_COUNT
-from paralang.dsl.boxes import ADJACENCY, Box, WireType, signature
-from paralang.dsl.diagnostics import Diagnostic, ParaError, fault, listed, raise_any, suggestion
-from paralang.dsl.driver import Outcome, Overrides, declared_inputs, settle, supply_inputs
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.modules import Entity
-from paralang.dsl.networks import both_modes, network_of
-from paralang.dsl.overrides import overridden, whole_number
-from paralang.dsl.printing import standalone
-from paralang.dsl.values import UNKNOWN, Function
-from paralang.ir.network import Network, Objective
-from paralang.ir.sizes import Polynomial, Size, product, symbol
-from paralang.ir.types import GRAPHS, NODES, Axis, Type, edges
+from ..ir.network import Network, Objective
+from ..ir.sizes import Polynomial, Size, product, symbol
+from ..ir.types import GRAPHS, NODES, Axis, Edges, Type
+from . import composition, settings, signatures, training
+from .arithmetic import STAND_IN_COUNT
+from .boxes import ADJACENCY, Box, WireType, signature
+from .diagnostics import Diagnostic, ParaError, fault, listed, raise_any, suggestion
+from .driver import Outcome, Overrides, declared_inputs, settle, supply_inputs
+from .elaboration import Elaboration
+from .modules import Entity
+from .networks import both_modes, network_of
+from .overrides import overridden, whole_number
+from .printing import standalone
+from .values import UNKNOWN, Function
 
 if TYPE_CHECKING:
-    from paralang.dsl.program import Program
+    from .program import Program
 
 
 class _Checked(NamedTuple):
@@ -178,7 +178,7 @@ class Morphism:
         """Inputs without a type are node values, unless only edge or graph values would do."""
         first = self._attempt(())
         count = self._guessed_inputs if first.diagnostics and self._guessed_inputs <= 3 else 0
-        for axis in (edges("A"), GRAPHS) if count else ():
+        for axis in (Edges("A"), GRAPHS) if count else ():
             for rows in dict.fromkeys([(axis,) * count, *((NODES,) * i + (axis,) for i in range(count))]):
                 if not (other := self._attempt(rows)).diagnostics:
                     return other

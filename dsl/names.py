@@ -5,10 +5,10 @@ from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
-from paralang.dsl import syntax as s
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, character_name, fault, suggestion
-from paralang.dsl.modules import Entity, Module
+from . import syntax as s
+from .builtins import BUILT_IN
+from .diagnostics import Diagnostic, Label, ParaError, character_name, fault, suggestion
+from .modules import Entity, Module
 
 ROW_WORDS = ("n", "graphs", "...")
 

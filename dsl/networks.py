@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from paralang.dsl import limits
-from paralang.dsl.boxes import Wire
-from paralang.dsl.diagnostics import Label, fault
-from paralang.dsl.elaboration import Elaboration, Slot
-from paralang.dsl.paths import Numbering
-from paralang.dsl.source import Span
-from paralang.ir.leaves import leaf
-from paralang.ir.network import Network, Variable
-from paralang.ir.nodes import Node, topological
-from paralang.ir.sizes import product
+from ..ir.leaves import leaf
+from ..ir.network import Network, Variable
+from ..ir.nodes import Node, topological
+from ..ir.sizes import product
+from . import limits
+from .boxes import Wire
+from .diagnostics import Label, fault
+from .elaboration import Elaboration, Slot
+from .paths import Numbering
+from .source import Span
 
 Resolve = Callable[[Node], Node]
 

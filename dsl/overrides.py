@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from paralang.dsl import limits
-from paralang.dsl import syntax as s
-from paralang.dsl.diagnostics import fault
-from paralang.dsl.modules import Module
-from paralang.dsl.source import Span
-from paralang.dsl.values import Value
+from . import limits
+from . import syntax as s
+from .diagnostics import fault
+from .modules import Module
+from .source import Span
+from .values import Value
 
 
 def overridden(module: Module, name: str, value: Any, span: Span) -> dict[s.Definition, Value]:

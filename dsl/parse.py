@@ -8,13 +8,13 @@ from typing import Any
 
 from lark import Lark, Tree, UnexpectedCharacters, UnexpectedToken
 
-from paralang.dsl import limits
-from paralang.dsl import syntax as s
-from paralang.dsl.diagnostics import Diagnostic, ParaError, fault
-from paralang.dsl.source import Source, Span
-from paralang.dsl.syntax_errors import bad_character, unexpected_token
-from paralang.dsl.tokens import DEFINING, BadCharacter, Layout
-from paralang.grammar import build_parser
+from ..grammar import build_parser
+from . import limits
+from . import syntax as s
+from .diagnostics import Diagnostic, ParaError, fault
+from .source import Source, Span
+from .syntax_errors import bad_character, unexpected_token
+from .tokens import DEFINING, BadCharacter, Layout
 
 # A line that starts a definition. Neither a `train` block's `optimizer` lines nor assignments do.
 _HEAD = re.compile(rf'^(?!optimizer\s+[\w.]+\s*=)({"|".join(sorted(DEFINING))})[ \t]+(?=[\w"])(\w*)', re.MULTILINE)

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from paralang.dsl.arithmetic import on_numbers, scalar
-from paralang.dsl.boxes import Wire
-from paralang.dsl.builtins import ON_LISTS, POINTWISE, WIRING, Site, note_effect
-from paralang.dsl.diagnostics import Label, fault
-from paralang.dsl.elaboration import Elaboration, checked_type
-from paralang.dsl.source import Span
-from paralang.dsl.tokens import OPERATORS
-from paralang.dsl.values import NUMBERS, UNKNOWN, BuiltIn, Initialiser, Value, is_adjacency, shown, wrong_kind
-from paralang.ir.build import expand
-from paralang.ir.features import CONCAT
-from paralang.ir.nodes import Node
-from paralang.ir.program import credit
-from paralang.ir.types import IllTyped
+from ..ir.build import expand
+from ..ir.dataflow import credit
+from ..ir.features import CONCAT
+from ..ir.nodes import Node
+from ..ir.types import IllTyped
+from .arithmetic import on_numbers, scalar
+from .boxes import Wire
+from .builtins import ON_LISTS, POINTWISE, WIRING, Site, note_effect
+from .diagnostics import Label, fault
+from .elaboration import Elaboration, checked_type
+from .source import Span
+from .tokens import OPERATORS
+from .values import NUMBERS, UNKNOWN, BuiltIn, Initialiser, Value, is_adjacency, shown, wrong_kind
 
 _ON_NUMBERS = {*POINTWISE, *OPERATORS, "neg", "not"} - {"@"}
 _BROADCASTING = _ON_NUMBERS | {"add", "mul"}

@@ -10,18 +10,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from paralang.dsl import syntax as s
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.modules import Entity, Module, library
-from paralang.dsl.names import references
-from paralang.dsl.overrides import literal
-from paralang.dsl.paths import Numbering
-from paralang.dsl.source import Span
-from paralang.dsl.tokens import RESERVED
-from paralang.dsl.values import Value
+from . import syntax as s
+from .builtins import BUILT_IN
+from .modules import Entity, Module, library
+from .names import references
+from .overrides import literal
+from .paths import Numbering
+from .source import Span
+from .tokens import RESERVED
+from .values import Value
 
 if TYPE_CHECKING:
-    from paralang.dsl.program import Program
+    from .program import Program
 
 
 class Quoted(str):

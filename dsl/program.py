@@ -8,19 +8,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from paralang.dsl import syntax as s
-from paralang.dsl import training
-from paralang.dsl.claims import Assertion, Claim
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, fault, listed, raise_any, suggestion
-from paralang.dsl.elaboration import TooLarge
-from paralang.dsl.expansion import refuse_explosions
-from paralang.dsl.generic import check_generic
-from paralang.dsl.modules import Entity, Loader, Module, as_source
-from paralang.dsl.morphism import Morphism
-from paralang.dsl.names import check_names, find_cycles, references
-from paralang.dsl.overrides import overridden
-from paralang.dsl.source import Span
-from paralang.dsl.values import Value
+from . import syntax as s
+from . import training
+from .claims import Assertion, Claim
+from .diagnostics import Diagnostic, Label, ParaError, fault, listed, raise_any, suggestion
+from .elaboration import TooLarge
+from .expansion import refuse_explosions
+from .generic import check_generic
+from .modules import Entity, Loader, Module, as_source
+from .morphism import Morphism
+from .names import check_names, find_cycles, references
+from .overrides import overridden
+from .source import Span
+from .values import Value
 
 
 class NoSuchDefinition(ParaError, KeyError):

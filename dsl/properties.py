@@ -3,16 +3,17 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
-from paralang.ir.features import BROADCAST, REDUCE, TRANSPOSE
-from paralang.ir.leaves import INPUT, NOISE, name_of, role_of
-from paralang.ir.network import Network
-from paralang.ir.nodes import Node, dependents, topological
-from paralang.ir.normal import row_scalar
-from paralang.ir.pointwise import DIV, MUL
-from paralang.ir.rows import DENSE, GATHER, SEGMENT, TOTAL, gather
-from paralang.ir.types import MEMBERSHIP, NODES, IndexMap
+from ..ir.analysis.reach import Reach, reaches
+from ..ir.features import BROADCAST, REDUCE, TRANSPOSE
+from ..ir.leaves import INPUT, NOISE, name_of, role_of
+from ..ir.network import Network
+from ..ir.nodes import Node, dependents, topological
+from ..ir.normal import row_scalar
+from ..ir.pointwise import DIV, MUL
+from ..ir.rows import DENSE, GATHER, SEGMENT, TOTAL, gather, is_sum, map_of
+from ..ir.types import MEMBERSHIP, NODES, Dst, Edges, IndexMap, Src
 
 T = TypeVar("T")
 
@@ -30,23 +31,11 @@ def equivariant(network: Network) -> Finding[bool]:
     for kind, variables in (("parameter", network.params), ("state", network.state)):
         for path, variable in variables.items():
             if rows := variable.value.type.rows:
-                one = {"n": "node", "graphs": "graph"}.get(rows.kind, "edge")
-                return Finding(False, f"the {kind} `{path}` : {variable.value.type} has a row for each {one}")
+                return Finding(False, f"the {kind} `{path}` : {variable.value.type} has a row for each {rows.noun}")
     for node in topological(network.outputs):
         if node.op is NOISE and node.type.rows:
             return Finding(False, f"{_box(network, node)} draws noise for each row, even in evaluation")
     return Finding(True)
-
-
-class _Reach(NamedTuple):
-    """How far from its place a row sees the data; -inf where it sees none.
-
-    An edge has two places, its ends. `here` is for every other row, and for added loops, whose ends are one node.
-    """
-
-    here: float = -math.inf
-    src: float = -math.inf
-    dst: float = -math.inf
 
 
 def hops(network: Network) -> Finding[float]:
@@ -54,30 +43,18 @@ def hops(network: Network) -> Finding[float]:
 
     An edge's result is measured from its ends, and an edge's data is one hop from either.
     """
-    reach: dict[Node, _Reach] = {}
-    reason = ""
-    for node in topological(network.outputs):
-        seen = _Reach(*map(max, zip(_Reach(), *(reach[arg] for arg in node.args), strict=True)))
-        reach[node] = _reach_of(node, seen)
-        if not reason and reach[node].here == math.inf:
-            over = "pools the data of a whole graph" if node.op is SEGMENT else "sums the data over all rows"
-            reason = f"{_box(network, node)} {over}"
+    reach = reaches(network.outputs, _data_reach)
     farthest = max([0, *(max(reach[output]) for output in network.outputs)])
-    return Finding(farthest, reason)
+    for node in (node for node in reach if reach[node].here == math.inf):
+        over = "pools the data of a whole graph" if node.op is SEGMENT else "sums the data over all rows"
+        return Finding(farthest, f"{_box(network, node)} {over}")
+    return Finding(farthest)
 
 
-def _reach_of(node: Node, seen: _Reach) -> _Reach:
-    if role_of(node) == "data":
-        return _Reach(src=0, dst=0) if node.type.rows and node.type.rows.kind == "edges" else _Reach(0)
-    by = node.attrs[-1] if node.op in (GATHER, SEGMENT) else None
-    if node.op is TOTAL or (node.op is SEGMENT and by == MEMBERSHIP):
-        return _Reach(math.inf) if max(seen) >= 0 else seen
-    if by is None or by.kind not in ("src", "dst") or by.domain.kind != "edges":
-        return seen
-    if node.op is GATHER:
-        return _Reach(**{by.kind: seen.here})
-    near, far = (seen.dst, seen.src) if by.kind == "dst" else (seen.src, seen.dst)
-    return _Reach(max(seen.here, near, far + 1))
+def _data_reach(leaf: Node) -> Reach:
+    if role_of(leaf) != "data":
+        return Reach()
+    return Reach(src=0, dst=0) if isinstance(leaf.type.rows, Edges) else Reach(0)
 
 
 def gcnn(network: Network) -> Finding[bool]:
@@ -156,7 +133,7 @@ class _Chain:
     def _is_linear_step(self, node: Node) -> bool:
         carried = [arg in self.data for arg in node.args]
         if node.op in (GATHER, SEGMENT):
-            return node.attrs[-1].kind in ("src", "dst") and node.attrs[0] != "max"
+            return isinstance(node.attrs.by, Src | Dst) and (node.op is GATHER or is_sum(node))
         if node.op is MUL:
             return not all(carried)
         return node.op in (DENSE, DIV) and carried == [True, False]
@@ -189,7 +166,7 @@ class _Chain:
         if node.op.pointwise:
             other = next(arg for arg in node.args if arg in self.varying and arg not in self.data)
             return f"reads {_reading(other)} in σ, which may depend on its argument alone"
-        if node.op is TOTAL or (node.op in (GATHER, SEGMENT) and node.attrs[-1] == MEMBERSHIP):
+        if node.op is TOTAL or map_of(node) == MEMBERSHIP:
             return "pools over rows"
         if node.op is SEGMENT:
             return "takes a maximum over neighbours, and M X is a sum"
@@ -208,7 +185,7 @@ class _Chain:
                 self._add_matrix(step, early)
                 early = []
             elif step.op is SEGMENT:
-                if step.attrs[1] == self.matrices[-1].source:
+                if step.attrs.by == self.matrices[-1].source:
                     raise self._fault(step, "sends each node's value back to itself, not along an edge")
             elif self._factor(step) not in self.varying:
                 continue  # a constant factor belongs to σ
@@ -233,8 +210,8 @@ class _Chain:
         self.weights.add(path)
 
     def _add_matrix(self, step: Node, early: list[Node]) -> None:
-        source = step.attrs[0]
-        if (relation := source.domain.detail[0]) != "A":
+        source = step.attrs.by
+        if (relation := source.domain.relation) != "A":
             raise self._fault(step, f"follows the edges of `{relation}`, and M is made from A alone")
         self.matrices.append(_Matrix(source, step))
         for scaling in early:
@@ -258,14 +235,14 @@ class _Chain:
 
 
 def _other_end(end: IndexMap) -> IndexMap:
-    return end._replace(kind="dst" if end.kind == "src" else "src")
+    return (Dst if isinstance(end, Src) else Src)(end.domain, end.codomain)
 
 
 def _is_foreign(node: Node) -> bool:
     """Whether this brings in anything but A and constants."""
     if node.op in (GATHER, SEGMENT):
-        return node.attrs[-1].domain.detail[:1] not in ((), ("A",))
-    return node.op is NOISE or (node.op is INPUT and node.attrs[:2] != ("weights", "A"))
+        return node.attrs.by.domain.relation not in ("", "A")
+    return node.op is NOISE or (node.op is INPUT and (role_of(node), name_of(node)) != ("weights", "A"))
 
 
 def _reading(node: Node) -> str:
@@ -275,8 +252,8 @@ def _reading(node: Node) -> str:
     if source is None:
         return "A" if any(part.op in (INPUT, SEGMENT, TOTAL) for part in order) else "constants"
     if source.op is not INPUT:
-        return "noise" if source.op is NOISE else f"the context `{source.attrs[-1].domain.detail[0]}`"
-    kind = {"param": "parameter", "state": "state"}.get(source.attrs[0], "context")
+        return "noise" if source.op is NOISE else f"the context `{source.attrs.by.domain.relation}`"
+    kind = {"param": "parameter", "state": "state"}.get(source.attrs.role, "context")
     return f"the {kind} `{name_of(source)}`"
 
 

@@ -7,22 +7,22 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from paralang.dsl import composition, expressions, layers, settings, signatures
-from paralang.dsl import syntax as s
-from paralang.dsl.boxes import Port, TwoCell, Wire
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.diagnostics import Label, ParaError, fault, listed, suggestion
-from paralang.dsl.effects import REPARAM, read_of
-from paralang.dsl.elaboration import Elaboration, Slot
-from paralang.dsl.names import uses
-from paralang.dsl.paths import Scope, View, joined
-from paralang.dsl.primitives import as_node
-from paralang.dsl.solving import Solved
-from paralang.dsl.source import Span
-from paralang.dsl.values import UNKNOWN, Binding, Env, Function, Value, kind_of, shown, unwrapped, wrong_kind
-from paralang.ir.leaves import constant_of, role_of
-from paralang.ir.nodes import Node, topological
-from paralang.ir.sizes import Size, symbol
+from ..ir.leaves import constant_of, role_of
+from ..ir.nodes import Node, topological
+from ..ir.sizes import Size, symbol
+from . import composition, expressions, layers, settings, signatures
+from . import syntax as s
+from .boxes import Port, TwoCell, Wire
+from .builtins import BUILT_IN
+from .diagnostics import Label, ParaError, fault, listed, suggestion
+from .effects import REPARAM, read_of
+from .elaboration import Elaboration, Slot
+from .names import uses
+from .paths import Scope, View, joined
+from .primitives import as_node
+from .solving import Solved
+from .source import Span
+from .values import UNKNOWN, Binding, Env, Function, Value, kind_of, shown, unwrapped, wrong_kind
 
 
 class Reparam(NamedTuple):

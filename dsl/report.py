@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from paralang.dsl.builtins import PROPERTIES
-from paralang.dsl.claims import finding
-from paralang.dsl.diagnostics import counted
-from paralang.dsl.morphism import Morphism
-from paralang.dsl.program import Program
-from paralang.ir.network import Variable
-from paralang.ir.sizes import Polynomial, product
+from ..ir.network import Variable
+from ..ir.sizes import Polynomial, product
+from .builtins import PROPERTIES
+from .claims import finding
+from .diagnostics import counted
+from .morphism import Morphism
+from .program import Program
 
 
 def report(program: Program, only: str | None = None) -> dict[str, Any]:

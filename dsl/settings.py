@@ -5,27 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from paralang.dsl import expressions, limits
-from paralang.dsl import syntax as s
-from paralang.dsl.arithmetic import as_count, as_size, scalar
-from paralang.dsl.boxes import Wire
-from paralang.dsl.builtins import INITIALISING
-from paralang.dsl.diagnostics import Label, counted, fault, listed, suggestion
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.source import Span
-from paralang.dsl.values import (
-    DIAGRAMS,
-    NUMBERS,
-    UNKNOWN,
-    Binding,
-    BuiltIn,
-    Env,
-    Function,
-    Passed,
-    Value,
-    describe,
-    wrong_kind,
-)
+from . import expressions, limits
+from . import syntax as s
+from .arithmetic import as_count, as_size, scalar
+from .boxes import Wire
+from .builtins import INITIALISING
+from .diagnostics import Label, counted, fault, listed, suggestion
+from .elaboration import Elaboration
+from .source import Span
+from .values import DIAGRAMS, NUMBERS, UNKNOWN, Binding, BuiltIn, Env, Function, Passed, Value, describe, wrong_kind
 
 
 def instantiate(run: Elaboration, node: s.Instantiate, env: Env) -> Value:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from paralang.dsl import expressions
-from paralang.dsl import syntax as s
-from paralang.dsl.arithmetic import as_size
-from paralang.dsl.boxes import ADJACENCY, Wire
-from paralang.dsl.diagnostics import fault
-from paralang.dsl.elaboration import Elaboration, checked_type
-from paralang.dsl.names import feature_axes, is_row_axis, is_word, names_a_size, size_names
-from paralang.dsl.solving import root
-from paralang.dsl.values import UNKNOWN, Binding, Env, Value, is_adjacency, wrong_kind
-from paralang.ir.sizes import Size, symbol
-from paralang.ir.types import GRAPHS, NODES, SCALAR, Type
+from ..ir.sizes import Size, symbol
+from ..ir.types import GRAPHS, NODES, SCALAR, Type
+from . import expressions
+from . import syntax as s
+from .arithmetic import as_size
+from .boxes import ADJACENCY, Wire
+from .diagnostics import fault
+from .elaboration import Elaboration, checked_type
+from .names import feature_axes, is_row_axis, is_word, names_a_size, size_names
+from .solving import root
+from .values import UNKNOWN, Binding, Env, Value, is_adjacency, wrong_kind
 
 LEADING = "..."  # the name under which an environment holds the leading axes, as a Type
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from paralang.ir.sizes import Size, product, substitute, symbol, terms_of
+from ..ir.sizes import Size, product, substitute, symbol, terms_of
 
 
 class Solved(Exception):

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import dataclass_transform
 
-from paralang.dsl.source import Span
+from .source import Span
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)

@@ -5,9 +5,9 @@ import unicodedata
 
 from lark import Lark, Token, UnexpectedToken
 
-from paralang.dsl.diagnostics import Label, ParaError, character_name, fault, suggestion
-from paralang.dsl.source import Span
-from paralang.dsl.tokens import COMBINATORS, DECLARING, DEFINING, OPENERS, OPERATORS, RESERVED, track_brackets
+from .diagnostics import Label, ParaError, character_name, fault, suggestion
+from .source import Span
+from .tokens import COMBINATORS, DECLARING, DEFINING, OPENERS, OPERATORS, RESERVED, track_brackets
 
 _LOOK_ALIKES = {
     "“”„‘’'": '"',

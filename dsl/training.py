@@ -7,28 +7,28 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from paralang.dsl import composition, expressions
-from paralang.dsl import syntax as s
-from paralang.dsl.arithmetic import as_size
-from paralang.dsl.boxes import Box, Port, Wire
-from paralang.dsl.diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, raise_any, suggestion
-from paralang.dsl.driver import settle
-from paralang.dsl.effects import CONSTANT, OPTIMIZER
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.layers import shaped_like
-from paralang.dsl.modules import library
-from paralang.dsl.paths import Scope, is_under
-from paralang.dsl.solving import Solved
-from paralang.dsl.source import Span
-from paralang.dsl.values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
-from paralang.ir.features import reshape
-from paralang.ir.leaves import leaf, name_of
-from paralang.ir.network import STEP, Objective, Update, gradient_of
-from paralang.ir.nodes import Node
-from paralang.ir.sizes import Polynomial
+from ..ir.features import reshape
+from ..ir.leaves import leaf, name_of
+from ..ir.network import STEP, Objective, Update, gradient_of
+from ..ir.nodes import Node
+from ..ir.sizes import Polynomial
+from . import composition, expressions
+from . import syntax as s
+from .arithmetic import as_size
+from .boxes import Box, Port, Wire
+from .diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, raise_any, suggestion
+from .driver import settle
+from .effects import CONSTANT, OPTIMIZER
+from .elaboration import Elaboration
+from .layers import shaped_like
+from .modules import library
+from .paths import Scope, is_under
+from .solving import Solved
+from .source import Span
+from .values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
 
 if TYPE_CHECKING:
-    from paralang.dsl.morphism import Morphism
+    from .morphism import Morphism
 
 METRICS = (
     "accuracy",

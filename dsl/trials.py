@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.dsl import limits
-from paralang.ir.interpret import Indices, World, interpret
-from paralang.ir.leaves import INPUT, leaf, name_of, role_of
-from paralang.ir.nodes import Node, topological
-from paralang.ir.pointwise import EXP, like
-from paralang.ir.reverse import reverse
-from paralang.ir.sizes import Polynomial, substitute, symbols_of
-from paralang.ir.types import Axis, IllTyped, Type
+from ..ir.interpret import Indices, World, interpret
+from ..ir.leaves import INPUT, leaf, name_of, role_of
+from ..ir.nodes import Node, topological
+from ..ir.pointwise import EXP, like
+from ..ir.reverse import reverse
+from ..ir.sizes import Polynomial, substitute, symbols_of
+from ..ir.types import IllTyped
+from . import limits
 
 Array = NDArray[np.float64]
 
@@ -123,10 +123,8 @@ def _symbols(value: Any) -> list[str]:
 
 
 def _with_sizes(value: Any, sizes: Mapping[str, int]) -> Any:
-    if isinstance(value, Type):
-        return value.shaped(*_with_sizes(value.shape, sizes))
-    if type(value) is tuple:
-        return tuple(_with_sizes(part, sizes) for part in value)
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(_with_sizes(part, sizes) for part in value)
     return substitute(value, sizes) if isinstance(value, Polynomial) else value
 
 
@@ -139,8 +137,7 @@ def _random_world(
     random: np.random.Generator,
 ) -> World:
     """Directed graphs with loops, repeats and lone nodes. Edge weights and state are positive unless `signed`."""
-    axes: list[Axis] = [node.type.rows for node in order if node.type.rows and node.type.rows.detail]
-    names = sorted({axis.detail[0] for axis in axes})
+    names = sorted({node.rows.relation for node in order if node.type.rows and node.rows.relation})
     relations = {name: _random_edges(graph_sizes, density, random) for name in names}
     world = World(sum(graph_sizes), relations, graph_sizes=graph_sizes, seed=int(random.integers(2**32)))
     if sum(math.prod(world.shape(node.type)) for node in order) > limits.TRIAL_NUMBERS:

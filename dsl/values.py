@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
-from paralang.dsl import syntax as s
-from paralang.dsl.boxes import Wire
-from paralang.dsl.diagnostics import Label, ParaError, fault
-from paralang.dsl.effects import Read
-from paralang.dsl.modules import Module
-from paralang.dsl.source import Span
-from paralang.ir.build import Adjacency
-from paralang.ir.nodes import Node
-from paralang.ir.sizes import Polynomial
-from paralang.ir.types import Type
+from ..ir.build import Adjacency
+from ..ir.nodes import Node
+from ..ir.sizes import Polynomial
+from ..ir.types import Type
+from . import syntax as s
+from .boxes import Wire
+from .diagnostics import Label, ParaError, fault
+from .effects import Read
+from .modules import Module
+from .source import Span
 
 Value = Any
 NUMBERS = (int, float, Polynomial, Node)

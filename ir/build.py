@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from paralang.ir.features import TRANSPOSE, broadcast, reduce, reshape
-from paralang.ir.leaves import constant, leaf
-from paralang.ir.nodes import Node
-from paralang.ir.pointwise import ADD, POINTWISE
-from paralang.ir.rows import DENSE, gather, segment, spread
-from paralang.ir.types import NODES, SCALAR, Axis, IllTyped, IndexMap, Type, asked, edges, new_loops
+from .features import TRANSPOSE, broadcast, reduce, reshape
+from .leaves import constant, leaf
+from .nodes import Node
+from .pointwise import ADD, POINTWISE
+from .rows import DENSE, gather, segment, spread
+from .types import NODES, SCALAR, Asked, Axis, Dst, Edges, IllTyped, IndexMap, Looped, NewLoops, Picked, Src, Type
 
 
 def common_type(a: Type, b: Type) -> Type:
@@ -79,7 +79,7 @@ def matmul(a: Node, b: Node) -> Node:
 def asked_rows(x: Node) -> Node:
     """The rows of `x` that the caller lists."""
     assert x.type.rows
-    return gather(IndexMap("asked", asked(x.type.rows), x.type.rows), x)
+    return gather(Picked(Asked(x.type.rows), x.type.rows), x)
 
 
 @dataclass(frozen=True)
@@ -93,19 +93,19 @@ class Adjacency:
 
     @staticmethod
     def declared(relation: str) -> Adjacency:
-        return Adjacency(relation, leaf("weights", relation, Type(edges(relation))))
+        return Adjacency(relation, leaf("weights", relation, Type(Edges(relation))))
 
     @property
     def axis(self) -> Axis:
-        return edges(self.relation, self.looped)
+        return Edges(self.relation, self.looped)
 
     @property
     def src(self) -> IndexMap:
-        return IndexMap("dst" if self.reversed else "src", self.axis, NODES)
+        return (Dst if self.reversed else Src)(self.axis, NODES)
 
     @property
     def dst(self) -> IndexMap:
-        return IndexMap("src" if self.reversed else "dst", self.axis, NODES)
+        return (Src if self.reversed else Dst)(self.axis, NODES)
 
     def reverse(self) -> Adjacency:
         return replace(self, reversed=not self.reversed)
@@ -123,11 +123,11 @@ class Adjacency:
         fill = broadcast_to(fill, values.type.on(NODES))
         if self.looped:
             return values
-        added, looped = new_loops(self.relation), edges(self.relation, looped=True)
-        on_loops = gather(IndexMap("dst", added, NODES), fill)
+        added, looped = NewLoops(self.relation), Edges(self.relation, looped=True)
+        on_loops = gather(Dst(added, NODES), fill)
         return ADD(
-            segment("sum", IndexMap("looped", self.axis, looped), values),
-            segment("sum", IndexMap("looped", added, looped), on_loops),
+            segment("sum", Looped(self.axis, looped), values),
+            segment("sum", Looped(added, looped), on_loops),
         )
 
     def times(self, x: Node) -> Node:

@@ -1,32 +1,46 @@
 """The primitives that rearrange or reduce the feature axes of each row."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from paralang.ir.leaves import constant, constant_of
-from paralang.ir.nodes import Node, Primitive
-from paralang.ir.pointwise import DIV, EQUAL, WHERE, Times, like
-from paralang.ir.sizes import Size, product
-from paralang.ir.types import IllTyped, Type
+from .leaves import constant, constant_of
+from .nodes import Node, Primitive
+from .pointwise import DIV, EQUAL, WHERE, Times, like
+from .sizes import Size, product
+from .types import IllTyped, Type
+
+
+class Shaped(NamedTuple):
+    shape: tuple[Size, ...]
+
+
+class Reduce(NamedTuple):
+    kind: str
+    axis: int
+
+
+class Slice(NamedTuple):
+    start: Size
+    stop: Size
 
 
 def reshape(x: Node, shape: tuple[Size, ...]) -> Node:
-    return RESHAPE(x, attrs=(shape,))
+    return RESHAPE(x, attrs=Shaped(shape))
 
 
 def broadcast(x: Node, shape: tuple[Size, ...]) -> Node:
     """Repeats the axes of size 1. The rank stays."""
-    return BROADCAST(x, attrs=(shape,))
+    return BROADCAST(x, attrs=Shaped(shape))
 
 
 def reduce(kind: str, x: Node, axis: int) -> Node:
     """The `sum` or `max` along one feature axis, which stays with size 1."""
-    return REDUCE(x, attrs=(kind, axis))
+    return REDUCE(x, attrs=Reduce(kind, axis))
 
 
 def slice_last(x: Node, start: Size, stop: Size) -> Node:
-    return SLICE(x, attrs=(start, stop))
+    return SLICE(x, attrs=Slice(start, stop))
 
 
 def fold_constant(attrs: tuple[Any, ...], type_: Type, x: Node) -> Node | None:
@@ -43,15 +57,15 @@ def _fold_reshape(attrs: tuple[Any, ...], type_: Type, x: Node) -> Node | None:
     return reshape(x.args[0], type_.shape) if x.op is RESHAPE else _fold_unchanged(attrs, type_, x)
 
 
-def _infer_reshape(attrs: tuple[Any, ...], x: Type) -> Type:
-    result = x.shaped(*attrs[0])
+def _infer_reshape(attrs: Shaped, x: Type) -> Type:
+    result = x.shaped(*attrs.shape)
     if (before := product(x.shape)) != (after := product(result.shape)):
         raise IllTyped(f"cannot reshape {x} to {result}: {before} numbers are not {after}")
     return result
 
 
-def _infer_broadcast(attrs: tuple[Any, ...], x: Type) -> Type:
-    result = x.shaped(*attrs[0])
+def _infer_broadcast(attrs: Shaped, x: Type) -> Type:
+    result = x.shaped(*attrs.shape)
     if len(x.shape) != len(result.shape) or any(a not in (1, b) for a, b in zip(x.shape, result.shape, strict=True)):
         raise IllTyped(f"cannot broadcast {x} to {result}")
     return result
@@ -64,7 +78,7 @@ def _reverse_broadcast(node: Node, g: Node, times: Times) -> list[Node]:
     return [g]
 
 
-def _infer_reduce(attrs: tuple[Any, ...], x: Type) -> Type:
+def _infer_reduce(attrs: Reduce, x: Type) -> Type:
     kind, axis = attrs
     if not 0 <= axis < len(x.shape):
         raise IllTyped(f"`{kind}` needs a feature axis, and {x} has none")
@@ -96,7 +110,7 @@ def _fold_transpose(attrs: tuple[Any, ...], type_: Type, x: Node) -> Node | None
     return reshape(x, type_.shape) if 1 in type_.shape[-2:] else fold_constant(attrs, type_, x)
 
 
-def _infer_slice(attrs: tuple[Any, ...], x: Type) -> Type:
+def _infer_slice(attrs: Slice, x: Type) -> Type:
     start, stop = attrs
     if not x.shape:
         raise IllTyped(f"`slice` needs a feature axis, and {x} has none")

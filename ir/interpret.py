@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from paralang.ir.nodes import Node, topological
-from paralang.ir.types import Axis, IndexMap, Type, edges, new_loops
+from .nodes import Node, topological
+from .types import Asked, Axis, Dst, Edges, Graphs, IndexMap, NewLoops, Nodes, Owner, Picked, Src, Type
 
 Indices = NDArray[np.integer[Any]]
 
@@ -25,25 +25,24 @@ class World:
     seed: int = 0
 
     def count(self, axis: Axis) -> int:
-        match axis.kind:
-            case "n":
+        match axis:
+            case Nodes():
                 return self.nodes
-            case "graphs":
+            case Graphs():
                 return len(self._graph_sizes)
-            case "asked":
+            case Asked():
                 return len(np.asarray(self.asked))
         return len(self._ends(axis)[0])
 
     def index(self, by: IndexMap) -> Indices:
-        match by.kind:
-            case "src" | "dst":
-                return self._ends(by.domain)[by.kind == "dst"]
-            case "graph":
+        match by:
+            case Src() | Dst():
+                return self._ends(by.domain)[isinstance(by, Dst)]
+            case Owner():
                 return np.repeat(np.arange(len(self._graph_sizes)), self._graph_sizes)
-            case "asked":
+            case Picked():
                 return np.asarray(self.asked, np.int64)
-        relation = by.domain.detail[0]
-        first = self.count(edges(relation)) if by.domain == new_loops(relation) else 0
+        first = self.count(Edges(by.domain.relation)) if isinstance(by.domain, NewLoops) else 0
         return first + np.arange(self.count(by.domain))
 
     def shape(self, type_: Type) -> tuple[Any, ...]:
@@ -57,7 +56,7 @@ class World:
 
     def require_nonnegative(self, node: Node, values: NDArray[Any]) -> NDArray[Any]:
         if (values < 0).any():
-            raise ValueError(f"row {np.argwhere(np.atleast_1d(values) < 0)[0, 0]} has a negative {node.attrs[0]}")
+            raise ValueError(f"row {np.argwhere(np.atleast_1d(values) < 0)[0, 0]} has a negative {node.attrs.what}")
         return values
 
     @property
@@ -65,11 +64,11 @@ class World:
         return [self.nodes] if self.graph_sizes is None else self.graph_sizes
 
     def _ends(self, axis: Axis) -> tuple[Indices, Indices]:
-        source, target = (np.asarray(end, np.int64) for end in self.relations[axis.detail[0]])
-        if axis == edges(axis.detail[0]):
+        source, target = (np.asarray(end, np.int64) for end in self.relations[axis.relation])
+        if axis == Edges(axis.relation):
             return source, target
         loops = np.setdiff1d(np.arange(self.nodes), source[source == target])
-        if axis.kind == "new_loops":
+        if isinstance(axis, NewLoops):
             return loops, loops
         return np.concatenate([source, loops]), np.concatenate([target, loops])
 

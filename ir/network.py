@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from paralang.ir.leaves import leaf
-from paralang.ir.nodes import Node
-from paralang.ir.types import SCALAR
+from .leaves import leaf
+from .nodes import Node
+from .types import SCALAR
 
 STEP = leaf("step", "step", SCALAR)
 
@@ -58,4 +58,4 @@ class Objective:
 
 
 def gradient_of(param: Node) -> Node:
-    return leaf("gradient", param.attrs[1], param.type)
+    return leaf("gradient", param.attrs.name, param.type)

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from paralang.ir.types import Axis, Type
+from .types import Axis, Type
 
 
 @dataclass(frozen=True, eq=False)
 class Primitive:
     """All that is known of one operation.
 
+    What a use fixes besides its operands is its `attrs`: a named tuple, declared beside the primitive.
     `infer(attrs, *types)` gives the result's type or raises `IllTyped`. `evaluate(world, node, *arrays)` is its
     meaning in NumPy, which only the compiler's own primitives lack. `reverse(node, cotangent, times)` gives a
     cotangent, or None, for each operand; it multiplies by a derivative through `times`, which keeps a masked zero
@@ -29,7 +30,7 @@ class Primitive:
     pointwise: bool = False
     random: bool = False
 
-    def __call__(self, *args: Node, attrs: tuple[Any, ...] = ()) -> Node:
+    def __call__(self, *args: Node, attrs: Any = ()) -> Node:
         key = (self, args, attrs)
         if known := _interned.get(key):
             return known
@@ -50,7 +51,7 @@ class Node:
 
     __slots__ = ("__weakref__", "args", "attrs", "op", "type")
 
-    def __init__(self, op: Primitive, args: tuple[Node, ...], attrs: tuple[Any, ...], type_: Type) -> None:
+    def __init__(self, op: Primitive, args: tuple[Node, ...], attrs: Any, type_: Type) -> None:
         self.op, self.args, self.attrs, self.type = op, args, attrs, type_
 
     @property

@@ -14,14 +14,14 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from paralang.ir.build import broadcast_to
-from paralang.ir.features import BROADCAST, RESHAPE, reshape
-from paralang.ir.leaves import NOISE, constant, constant_of, role_of
-from paralang.ir.nodes import Node, topological
-from paralang.ir.pointwise import ADD, EQUAL, MAXIMUM, MINIMUM, MUL, NOT_EQUAL
-from paralang.ir.program import Program
-from paralang.ir.rows import DENSE, GATHER, SEGMENT, SPREAD, TOTAL
-from paralang.ir.sizes import product
+from .build import broadcast_to
+from .dataflow import Dataflow, named_outputs
+from .features import BROADCAST, RESHAPE, reshape
+from .leaves import NOISE, constant, constant_of, role_of
+from .nodes import Node, topological
+from .pointwise import ADD, EQUAL, MAXIMUM, MINIMUM, MUL, NOT_EQUAL
+from .rows import DENSE, GATHER, SPREAD, TOTAL, is_sum
+from .sizes import product
 
 # A maximum is not associative in reverse: three tied operands would get different shares.
 _SYMMETRIC = (MAXIMUM, MINIMUM, EQUAL, NOT_EQUAL)
@@ -60,7 +60,7 @@ class _Order:
 
 
 def _normalise(roots: Sequence[Node], order: _Order) -> list[Node]:
-    program = Program({str(i): root for i, root in enumerate(roots)})
+    program = Dataflow(named_outputs(roots))
 
     def is_inner(node: Node) -> bool:
         """Whether this is part of a larger sum or product and of nothing else."""
@@ -90,7 +90,7 @@ def _rebuilt(node: Node, args: list[Node], order: _Order) -> Node:
     if node.op is DENSE:
         first, others = _split_weights(args[1])
         return reduce(DENSE, [first, *others], args[0])
-    if node.op in (GATHER, SPREAD, TOTAL) or (node.op is SEGMENT and node.attrs[0] == "sum"):
+    if node.op in (GATHER, SPREAD, TOTAL) or is_sum(node):
         x, weights = _split_weights(args[0])
         return reduce(DENSE, weights, node.with_args([x]))
     return node.with_args(args)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from paralang.ir.leaves import constant, constant_of
-from paralang.ir.nodes import Node, Primitive
-from paralang.ir.types import IllTyped, Type
+from .leaves import constant, constant_of
+from .nodes import Node, Primitive
+from .types import IllTyped, Type
 
 Times = Callable[[Node, Node], Node]
 POINTWISE: dict[str, Primitive] = {}

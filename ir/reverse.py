@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from paralang.ir.leaves import constant_of
-from paralang.ir.nodes import Node, dependents, topological
-from paralang.ir.pointwise import ADD, LESS, LESS_EQUAL, MUL, WHERE, like, unless_zero
-from paralang.ir.program import credit
+from .dataflow import credit
+from .leaves import constant_of
+from .nodes import Node, dependents, topological
+from .pointwise import ADD, LESS, LESS_EQUAL, MUL, WHERE, like, unless_zero
 
 # The branches of `where`, as (condition, operand's position), outside of which a cotangent is 0.
 Mask = frozenset[tuple[Node, int]]

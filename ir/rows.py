@@ -1,28 +1,55 @@
 """The primitives that look beyond one number's row: products with a weight, index maps and totals."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from paralang.ir.features import TRANSPOSE, fold_constant
-from paralang.ir.nodes import Node, Primitive
-from paralang.ir.pointwise import DIV, EQUAL, MUL, SUB, WHERE, Times, like
-from paralang.ir.types import Axis, IllTyped, IndexMap, Type
+from .features import TRANSPOSE, fold_constant
+from .nodes import Node, Primitive
+from .pointwise import DIV, EQUAL, MUL, SUB, WHERE, Times, like
+from .types import Axis, IllTyped, IndexMap, Type
+
+
+class Gather(NamedTuple):
+    by: IndexMap
+
+
+class Segment(NamedTuple):
+    kind: str
+    by: IndexMap
+
+
+class Spread(NamedTuple):
+    rows: Axis
+
+
+class Check(NamedTuple):
+    what: str  # the numbers are, such as "degree"
 
 
 def gather(by: IndexMap, x: Node) -> Node:
     """Row `i` of the result is row `by[i]` of `x`."""
-    return GATHER(x, attrs=(by,))
+    return GATHER(x, attrs=Gather(by))
 
 
 def segment(kind: str, by: IndexMap, x: Node) -> Node:
     """Row `j` of the result is the `sum` or `max` of the rows that `by` sends to `j`, or 0 if there are none."""
-    return SEGMENT(x, attrs=(kind, by))
+    return SEGMENT(x, attrs=Segment(kind, by))
 
 
 def spread(x: Node, rows: Axis) -> Node:
     """The same value in every row."""
-    return SPREAD(x, attrs=(rows,))
+    return SPREAD(x, attrs=Spread(rows))
+
+
+def map_of(node: Node) -> IndexMap | None:
+    """The map along which a node moves rows, if it does."""
+    return node.attrs.by if node.op in (GATHER, SEGMENT) else None
+
+
+def is_sum(node: Node) -> bool:
+    """Whether this is a `segment` that adds."""
+    return node.op is SEGMENT and node.attrs.kind == "sum"
 
 
 def _moved(x: Type, source: Axis | None, target: Axis | None) -> Type:
@@ -76,17 +103,17 @@ def _infer_outer_sum(attrs: tuple[Any, ...], x: Type, y: Type) -> Type:
 
 GATHER = Primitive(
     "gather",
-    lambda attrs, x: _moved(x, attrs[0].codomain, attrs[0].domain),
-    lambda world, node, x: x[world.index(node.attrs[0])],
-    lambda node, g, times: [segment("sum", node.attrs[0], g)],
+    lambda attrs, x: _moved(x, attrs.by.codomain, attrs.by.domain),
+    lambda world, node, x: x[world.index(node.attrs.by)],
+    lambda node, g, times: [segment("sum", node.attrs.by, g)],
     fold_constant,
 )
 SEGMENT = Primitive(
-    "segment", lambda attrs, x: _moved(x, attrs[1].domain, attrs[1].codomain), _evaluate_segment, _reverse_segment
+    "segment", lambda attrs, x: _moved(x, attrs.by.domain, attrs.by.codomain), _evaluate_segment, _reverse_segment
 )
 SPREAD = Primitive(
     "spread",
-    lambda attrs, x: _moved(x, None, attrs[0]),
+    lambda attrs, x: _moved(x, None, attrs.rows),
     lambda world, node, x: np.broadcast_to(x, world.shape(node.type)),
     lambda node, g, times: [TOTAL(g)],
     fold_constant,
@@ -101,7 +128,7 @@ OUTER_SUM = Primitive(
     lambda world, node, x, y: x.reshape(-1, x.shape[-1]).T @ y.reshape(-1, y.shape[-1]),
     lambda node, g, times: [DENSE(node.args[1], TRANSPOSE(g)), DENSE(node.args[0], g)],
 )
-# The identity, but a negative number is the caller's error. Its attribute says what the numbers are ("degree").
+# The identity, but a negative number is the caller's error.
 NONNEGATIVE = Primitive(
     "nonnegative",
     lambda attrs, x: x,

@@ -2,59 +2,111 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, dataclass_transform
 
-from paralang.ir.sizes import Size, product
+from .sizes import Size, product
 
 
-class Axis(NamedTuple):
-    """What a value has one row for. Its length is known only when running."""
+@dataclass_transform()
+class _Record:
+    """Each subclass is a frozen dataclass. Named tuples would not do: those of different classes compare equal."""
 
-    kind: str
-    detail: tuple[Any, ...] = ()
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, repr=False)(cls)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
+
+
+class Axis(_Record):
+    """What a value has one row for. Its length is known only when running. The compiler adds kinds of its own."""
+
+    noun = "row"
+    relation, looped = "", False  # those of an axis of edges
 
     def __str__(self) -> str:
-        if self.kind == "edges":
-            name, looped = self.detail
-            return f"edges(loops({name}))" if looped else f"edges({name})"
-        return f"{self.kind}({', '.join(map(str, self.detail))})" if self.detail else self.kind
+        return f"{type(self).__name__.lower()}({', '.join(map(str, vars(self).values()))})"
 
 
-NODES = Axis("n")
-GRAPHS = Axis("graphs")
+class Nodes(Axis):
+    noun = "node"
+
+    def __str__(self) -> str:
+        return "n"
 
 
-def edges(relation: str, looped: bool = False) -> Axis:
-    """A relation's edges in the caller's order; if `looped`, followed by `new_loops`."""
-    return Axis("edges", (relation, looped))
+class Graphs(Axis):
+    noun = "graph"
+
+    def __str__(self) -> str:
+        return "graphs"
 
 
-def new_loops(relation: str) -> Axis:
+class Edges(Axis):
+    """A relation's edges in the caller's order; if `looped`, followed by its `NewLoops`."""
+
+    noun = "edge"
+    relation: str
+    looped: bool = False
+
+    def __str__(self) -> str:
+        return f"edges(loops({self.relation}))" if self.looped else f"edges({self.relation})"
+
+
+class NewLoops(Axis):
     """The nodes that have no loop in a relation, in order."""
-    return Axis("new_loops", (relation,))
+
+    noun = "new loop"
+    relation: str
 
 
-def asked(axis: Axis) -> Axis:
-    """The rows of `axis` that the caller lists: those of a loss, or of a prediction."""
-    return Axis("asked", (axis,))
+class Asked(Axis):
+    """The rows of an axis that the caller lists: those of a loss, or of a prediction."""
+
+    of: Axis
 
 
-class IndexMap(NamedTuple):
-    """One row of `codomain` for each row of `domain`.
+class IndexMap(_Record):
+    """One row of `codomain` for each row of `domain`. The compiler adds kinds of its own."""
 
-    The kinds are `src` and `dst` (an edge's ends), `graph` (a node's graph), `looped` (where an edge or a new
-    loop stands among the looped edges) and `asked` (the row that was asked for). The compiler adds its own.
-    """
-
-    kind: str
     domain: Axis
     codomain: Axis
 
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def between(self, domain: Axis | None = None, codomain: Axis | None = None) -> Self:
+        """The map of this kind on other rows."""
+        return replace(self, domain=domain or self.domain, codomain=codomain or self.codomain)
+
     def __str__(self) -> str:
-        return f"{self.kind}: {self.domain} -> {self.codomain}"
+        return f"{self.name}: {self.domain} -> {self.codomain}"
 
 
-MEMBERSHIP = IndexMap("graph", NODES, GRAPHS)
+class Src(IndexMap):
+    """The node that an edge comes from."""
+
+
+class Dst(IndexMap):
+    """The node that an edge goes to."""
+
+
+class Owner(IndexMap):
+    """A node's graph."""
+
+
+class Looped(IndexMap):
+    """Where an edge, or a new loop, stands among the looped edges."""
+
+
+class Picked(IndexMap):
+    """The row that was asked for."""
+
+
+NODES, GRAPHS = Nodes(), Graphs()
+MEMBERSHIP = Owner(NODES, GRAPHS)
 
 
 class Type(NamedTuple):

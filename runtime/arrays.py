@@ -12,8 +12,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.graph import MOST_ROWS, InputError, is_sparse, numbers, row_indices
-from paralang.runtime.native import READ, index_loop
+from .errors import InputError
+from .graph import MOST_ROWS, is_sparse, numbers, row_indices
+from .jit import READ, index_loop
 
 _ALIGNMENT = 64
 _OBJECT_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address

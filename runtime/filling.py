@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from paralang.runtime.arrays import dense_array, sparse_rows
-from paralang.runtime.patterns import RECIPES, Request
-from paralang.runtime.plan import Argument, Pattern
+from .arrays import dense_array, sparse_rows
+from .patterns import RECIPES, Request
+from .plan import Argument, Pattern
 
 Values = dict[int, Any]
 Maker = Callable[[Request, Values], Any]

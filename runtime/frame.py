@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -10,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.arrays import address_of, aligned, require_memory
-from paralang.runtime.driver import DRIVE, JOIN, POST
-from paralang.runtime.graph import InputError
-from paralang.runtime.patterns import Request
-from paralang.runtime.plan import GRAPH, STATIC, Argument, Buffer, Result, Step
-from paralang.runtime.stage import Stage
-from paralang.runtime.threads import ONE_THREAD, Pace, Team, team
+from .arrays import address_of, aligned, require_memory
+from .cpu.driver import DRIVE, JOIN, POST
+from .cpu.threads import ONE_THREAD, Pace, Team, team
+from .errors import InputError
+from .patterns import Request
+from .plan import GRAPH, STATIC, Argument, Buffer, Result, Step
+from .stage import Stage
 
 _SCRATCH_SLACK = 1 << 14  # each scratch array is rounded up to a cache line
 _MANY_ROWS = 100_000  # then threads surely pay, whatever the last run showed
@@ -67,7 +68,7 @@ class Frame:
         """Lets go of the caller's arrays."""
         self.values = dict(self._static)
 
-    def run(self, number: int, request: Request, seed: int | None = None) -> dict[str, NDArray[Any]]:
+    def run(self, number: int, request: Request, seed: int | None = None) -> dict[str, dict[str, NDArray[Any]]]:
         stage = self._stages[number]
         self._fill(stage, request)
         self.make_room(number)
@@ -78,7 +79,10 @@ class Frame:
         if seed is not None:
             self.set_seed(seed)
         self.execute(number)
-        return {result.name: _guarded(result, self.values[i]) for i, result in stage.results}
+        results: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
+        for i, result in stage.results:
+            results[result.role][result.name] = _guarded(result, self.values[i])
+        return results
 
     def set_seed(self, seed: int) -> None:
         if self._seed is not None:
@@ -166,6 +170,6 @@ def _scratch_bytes(step: Step, counts: Mapping[int, int]) -> int:
 def _guarded(result: Result, values: NDArray[Any]) -> NDArray[Any]:
     if result.guard and values.size and values.min() < 0:
         at = tuple(np.argwhere(values < 0)[0])
-        row, what = result.guard.split(" ", 1)
+        row, what = result.guard
         raise InputError(f"{f'{row} {at[0]}' if at else 'the graph'} has a negative {what}, {values[at]:g}")
     return values

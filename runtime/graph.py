@@ -12,15 +12,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from paralang.runtime.native import READ, WRITTEN, index_loop
+from .errors import InputError
+from .jit import READ, WRITTEN, index_loop
 
 MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
 # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
 Contexts = dict[str, list[NDArray[Any]]]
-
-
-class InputError(ValueError):
-    """A graph, an array or a parameter does not fit the model."""
 
 
 class Relation(NamedTuple):

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.frame import Binding, Frame
-from paralang.runtime.graph import Graph, InputError, is_graph, is_sparse
-from paralang.runtime.patterns import Request
-from paralang.runtime.plan import CALL, PULLBACK
-from paralang.runtime.runner import Runner
+from .errors import InputError
+from .frame import Binding, Frame
+from .graph import Graph, is_graph, is_sparse
+from .patterns import Request
+from .plan import CALL, PULLBACK
+from .runner import Runner
 
 Arrays = dict[str, NDArray[Any]]
 
 
 class Signature(NamedTuple):
-    """The names at a model's boundary. Results are called `output I`, `next PATH`, `param PATH` and `data NAME`."""
+    """The names at a model's boundary."""
 
     inputs: tuple[str, ...]
     outputs: int
@@ -52,7 +53,7 @@ class CompiledModel:
         if graph is None and self.signature.tied_to_graph:
             raise InputError(f"`{self.signature.tied_to_graph[0]}` has a row axis: call `init(seed, graph=A)`")
         graph = Graph.from_edges((), (), 0) if graph is None else graph
-        return self._call(Variant("init"), Request(graph, {}), seed)
+        return self._call(Variant("init"), Request(graph, {}), seed)["next"]
 
     def forward(
         self, params: Mapping[str, Any], A: Graph, x: Any = None, *, training: bool = False, seed: int = 0
@@ -102,12 +103,12 @@ class CompiledModel:
         frame = runner.frame()
         frame.attach(binding)
         results = frame.run(CALL, request, checked_seed(seed))
-        state = {path: results[f"next {path}"].copy() for path in self.signature.state}
+        state = {path: results["next"][path].copy() for path in self.signature.state}
         pullback = Pullback(self.signature, frame, request, state)
         weakref.finalize(pullback, runner.release, frame)
         return self._outputs(results), pullback
 
-    def _call(self, variant: Variant, request: Request, seed: int) -> Arrays:
+    def _call(self, variant: Variant, request: Request, seed: int) -> dict[str, Arrays]:
         runner = self._runner(variant)
         return runner.call(_binding(runner, request.graph), request, checked_seed(seed))
 
@@ -122,8 +123,8 @@ class CompiledModel:
         data = dict(zip(self.signature.inputs, unpacked("input", x, len(self.signature.inputs)), strict=True))
         return Request(graph, {"param": params, "state": params, "data": data})
 
-    def _outputs(self, results: Arrays) -> Any:
-        return _packed([results[f"output {i}"] for i in range(self.signature.outputs)])
+    def _outputs(self, results: dict[str, Arrays]) -> Any:
+        return _packed([results["output"][str(i)] for i in range(self.signature.outputs)])
 
 
 class Pullback:
@@ -139,8 +140,8 @@ class Pullback:
         request = self._request._replace(arrays={**self._request.arrays, "cotangent": cotangents})
         with self._lock:
             results = self._frame.run(PULLBACK, request)
-        dx = [results[key] for name in self._signature.inputs if (key := f"data {name}") in results]
-        return {path: results[f"param {path}"] for path in self._signature.params}, _packed(dx)
+        dx = [results["data"][name] for name in self._signature.inputs if name in results["data"]]
+        return {path: results["param"][path] for path in self._signature.params}, _packed(dx)
 
 
 def checked_seed(seed: Any) -> int:

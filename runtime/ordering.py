@@ -8,9 +8,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from paralang.runtime.graph import Relation
-from paralang.runtime.native import READ, WRITTEN, index_loop
-from paralang.runtime.patterns import Index, group_by
+from .graph import Relation
+from .jit import READ, WRITTEN, index_loop
+from .patterns import Index, group_by
 
 _NEARLY_ALL = 0.85  # a larger set saves less than its own index maps cost
 _CACHED_NODES = 50_000  # the rows of a smaller graph stay in cache in any order

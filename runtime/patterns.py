@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.graph import Graph
-from paralang.runtime.native import READ, WRITTEN, index_loop
+from .graph import Graph, row_indices
+from .jit import READ, WRITTEN, index_loop
 
 Index = NDArray[np.int32]
 
@@ -24,7 +24,7 @@ class Request(NamedTuple):
     arrays: Mapping[str, Mapping[str, Any]]  # by role, then by name
     asked: Index | None = None
     near: Sequence[Index] = ()  # for each level, the nodes within so many hops of those asked for; each starts the next
-    original: Callable[[str, tuple[Any, ...]], Index] | None = None  # a batch's row numbers in the whole data
+    original: Callable[[Any], Index] | None = None  # a batch's row numbers in the whole data
 
 
 class Grouping(NamedTuple):
@@ -118,9 +118,9 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "nodes": lambda request: request.graph.nodes,
     "graph_sizes": lambda request: request.graph.graph_sizes,
     "relation": lambda request, name: request.graph.relation(name),
-    "asked": lambda request: request.asked,
+    "asked": lambda request, rows: row_indices("rows", request.asked, rows),
     "near": lambda request, level: request.near[level],
-    "original": lambda request, kind, detail: request.original(kind, detail),
+    "original": lambda request, axis: request.original(axis),
     "length": lambda request, index: len(index),
     "last": lambda request, index: int(index[-1]),
     "range": lambda request, start, count: np.arange(start, start + count, dtype=np.int32),

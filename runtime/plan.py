@@ -31,14 +31,22 @@ class Argument(NamedTuple):
     sparse: bool = False
 
 
+class Guard(NamedTuple):
+    """Each `row` has a `what`, which must not be negative."""
+
+    row: str
+    what: str
+
+
 class Result(NamedTuple):
-    """A fresh array for the caller. One with a `guard` is only checked: it holds such things, and none is negative."""
+    """A fresh array for the caller, or with a `guard` one that is only checked."""
 
     stage: int
+    role: str
     name: str
     rows: int | None
     shape: tuple[int, ...]
-    guard: str = ""
+    guard: Guard | None = None
 
 
 class Buffer(NamedTuple):

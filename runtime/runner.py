@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paralang.runtime.arrays import address_of
-from paralang.runtime.frame import Binding, Frame
-from paralang.runtime.native import Native
-from paralang.runtime.patterns import Request
-from paralang.runtime.plan import CALL, GRAPH, STATIC, Constant, Pattern, Plan, Seed
-from paralang.runtime.stage import Stage
+from .arrays import address_of
+from .cpu.native import Native
+from .frame import Binding, Frame
+from .patterns import Request
+from .plan import CALL, GRAPH, STATIC, Constant, Pattern, Plan, Seed
+from .stage import Stage
 
 
 class Runner:
@@ -63,7 +63,7 @@ class Runner:
         finally:
             self.release(frame)
 
-    def call(self, binding: Binding, request: Request, seed: int = 0) -> dict[str, NDArray[Any]]:
+    def call(self, binding: Binding, request: Request, seed: int = 0) -> dict[str, dict[str, NDArray[Any]]]:
         frame = self.frame()
         try:
             frame.attach(binding)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from paralang.runtime.driver import Header
-from paralang.runtime.filling import Maker, maker
-from paralang.runtime.native import Native
-from paralang.runtime.patterns import COUNTS
-from paralang.runtime.plan import GRAPH, Argument, Buffer, Pattern, Plan, Result, Step
+from .cpu.driver import Header
+from .cpu.native import Native
+from .filling import Maker, maker
+from .patterns import COUNTS
+from .plan import GRAPH, Argument, Buffer, Pattern, Plan, Result, Step
 
 
 class Stage:

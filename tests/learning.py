@@ -8,7 +8,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 from paralang.cli import application
-from paralang.learn.encoding import Encoding
+from paralang.learn.data.encoding import Encoding
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

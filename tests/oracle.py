@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from paralang.compiler.model import named_outputs, with_gradients
+from paralang.compiler.model import with_gradients
+from paralang.ir.dataflow import Dataflow, Outlet, named_outputs
 from paralang.ir.interpret import World, interpret
 from paralang.ir.leaves import name_of
-from paralang.ir.program import Program
 from paralang.runtime.graph import Graph
 
 
@@ -33,7 +33,7 @@ def random_arrays(rng, graph, nodes):
 
 def interpreted(network, graph, values, xs, dys, seed=0):
     """Outputs and gradients, named as a plan's results are."""
-    program = with_gradients(Program(named_outputs(network.outputs)), network)
+    program = with_gradients(Dataflow(named_outputs(network.outputs)), network)
     inputs = {("data", name_of(node)): x for node, x in zip(network.inputs, xs, strict=True)}
     inputs |= {("cotangent", str(i)): dy for i, dy in enumerate(dys)}
     arrays = interpret(list(program.outputs.values()), world_of(graph, values, inputs, seed))
@@ -55,12 +55,12 @@ def assert_matches_interpreter(model, graph, seed=0, training=False, forward=Fal
     expected = interpreted(network, graph, values, xs, dys, seed)
     ys, pullback = model.vjp(values, graph, tuple(xs), training=training, seed=seed)
     dparams, dxs = pullback(tuple(dys))
-    found = list(named_outputs(as_tuple(ys)).items()) + [(f"param {path}", g) for path, g in dparams.items()]
-    found += [(f"data {name_of(node)}", dx) for node, dx in zip(network.inputs, as_tuple(dxs), strict=True)]
+    found = list(named_outputs(as_tuple(ys)).items()) + [(Outlet("param", path), g) for path, g in dparams.items()]
+    found += [(Outlet("data", name_of(node)), dx) for node, dx in zip(network.inputs, as_tuple(dxs), strict=True)]
     if forward:
         found += named_outputs(as_tuple(model.forward(values, graph, tuple(xs), training=training, seed=seed))).items()
     tolerance = 1e-9 if model.dtype == np.float64 else 2e-4
     for name, array in found:
         assert array.dtype == model.dtype
         scale = 1 + np.abs(expected[name]).max(initial=0)
-        np.testing.assert_allclose(array, expected[name], rtol=0, atol=tolerance * scale, err_msg=name)
+        np.testing.assert_allclose(array, expected[name], rtol=0, atol=tolerance * scale, err_msg=str(name))

@@ -8,7 +8,7 @@ from paralang.ir.features import CONCAT, TRANSPOSE, reshape, slice_last
 from paralang.ir.leaves import constant, leaf, noise
 from paralang.ir.network import Network, Variable
 from paralang.ir.rows import TOTAL, gather, segment
-from paralang.ir.types import GRAPHS, MEMBERSHIP, NODES, Type, edges
+from paralang.ir.types import GRAPHS, MEMBERSHIP, NODES, Edges, Type
 
 WIDTHS = (1, 2, 7, 16, 24, 40, 100)
 SMOOTH = ("tanh", "erf", "sin", "cos", "softplus", "neg", "abs")
@@ -141,7 +141,7 @@ class _Builder:
         source, target = gather(matrix.src, x), gather(matrix.dst, x)
         parts = [source, pointwise("sub", source, target)]
         if matrix.relation == "A":
-            bond = leaf("context", "bond", Type(edges("A"), (3,)))
+            bond = leaf("context", "bond", Type(Edges("A"), (3,)))
             filled = Adjacency.declared("A").pad_loops(bond, self.product(x, 3)) if matrix.looped else bond
             parts.append(filled)
         message = self.choose([lambda: source, lambda: self.product(CONCAT(*parts)), lambda: parts[1]])()

@@ -29,8 +29,8 @@ def compile(
     diagram: DiagramOption = "main",
 ) -> None:
     """Write a diagram, or a trained model, as one Python module that needs numpy and numba alone."""
-    from paralang.learn import export
-    from paralang.learn.files import check_writable, replacing
+    from paralang.export import trained_module as export
+    from paralang.learn.data.files import check_writable, replacing
 
     if output.suffix != ".py":
         raise typer.BadParameter(f"{output} must end in .py", param_hint="--output")

@@ -14,7 +14,7 @@ import typer
 
 if TYPE_CHECKING:
     from paralang.dsl.morphism import Morphism
-    from paralang.learn.data import Data
+    from paralang.learn.data.dataset import Data
 
 
 def _option(name: str, metavar: str, help: str) -> Any:
@@ -57,7 +57,7 @@ class DataOptions:
 
     def files(self) -> list[Path]:
         """What may be read, and so must not be written."""
-        from paralang.learn.readers import files_of
+        from paralang.learn.data.readers import files_of
 
         contexts = [name for given in self._contexts().values() for name in (given, given.rpartition(":")[0])]
         names = self.data, self.nodes, self.edges, self.graphs, self.features, *contexts
@@ -65,8 +65,8 @@ class DataOptions:
 
     def read(self, diagram: Morphism | None, remembered: Mapping[str, Any], quiet: bool = False) -> Data:
         """The data for a diagram, if any, with a report on it. `remembered` are a saved model's options."""
-        from paralang.learn import readers
-        from paralang.learn.readers.source import Options
+        from paralang.learn.data import readers
+        from paralang.learn.data.readers.source import Options
 
         contexts = self._contexts()
         if diagram and (unread := [name for name in contexts if name not in diagram.contexts]):

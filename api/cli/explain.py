@@ -38,8 +38,8 @@ def explain(
 ) -> None:
     """Split one prediction into contributions by neighbour and by feature, and rank the edges."""
     from paralang.dsl.drawing.graphviz_output import FORMATS
-    from paralang.learn import explain as explaining
-    from paralang.learn.files import check_writable, replacing
+    from paralang.learn.data.files import check_writable, replacing
+    from paralang.learn.explain import attribution as explaining
 
     if [node, graph, edge].count(None) != 2:
         raise typer.BadParameter("give one of --node, --graph and --edge")

@@ -16,7 +16,7 @@ def prepare(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder to make.")],
 ) -> None:
     """Turn data into a folder of arrays, which train and predict read in place however large it is."""
-    from paralang.learn.scale import prepared
+    from paralang.learn.data.readers import prepared
 
     prepared.prepare(lambda: source.read(None, {}), output)
     report(f"wrote {output}")

@@ -11,13 +11,13 @@ from paralang.cli.common import overrides
 from paralang.cli.data_options import DataOptions
 
 if TYPE_CHECKING:
-    from paralang.learn.data import Data
-    from paralang.learn.trained import Trained
+    from paralang.learn.data.dataset import Data
+    from paralang.learn.saving.trained import Trained
 
 
 def open_model(file: Path, assignments: Sequence[str] | None) -> Trained:
     """`--set` may change whatever leaves the trained parameters fitting, such as a number of propagation steps."""
-    from paralang.learn.saving import load
+    from paralang.learn.saving.model_file import load
 
     settings, trained = overrides(assignments), load(file)
     if not settings:

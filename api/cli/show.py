@@ -34,17 +34,17 @@ def show(
     diagram: DiagramOption = "main",
 ) -> None:
     """Print a diagram's IR, its reverse derivative, its plan or its kernels."""
-    from paralang.compiler.cache import kernel_source
-    from paralang.compiler.model import Model, named_outputs, with_gradients
+    from paralang.compiler.cpu.cache import kernel_source
+    from paralang.compiler.model import Model, with_gradients
     from paralang.compiler.report import describe_plan
     from paralang.compiler.training import Trainer
-    from paralang.ir.program import Program
+    from paralang.ir.dataflow import Dataflow, named_outputs
     from paralang.runtime.model import Variant
 
     morphism = open_diagram(file, assignments, diagram)
     if stage in (Stage.ir, Stage.reverse):
         network = morphism.network(call is Call.step)
-        program = Program(named_outputs(network.outputs), network.origins)
+        program = Dataflow(named_outputs(network.outputs), network.origins)
         typer.echo(program if stage is Stage.ir else with_gradients(program, network))
         return
     for name in morphism.dims:

@@ -17,9 +17,9 @@ from paralang.cli.common import DiagramOption, SetOption, describe, open_diagram
 from paralang.cli.data_options import DataOptions, report, takes_data
 
 if TYPE_CHECKING:
+    from paralang.learn.fitting.session import Session
+    from paralang.learn.saving.trained import Trained
     from paralang.learn.scale.cluster import Cluster
-    from paralang.learn.session import Session
-    from paralang.learn.trained import Trained
 
 _REDRAW_SECONDS, _LINE_SECONDS = 0.1, 5.0
 _INTERRUPTED_STATUS = 130
@@ -51,7 +51,7 @@ def train(
 
     cluster = Cluster.launched()
     with cluster.failing_together(_fault):
-        from paralang.learn.fitting import DIVERGED
+        from paralang.learn.fitting.loop import DIVERGED
         from paralang.training import load_model
 
         inputs = [file, *source.files(), *filter(None, [init])]
@@ -61,9 +61,9 @@ def train(
         start = load_model(init) if init else None
         data = source.read(morphism, start.options if start else {}, quiet=not cluster.leads)
 
-        from paralang.learn import curves, summary
-        from paralang.learn.scale.checkpoints import Checkpoints, beside
-        from paralang.learn.session import Session
+        from paralang.learn.fitting import curves, summary
+        from paralang.learn.fitting.checkpoints import Checkpoints, beside
+        from paralang.learn.fitting.session import Session
 
         tell = report if cluster.leads else lambda note: None
         path = checkpoint or beside(output)
@@ -89,7 +89,7 @@ def train(
 
 
 def _save(done: list[Trained], seed: int, output: Path) -> None:
-    from paralang.learn import summary
+    from paralang.learn.fitting import summary
 
     best = summary.best_run(done)
     best.save(output)
@@ -105,8 +105,8 @@ def _fault(error: BaseException) -> str:
 def _check_outputs(
     output: Path | None, plot: Path | None, checkpoint: Path | None, resume: bool, inputs: list[Path]
 ) -> None:
-    from paralang.learn import curves
-    from paralang.learn.files import check_writable
+    from paralang.learn.data.files import check_writable
+    from paralang.learn.fitting import curves
 
     if plot and plot.suffix.lower() not in curves.FORMATS:
         raise typer.BadParameter(f"the name must end in one of {', '.join(curves.FORMATS)}", param_hint="--plot")
@@ -124,7 +124,7 @@ def _check_outputs(
 
 def _run_all(session: Session, seeds: range, epochs: int, cluster: Cluster) -> tuple[list[Trained], Trained | None]:
     """The runs to report, and the last one begun, or None if Ctrl-C came outside its epochs."""
-    from paralang.learn.fitting import INTERRUPTED
+    from paralang.learn.fitting.loop import INTERRUPTED
 
     done: list[Trained] = []
     last, due = None, 0.0

@@ -3,17 +3,17 @@
 A value that is cheap to repeat is computed again in the new order; any other is read through a permutation.
 """
 
-from paralang.compiler.axes import grouped
-from paralang.compiler.options import Setting
-from paralang.compiler.primitives import select_rows, with_rows
-from paralang.compiler.recompute import recomputed
-from paralang.ir.nodes import Node, topological
-from paralang.ir.program import Program
-from paralang.ir.rows import GATHER, SEGMENT, segment
-from paralang.ir.types import Axis
+from ...ir.dataflow import Dataflow
+from ...ir.nodes import Node, topological
+from ...ir.rows import GATHER, SEGMENT, segment
+from ...ir.types import Axis
+from ..dialect.axes import grouped
+from ..dialect.primitives import select_rows, with_rows
+from ..dialect.setting import Setting
+from ..schedule.recompute import recomputed
 
 
-def group(program: Program, setting: Setting) -> Program:
+def group(program: Dataflow, setting: Setting) -> Dataflow:
     repeatable = recomputed(program, setting.varying(program), setting.optimisations.fuse)
     new: dict[Node, Node] = {}
 
@@ -29,8 +29,8 @@ def group(program: Program, setting: Setting) -> Program:
         return moved.get(arg) or select_rows(new[arg], axis)
 
     for node in program.order:
-        if node.op is SEGMENT and (axis := grouped(node.attrs[1])) != node.args[0].rows:
-            new[node] = segment(node.attrs[0], node.attrs[1]._replace(domain=axis), reordered(node.args[0], axis))
+        if node.op is SEGMENT and (axis := grouped(node.attrs.by)) != node.args[0].rows:
+            new[node] = segment(node.attrs.kind, node.attrs.by.between(axis), reordered(node.args[0], axis))
         else:
             new[node] = node.with_args([new[arg] for arg in node.args])
     return program.becomes(new)

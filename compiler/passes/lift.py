@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 
-from paralang.compiler.axes import fixed
-from paralang.compiler.options import Setting
-from paralang.compiler.primitives import OUTPUT, VIEW, view
-from paralang.ir.build import broadcast_to
-from paralang.ir.features import BROADCAST, CONCAT, REDUCE, SLICE, TRANSPOSE, reduce, reshape
-from paralang.ir.leaves import CONSTANT
-from paralang.ir.nodes import Node
-from paralang.ir.program import Program
-from paralang.ir.rows import DENSE, OUTER_SUM, TOTAL, gather
-from paralang.ir.types import Axis, IndexMap, Type
+from ...ir.build import broadcast_to
+from ...ir.dataflow import Dataflow
+from ...ir.features import BROADCAST, CONCAT, REDUCE, SLICE, TRANSPOSE, reduce, reshape
+from ...ir.leaves import CONSTANT
+from ...ir.nodes import Node
+from ...ir.rows import DENSE, OUTER_SUM, TOTAL, gather
+from ...ir.types import Type
+from ..dialect.axes import Fixed, Same, Transposition
+from ..dialect.primitives import OUTPUT, VIEW, View, view
+from ..dialect.setting import Setting
 
 
-def lift(program: Program, setting: Setting) -> Program:
+def lift(program: Dataflow, setting: Setting) -> Dataflow:
     return program.rewrite(_lifted)
 
 
 def _lifted(node: Node, args: Sequence[Node]) -> Node | None:
     if node.op is CONSTANT and not node.type.rows:  # for a product that reads it from memory
-        return VIEW(_with_rows(node, 0), attrs=(node.type,))
+        return VIEW(_with_rows(node, 0), attrs=View(node.type))
     if not args or args[0].type.rows:
         return None
     on_rows = _on_rows(node, args)
@@ -37,7 +37,7 @@ def _on_rows(node: Node, args: Sequence[Node]) -> Node | None:
         return DENSE(_with_rows(x, 1), args[1])
     if node.op is TRANSPOSE:
         flat = _with_rows(x, 0)
-        return gather(IndexMap("transposed", Axis("fixed", (x.type.width, x.type.shape)), flat.rows), flat)
+        return gather(Same(Transposition(x.type.width, x.type.shape), flat.rows), flat)
     if node.op is BROADCAST:
         return _broadcast(x, node.type)
     if node.op is REDUCE:
@@ -51,8 +51,8 @@ def _on_rows(node: Node, args: Sequence[Node]) -> Node | None:
 
 def _broadcast(x: Node, type_: Type) -> Node:
     if x.type.width == 1:
-        return broadcast_to(reshape(x, ()), Type(fixed(type_.width)))
-    result = Type(fixed(Type(None, type_.shape[:1]).width), type_.shape[1:])
+        return broadcast_to(reshape(x, ()), Type(Fixed(type_.width)))
+    result = Type(Fixed(Type(None, type_.shape[:1]).width), type_.shape[1:])
     return broadcast_to(
         reshape(x, x.type.shape[1:]) if x.type.shape[0] == 1 else _with_rows(x, len(result.shape)), result
     )
@@ -61,4 +61,4 @@ def _broadcast(x: Node, type_: Type) -> Node:
 def _with_rows(x: Node, rank: int) -> Node:
     """All axes but the last `rank` as rows."""
     split = len(x.type.shape) - rank
-    return view(x, Type(fixed(Type(None, x.type.shape[:split]).width), x.type.shape[split:]))
+    return view(x, Type(Fixed(Type(None, x.type.shape[:split]).width), x.type.shape[split:]))

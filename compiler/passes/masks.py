@@ -6,14 +6,14 @@ needs neither the value before the activation nor the noise, and each layer keep
 
 from collections.abc import Sequence
 
-from paralang.compiler.options import Setting
-from paralang.ir.leaves import constant_of
-from paralang.ir.nodes import Node
-from paralang.ir.pointwise import LESS, LESS_EQUAL, MUL, WHERE, like
-from paralang.ir.program import Program
+from ...ir.dataflow import Dataflow
+from ...ir.leaves import constant_of
+from ...ir.nodes import Node
+from ...ir.pointwise import LESS, LESS_EQUAL, MUL, WHERE, like
+from ..dialect.setting import Setting
 
 
-def masks_from_activations(program: Program, setting: Setting) -> Program:
+def masks_from_activations(program: Dataflow, setting: Setting) -> Dataflow:
     if not setting.optimisations.fuse:
         return program
     rectified: dict[Node, Node] = {}  # by the test of its input

@@ -10,16 +10,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from paralang.compiler.axes import is_edge_like
-from paralang.compiler.options import Setting
-from paralang.compiler.passes.sparsify import mostly_zero
-from paralang.ir.build import broadcast_to
-from paralang.ir.features import BROADCAST, CONCAT, TRANSPOSE, reshape, slice_last
-from paralang.ir.leaves import constant, constant_of, role_of
-from paralang.ir.nodes import Node, dependents
-from paralang.ir.pointwise import ADD, DIV, MUL, NEG, SUB
-from paralang.ir.program import Program
-from paralang.ir.rows import DENSE, GATHER, SEGMENT
+from ...ir.build import broadcast_to
+from ...ir.dataflow import Dataflow
+from ...ir.features import BROADCAST, CONCAT, TRANSPOSE, reshape, slice_last
+from ...ir.leaves import constant, constant_of, role_of
+from ...ir.nodes import Node, dependents
+from ...ir.pointwise import ADD, DIV, MUL, NEG, SUB
+from ...ir.rows import DENSE, GATHER, SEGMENT, is_sum
+from ...ir.types import GRAPHS
+from ..dialect.axes import is_edge_like
+from ..dialect.setting import Setting
+from .sparsify import mostly_zero
 
 _EDGES_PER_NODE = 10  # plans serve every graph, so costs assume a typical one
 _DEEPEST = 60
@@ -36,7 +37,7 @@ class Linear(NamedTuple):
 def linear(node: Node) -> Linear | None:
     if len(node.type.shape) != 1 or not node.type.rows:
         return None
-    if node.op in (ADD, SUB, NEG, GATHER) or (node.op is SEGMENT and node.attrs[0] == "sum"):
+    if node.op in (ADD, SUB, NEG, GATHER) or is_sum(node):
         return Linear(node.args, lambda *args: node.op(*args, attrs=node.attrs))
     if node.op in (MUL, DIV) and (right := _one_per_row(node.args[1])):
         return Linear(node.args[:1], lambda x: node.op(x, broadcast_to(right, x.type)))
@@ -51,7 +52,7 @@ def _one_per_row(node: Node) -> Node | None:
     return reshape(node.args[0], ()) if node.op is BROADCAST else None
 
 
-def reassociate(program: Program, setting: Setting) -> Program:
+def reassociate(program: Dataflow, setting: Setting) -> Dataflow:
     if not setting.optimisations.reassociate:
         return program
     program = _raise_products(program)
@@ -65,7 +66,7 @@ def reassociate(program: Program, setting: Setting) -> Program:
     return program.becomes(new)
 
 
-def _raise_products(program: Program) -> Program:
+def _raise_products(program: Dataflow) -> Dataflow:
     new: dict[Node, Node] = {}
     for node in program.order:
         new[node] = node.with_args([new[arg] for arg in node.args])
@@ -88,7 +89,7 @@ def _raise_products(program: Program) -> Program:
 class _Costs:
     """Rough cycles for each node of the graph, in the forward and reverse maps together."""
 
-    def __init__(self, program: Program, setting: Setting) -> None:
+    def __init__(self, program: Dataflow, setting: Setting) -> None:
         self.program = program
         self.sparse = mostly_zero(program, setting)
         self._varying = setting.varying(program)
@@ -115,7 +116,7 @@ class _Costs:
 
 
 def _rows(node: Node) -> float:
-    return _EDGES_PER_NODE if is_edge_like(node.rows) else 0.05 if node.rows.kind == "graphs" else 1
+    return _EDGES_PER_NODE if is_edge_like(node.rows) else 0.05 if node.rows == GRAPHS else 1
 
 
 def _operation(node: Node, width: int) -> float:

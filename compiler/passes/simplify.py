@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 
-from paralang.compiler.axes import fixed, same
-from paralang.compiler.options import Setting
-from paralang.compiler.primitives import hashed, view
-from paralang.ir.build import pointwise
-from paralang.ir.features import BROADCAST, broadcast, reduce, reshape
-from paralang.ir.leaves import NOISE, constant_of
-from paralang.ir.nodes import Node
-from paralang.ir.pointwise import ADD, DETACH, DIV, MUL, POW, SQRT, like
-from paralang.ir.program import Program
-from paralang.ir.rows import DENSE, GATHER, SEGMENT, SPREAD, gather, spread
-from paralang.ir.types import Type
+from ...ir.build import pointwise
+from ...ir.dataflow import Dataflow
+from ...ir.features import BROADCAST, broadcast, reduce, reshape
+from ...ir.leaves import NOISE, constant_of
+from ...ir.nodes import Node
+from ...ir.pointwise import ADD, DETACH, DIV, MUL, POW, SQRT, like
+from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, gather, spread
+from ...ir.types import Looped, Type
+from ..dialect.axes import Fixed, Same
+from ..dialect.primitives import HASH, Hash, view
+from ..dialect.setting import Setting
 
 LocalRule = Callable[[Node], Node | None]
 
@@ -21,14 +21,14 @@ LocalRule = Callable[[Node], Node | None]
 def noise_by_original_row(node: Node) -> Node | None:
     if node.op is not NOISE:
         return None
-    type_ = node.type if node.type.rows else Type(fixed(node.type.width))
+    type_ = node.type if node.type.rows else Type(Fixed(node.type.width))
     assert type_.rows
-    return view(hashed(node.attrs[0], same(type_.rows, type_.rows), None, type_), node.type)
+    return view(HASH(attrs=Hash(node.attrs.occurrence, Same(type_.rows, type_.rows), None, type_)), node.type)
 
 
 def constant_on_all_looped_edges(node: Node) -> Node | None:
     """Old edges and new loops make up the looped edges, so one number on both is that number everywhere."""
-    if node.op is not ADD or any(arg.op is not SEGMENT or arg.attrs[1].kind != "looped" for arg in node.args):
+    if node.op is not ADD or any(arg.op is not SEGMENT or not isinstance(arg.attrs.by, Looped) for arg in node.args):
         return None
     old, new = (arg.args[0] for arg in node.args)
     value = constant_of(old)
@@ -38,7 +38,7 @@ def constant_on_all_looped_edges(node: Node) -> Node | None:
 def gather_before_repeating(node: Node) -> Node | None:
     if node.op is not GATHER:
         return None
-    by, (x,) = node.attrs[0], node.args
+    by, (x,) = node.attrs.by, node.args
     repeated = x.args[0] if x.op is BROADCAST else x
     moved = spread(repeated.args[0], by.domain) if repeated.op is SPREAD else gather(by, repeated)
     return broadcast(moved, x.type.shape)
@@ -73,7 +73,7 @@ def drop_detach(node: Node) -> Node | None:
     return node.args[0] if node.op is DETACH else None
 
 
-def _applying(*rules: LocalRule) -> Callable[[Program, Setting], Program]:
+def _applying(*rules: LocalRule) -> Callable[[Dataflow, Setting], Dataflow]:
     def rewrite(node: Node, args: Sequence[Node]) -> Node:
         node = node.with_args(args)
         for rule in rules:

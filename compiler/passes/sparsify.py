@@ -3,17 +3,17 @@
 A use that needs the zeros still reads the dense input, which the runner then makes.
 """
 
-from paralang.compiler.axes import entries, fixed
-from paralang.compiler.options import Setting
-from paralang.compiler.primitives import HASH, hashed, view
-from paralang.ir.build import pointwise
-from paralang.ir.features import BROADCAST, REDUCE, reshape
-from paralang.ir.leaves import CONSTANT, INPUT, constant, constant_of, leaf, name_of, role_of
-from paralang.ir.nodes import Node, topological
-from paralang.ir.pointwise import DIV, MUL, WHERE
-from paralang.ir.program import Program
-from paralang.ir.rows import DENSE, SPREAD, gather, segment
-from paralang.ir.types import NODES, IndexMap, Type
+from ...ir.build import pointwise
+from ...ir.dataflow import Dataflow
+from ...ir.features import BROADCAST, REDUCE, reshape
+from ...ir.leaves import CONSTANT, INPUT, constant, constant_of, leaf, name_of, role_of
+from ...ir.nodes import Node, topological
+from ...ir.pointwise import DIV, MUL, WHERE
+from ...ir.rows import DENSE, SPREAD, gather, segment
+from ...ir.types import NODES, IndexMap, Type
+from ..dialect.axes import Column, Entries, Fixed, Row
+from ..dialect.primitives import HASH, Hash, view
+from ..dialect.setting import Setting
 
 NARROWEST = 32  # below this, a dense row is cheaper than its indices
 
@@ -22,7 +22,7 @@ def can_stay_sparse(node: Node) -> bool:
     return node.type.rows == NODES and len(node.type.shape) == 1 and node.type.width >= NARROWEST
 
 
-def mostly_zero(program: Program, setting: Setting) -> dict[Node, Node]:
+def mostly_zero(program: Dataflow, setting: Setting) -> dict[Node, Node]:
     """The values that are 0 wherever a sparse input stores nothing, each with that input."""
     found: dict[Node, Node] = {}
     for x in program.nodes(INPUT) if setting.optimisations.keep_sparse else ():
@@ -32,7 +32,7 @@ def mostly_zero(program: Program, setting: Setting) -> dict[Node, Node]:
     return found
 
 
-def _backgrounds(program: Program, x: Node) -> dict[Node, float | None]:
+def _backgrounds(program: Dataflow, x: Node) -> dict[Node, float | None]:
     """For each value that can be computed at x's entries alone: what it is everywhere else, if that is one number."""
     known: dict[Node, float | None] = {x: 0.0}
     for node in (node for node in program.order if node.type == x.type):
@@ -53,12 +53,12 @@ def _background(node: Node, operands: list[float | None]) -> float | None:
     return constant_of(node.op(*numbers)) if len(numbers) == len(operands) else None
 
 
-def sparsify(program: Program, setting: Setting) -> Program:
+def sparsify(program: Dataflow, setting: Setting) -> Dataflow:
     sparse = mostly_zero(program, setting)
     new: dict[Node, Node] = {}
     for node in program.order:
         new[node] = node.with_args([new[arg] for arg in node.args])
-        if (node.op is DENSE or (node.op is REDUCE and node.attrs[0] == "sum")) and node.args[0] in sparse:
+        if (node.op is DENSE or (node.op is REDUCE and node.attrs.kind == "sum")) and node.args[0] in sparse:
             x = sparse[node.args[0]]
             rows, columns = _maps(x)
             values = _at_entries(node.args[0], x, new)
@@ -70,8 +70,8 @@ def sparsify(program: Program, setting: Setting) -> Program:
 
 
 def _maps(x: Node) -> tuple[IndexMap, IndexMap]:
-    axis = entries(name_of(x), x.type.width)
-    return IndexMap("row", axis, NODES), IndexMap("column", axis, fixed(x.type.width))
+    axis = Entries(name_of(x), x.type.width)
+    return Row(axis, NODES), Column(axis, Fixed(x.type.width))
 
 
 def _at_entries(value: Node, x: Node, new: dict[Node, Node]) -> Node:
@@ -82,7 +82,7 @@ def _at_entries(value: Node, x: Node, new: dict[Node, Node]) -> Node:
         if (number := constant_of(node)) is not None:
             sampled[node] = constant(number, type_)
         elif node.op is HASH:
-            sampled[node] = hashed(node.attrs[0], rows, columns, type_)
+            sampled[node] = HASH(attrs=Hash(node.attrs.occurrence, rows, columns, type_))
         elif node.op is BROADCAST:
             sampled[node] = gather(rows, reshape(new[node.args[0]], ()))
         elif node.op is SPREAD:

@@ -7,10 +7,10 @@ Only the last step knows of Graphviz, so a layout can be tested as plain numbers
 
 from collections.abc import Mapping
 
-from paralang.dsl.boxes import Box
-from paralang.dsl.drawing.geometry import Picture
-from paralang.dsl.drawing.layout import lay_out
-from paralang.dsl.drawing.sketcher import Sketcher
+from ..boxes import Box
+from .geometry import Picture
+from .layout import lay_out
+from .sketcher import Sketcher
 
 
 def picture(
@@ -30,7 +30,7 @@ def picture(
 
 def svg(box: Box) -> str:
     """The picture that a notebook shows."""
-    from paralang.dsl.drawing.graphviz_output import encode
+    from .graphviz_output import encode
 
     return encode(picture(box), "svg").decode()
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from paralang.dsl.drawing.heights import Heights
-from paralang.dsl.drawing.sketch import Circuit, Part, Strand
+from .heights import Heights
+from .sketch import Circuit, Part, Strand
 
 BRANCH_ROOM = 20  # beside the lane of a branch with boxes, so that they clear those of the next branch
 

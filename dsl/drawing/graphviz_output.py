@@ -10,7 +10,7 @@ from dataclasses import replace
 import graphviz
 import pygraphviz
 
-from paralang.dsl.drawing.geometry import Picture, Point, Rect, Shape, Wire, towards
+from .geometry import Picture, Point, Rect, Shape, Wire, towards
 
 FORMATS = ("svg", "png", "pdf", "dot")
 

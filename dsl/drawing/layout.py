@@ -6,22 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from paralang.dsl.drawing.columns import Arrangement, Extent, arrange
-from paralang.dsl.drawing.geometry import (
-    LABEL_SIZE,
-    NAME_SIZE,
-    NOTE_SIZE,
-    Ink,
-    Picture,
-    Point,
-    Rect,
-    Shape,
-    text,
-    text_size,
-)
-from paralang.dsl.drawing.parameters import MARGIN, ParameterBand, Stem, offsets, room_for, width_under
-from paralang.dsl.drawing.rails import SPACING, Substitution, draw_rails, substitution_width, tap_offsets
-from paralang.dsl.drawing.sketch import Circuit, Part, Rail, Strand
+from .columns import Arrangement, Extent, arrange
+from .geometry import LABEL_SIZE, NAME_SIZE, NOTE_SIZE, Ink, Picture, Point, Rect, Shape, text, text_size
+from .parameters import MARGIN, ParameterBand, Stem, offsets, room_for, width_under
+from .rails import SPACING, Substitution, draw_rails, substitution_width, tap_offsets
+from .sketch import Circuit, Part, Rail, Strand
 
 GAP = 18  # the least space between columns
 BEND = 34  # the least run of a wire that changes height

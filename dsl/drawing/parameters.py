@@ -6,18 +6,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import accumulate
 
-from paralang.dsl.drawing.geometry import (
-    LABEL_SIZE,
-    NOTE_SIZE,
-    Picture,
-    Point,
-    Rect,
-    Shape,
-    first_free,
-    text,
-    text_size,
-)
-from paralang.dsl.drawing.sketch import Term
+from .geometry import LABEL_SIZE, NOTE_SIZE, Picture, Point, Rect, Shape, first_free, text, text_size
+from .sketch import Term
 
 MARGIN = 16  # between the texts of neighbouring wires
 INSET = 20  # from a box's side to its outermost wire

@@ -4,20 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from paralang.dsl.drawing.geometry import (
-    LABEL_SIZE,
-    NAME_SIZE,
-    NOTE_SIZE,
-    Picture,
-    Point,
-    Rect,
-    Shape,
-    first_free,
-    text,
-    text_size,
-)
-from paralang.dsl.drawing.parameters import Stem, offsets, width_under
-from paralang.dsl.drawing.sketch import Part, Rail
+from .geometry import LABEL_SIZE, NAME_SIZE, NOTE_SIZE, Picture, Point, Rect, Shape, first_free, text, text_size
+from .parameters import Stem, offsets, width_under
+from .sketch import Part, Rail
 
 DROP, PITCH, SPACING = 42, 30, 22
 

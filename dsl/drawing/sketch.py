@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from paralang.dsl.drawing.geometry import Ink
+from .geometry import Ink
 
 PartKind = Literal["box", "text", "bend", "frame", "stack", "swap", "copy", "discard", "operator", "under"]
 

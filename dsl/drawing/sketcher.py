@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, cast
 
-from paralang.dsl.boxes import ADJACENCY, Box, Port, Wire, WireType
-from paralang.dsl.drawing import wording
-from paralang.dsl.drawing.geometry import Ink
-from paralang.dsl.drawing.sketch import Circuit, Part, PartKind, Rail, Strand, Term
-from paralang.ir.build import Adjacency
-from paralang.ir.leaves import name_of, role_of
-from paralang.ir.nodes import Node, topological
+from ...ir.build import Adjacency
+from ...ir.leaves import name_of, role_of
+from ...ir.nodes import Node, topological
+from ..boxes import ADJACENCY, Box, Port, Wire, WireType
+from . import wording
+from .geometry import Ink
+from .sketch import Circuit, Part, PartKind, Rail, Strand, Term
 
 LONGEST_UNFOLDED = 4
 MOST_WIRES = 2  # a box with more parameters of its own has them on one wire

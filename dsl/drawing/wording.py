@@ -4,11 +4,11 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from paralang.dsl.boxes import Box, Port, WireType
-from paralang.ir.leaves import SIZE, constant_of
-from paralang.ir.nodes import Node
-from paralang.ir.sizes import Size, product, terms_of
-from paralang.ir.types import Type
+from ...ir.leaves import SIZE, constant_of
+from ...ir.nodes import Node
+from ...ir.sizes import Size, product, terms_of
+from ...ir.types import Type
+from ..boxes import Box, Port, WireType
 
 LONGEST_LINE = 22
 MOST_LISTED = 4
@@ -71,7 +71,7 @@ def literal(value: object) -> str:
         return "…"
     if (number := constant_of(value)) is not None:
         return _number_text(number)
-    return _size_text(value.attrs[0]) if value.op is SIZE else "…"
+    return _size_text(value.attrs.size) if value.op is SIZE else "…"
 
 
 def parameter_lines(ports: Sequence[Port]) -> tuple[str, ...]:

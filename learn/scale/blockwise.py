@@ -9,21 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from paralang.compiler.layered import Layer, layered, obstacle
-from paralang.compiler.options import Optimisations, Setting
-from paralang.compiler.portions import Portion
-from paralang.compiler.sampled import Hop
-from paralang.compiler.training import Predictor
-from paralang.ir.leaves import name_of, role_of
-from paralang.ir.network import Network
-from paralang.ir.nodes import Node
-from paralang.ir.types import NODES
-from paralang.learn.columns import Array
-from paralang.learn.feeds import Feed, rows_at
-from paralang.learn.pieces import PIECE, Pile, on_disk, pieces, piecewise
-from paralang.learn.scale.incoming import Incoming, MappedGraph, ranges
-from paralang.learn.scale.sampler import ALL_NEIGHBOURS, Sampler, portion_of
-from paralang.runtime.graph import Graph, InputError, Relation, is_sparse
+from ...compiler.dialect.setting import Optimisations, Setting
+from ...compiler.training import Predictor
+from ...compiler.transforms.layered import Layer, layered, obstacle
+from ...compiler.transforms.portions import Portion
+from ...compiler.transforms.sampled import Hop
+from ...ir.leaves import name_of, role_of
+from ...ir.network import Network
+from ...ir.nodes import Node
+from ...ir.types import NODES
+from ...runtime.errors import InputError
+from ...runtime.graph import Graph, Relation, is_sparse
+from ..data.columns import Array
+from ..data.incoming import Incoming, MappedGraph, ranges
+from ..data.pieces import PIECE, Pile, on_disk, pieces, piecewise
+from ..tasks.feeds import Feed, rows_at
+from .sampler import ALL_NEIGHBOURS, Sampler, portion_of
 
 BLOCK = 8 * PIECE  # numbers in a block's widest value
 _AS_WRITTEN = Optimisations(reassociate=False)  # products were placed before the cuts were
@@ -143,11 +144,11 @@ def _node_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Blo
 def _edge_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Block]:
     """Each edge gets two nodes of its own."""
     axis = layer.values[0].rows
-    source, target, _ = graph.relation(axis.detail[0])
+    source, target, _ = graph.relation(axis.relation)
     for part in pieces(len(source) if rows is None else len(rows), layer.width):
         chosen = np.arange(part.start, part.stop) if rows is None else rows[part]
         ends = np.arange(2 * len(chosen), dtype=np.int32).reshape(2, -1)
-        block = MappedGraph(ends.size, {axis.detail[0]: Relation(*ends)}, {}, None)
+        block = MappedGraph(ends.size, {axis.relation: Relation(*ends)}, {}, None)
         yield (
             block,
             portion_of(graph, np.concatenate([source[chosen], target[chosen]]), (), {}, {axis: chosen}),

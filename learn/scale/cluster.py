@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from paralang.learn.columns import Array
-from paralang.runtime.graph import InputError
+from ...runtime.errors import InputError
+from ..data.columns import Array
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Cluster:
         sizes = [int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name, "").isdecimal()]
         if max(sizes, default=1) == 1 and "PMIX_RANK" not in os.environ:
             return cls()
-        from paralang.runtime.extras import optional
+        from ...runtime.errors import optional
 
         cluster = cls(optional("mpi4py.MPI", "mpi", "training under mpiexec").COMM_WORLD)
         if sizes and cluster.size not in sizes:
@@ -86,7 +86,7 @@ class Cluster:
         """Gives this rank its part of the cores that it has in common with others, unless the user set a number."""
         from mpi4py import MPI
 
-        from paralang.runtime.threads import set_threads
+        from ...runtime.cpu.threads import set_threads
 
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
         neighbours = self._communicator.Split_type(MPI.COMM_TYPE_SHARED).allgather(cores)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from paralang.compiler.portions import Portion
-from paralang.compiler.sampled import Hop
-from paralang.ir.types import NODES, Axis
-from paralang.learn.columns import Array
-from paralang.learn.scale.incoming import Incoming
-from paralang.runtime.graph import MOST_ROWS, Graph, Relation
-from paralang.runtime.native import READ, WRITTEN, index_loop
+from ...compiler.transforms.portions import Portion
+from ...compiler.transforms.sampled import Hop
+from ...ir.types import NODES, Axis
+from ...runtime.graph import MOST_ROWS, Graph, Relation
+from ...runtime.jit import READ, WRITTEN, index_loop
+from ..data.columns import Array
+from ..data.incoming import Incoming
 
 ALL_NEIGHBOURS = MOST_ROWS
 
@@ -90,7 +90,7 @@ def portion_of(
     def rows(axis: Axis) -> Array:
         if axis == NODES or axis in others:
             return others.get(axis, nodes)
-        drawn = edges[axis.detail[0]]
+        drawn = edges[axis.relation]
         return drawn.incoming.edges.take(drawn.places)
 
     return Portion(rows, near, whole.nodes)

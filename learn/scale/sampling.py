@@ -8,25 +8,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paralang.compiler.bound import in_best_form
-from paralang.compiler.sampled import cannot_sample, for_samples
-from paralang.dsl.properties import hops
-from paralang.ir.leaves import INPUT
-from paralang.ir.network import Network, Objective
-from paralang.ir.nodes import Node
-from paralang.ir.types import GRAPHS, NODES
-from paralang.learn.batches import Batch, Batches
-from paralang.learn.columns import Array, counted
-from paralang.learn.feeds import Feed
-from paralang.learn.pieces import is_mapped
-from paralang.learn.scale.blockwise import Evaluator, array_of, as_kernels_read, input_for, unweighted
-from paralang.learn.scale.cluster import Cluster
-from paralang.learn.scale.incoming import MappedGraph
-from paralang.learn.scale.sampler import ALL_NEIGHBOURS, Sampler, portion_of
-from paralang.runtime.graph import InputError, Relation, is_sparse
+from ...compiler.bound import in_best_form
+from ...compiler.transforms.sampled import cannot_sample, for_samples
+from ...dsl.properties import hops
+from ...ir.leaves import INPUT
+from ...ir.network import Network, Objective
+from ...ir.nodes import Node
+from ...ir.types import GRAPHS, NODES
+from ...runtime.errors import InputError
+from ...runtime.graph import Relation, is_sparse
+from ..data.columns import Array, counted
+from ..data.incoming import MappedGraph
+from ..data.pieces import is_mapped
+from ..tasks.batches import Batch, Batches
+from ..tasks.feeds import Feed
+from .blockwise import Evaluator, array_of, as_kernels_read, input_for, unweighted
+from .cluster import Cluster
+from .sampler import ALL_NEIGHBOURS, Sampler, portion_of
 
 if TYPE_CHECKING:
-    from paralang.dsl.morphism import Morphism
+    from ...dsl.morphism import Morphism
 
 DEFAULT_SEEDS = 1024
 
@@ -65,9 +66,9 @@ class SampledBatches:
     def _batch(self, whole: Batch, rows: Array, key: int, size: int) -> Batch:
         seeds, relations = rows, {}
         if self._axis != NODES:
-            source, target, _ = whole.feed.graph.relation(self._axis.detail[0])
+            source, target, _ = whole.feed.graph.relation(self._axis.relation)
             seeds, ends = np.unique(np.concatenate([source[rows], target[rows]]), return_inverse=True)
-            relations[self._axis.detail[0]] = Relation(*ends.astype(np.int32).reshape(2, -1))
+            relations[self._axis.relation] = Relation(*ends.astype(np.int32).reshape(2, -1))
         sample = self._sampler.draw(seeds, self._sampled.hops, self._fanout, key)
         count, edges = len(sample.nodes), {hop.name: drawn for hop, drawn in sample.edges.items()}
         portion = portion_of(
@@ -76,8 +77,7 @@ class SampledBatches:
 
         def part_of(node: Node, array: Any) -> Any:
             if array is None:
-                name, looped = node.rows.detail
-                return edges[name].scales(count if looped else None)
+                return edges[node.rows.relation].scales(count if node.rows.looped else None)
             return input_for(portion, node, array)
 
         inputs = tuple(map(part_of, self.objective.network.inputs, self._arrays))

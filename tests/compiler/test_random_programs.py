@@ -8,8 +8,8 @@ import scipy.sparse
 from oracle import assert_matches_interpreter, random_arrays, world_of
 from random_programs import graph_with_contexts, random_network
 
+from paralang.compiler.dialect.setting import ALL, Optimisations
 from paralang.compiler.model import Model
-from paralang.compiler.options import ALL, Optimisations
 from paralang.compiler.training import Predictor, Trainer
 from paralang.ir.build import asked_rows, pointwise, reduce_last
 from paralang.ir.interpret import interpret

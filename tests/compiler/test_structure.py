@@ -6,9 +6,10 @@ import scipy.sparse
 from oracle import assert_matches_interpreter, random_graph
 
 import paralang as para
-from paralang.compiler.axes import is_edge_like
+from paralang.compiler.dialect.axes import Fixed, Near, is_edge_like
 from paralang.compiler.training import Trainer
 from paralang.ir.rows import DENSE, SEGMENT
+from paralang.ir.types import Asked
 from paralang.runtime.model import Variant
 from paralang.runtime.plan import CALL, GRAPH, PULLBACK, Argument, Buffer
 
@@ -29,7 +30,7 @@ def step(text, features=64, **choices):
 
 def graph_kernels(compiled, stage):
     """The passes over nodes and edges, as opposed to work on parameters."""
-    return [k for k in compiled.kernels if k.stage == stage and any(axis.kind != "fixed" for axis in k.axes)]
+    return [k for k in compiled.kernels if k.stage == stage and any(not isinstance(axis, Fixed) for axis in k.axes)]
 
 
 def computed(compiled, op, stage=CALL):
@@ -95,7 +96,7 @@ def test_a_sparse_input_is_never_made_dense():
 
 def test_a_reparameterisation_is_computed_once_and_not_for_each_row():
     products = computed(plan("weight[32] with low_rank[2]", "forward"), DENSE)
-    assert sorted(node.rows.kind for node in products) == ["fixed", "n"]
+    assert sorted(type(node.rows).__name__ for node in products) == ["Fixed", "Nodes"]
 
 
 def test_rows_that_cannot_reach_the_loss_are_skipped():
@@ -158,7 +159,7 @@ def test_clustering_a_large_graph_changes_no_result():
     net, target, rows = diagram(GCN), np.eye(7)[rng.integers(7, size=60_000)], np.arange(0, 60_000, 2)
     trainer, params = Trainer(net.morphism.objective()), net.compile().init()
     clustered, plain = (trainer.bind(graph, (x,), target, rows, reused) for reused in (True, False))
-    assert {kernel.rows.kind for kernel in graph_kernels(clustered.compiled, CALL)} <= {"near", "asked", "fixed"}
+    assert {type(kernel.rows) for kernel in graph_kernels(clustered.compiled, CALL)} <= {Near, Asked, Fixed}
     first, second = trainer.start(params), trainer.start(params)
     np.testing.assert_allclose(
         [first.step(clustered) for _ in range(3)], [second.step(plain) for _ in range(3)], rtol=1e-5

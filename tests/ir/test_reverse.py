@@ -6,6 +6,7 @@ from oracle import interpreted, random_arrays, world_of
 from random_programs import graph_with_contexts, random_network
 
 from paralang.ir.build import matmul, pointwise, reduce_last
+from paralang.ir.dataflow import Outlet
 from paralang.ir.interpret import World, interpret
 from paralang.ir.leaves import constant, leaf
 from paralang.ir.nodes import substitution, topological
@@ -60,7 +61,7 @@ def test_random_programs(seed):
         return np.sum(interpret([frozen], world_of(graph, moved, inputs))[0] * dy)
 
     found = interpreted(network, graph, point, [point["x"]], [dy])
-    slope = sum(np.sum(found["data x" if name == "x" else f"param {name}"] * direction[name]) for name in point)
+    slope = sum(np.sum(found[Outlet("data" if name == "x" else "param", name)] * direction[name]) for name in point)
     assert slope == pytest.approx((along(1e-7) - along(-1e-7)) / 2e-7, rel=1e-4, abs=1e-5)
 
 

@@ -13,7 +13,7 @@ import pytest
 from learning import EXAMPLES, para_cli, rows_of, two_communities, write
 
 import paralang as para
-from paralang.learn import fitting
+from paralang.learn.fitting import loop as fitting
 
 GCN = """
 dim classes

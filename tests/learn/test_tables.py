@@ -6,9 +6,9 @@ import pytest
 from learning import encoded, named_edges, write
 
 import paralang as para
-from paralang.learn.encoding import Encoding
-from paralang.learn.splits import given_split
-from paralang.learn.task import infer_task
+from paralang.learn.data.encoding import Encoding
+from paralang.learn.tasks.splits import given_split
+from paralang.learn.tasks.task import infer_task
 
 NODES = "id,age,score,city,label\n4,30,1250.5,Zürich,a\n2,50,0.25,Paris,b\n6,,-3.5,Paris,a\n8,40,7,Zürich,b\n"
 EDGES = "source,target,weight\n4,2,0.5\n2,6,1.5\n"

@@ -9,13 +9,13 @@ from learning import two_communities
 
 import paralang as para
 from paralang.ir.types import GRAPHS, NODES
-from paralang.learn import metrics
-from paralang.learn.data import EDGES, pair_keys
-from paralang.learn.feeds import Feed, GraphSet
-from paralang.learn.fitting import Progress, fit
-from paralang.learn.links import LinkSplit
-from paralang.learn.splits import drawn_split
-from paralang.learn.task import CLASSES, LABELS, VALUES, Task, infer_task
+from paralang.learn.data.dataset import EDGES, pair_keys
+from paralang.learn.fitting.loop import Progress, fit
+from paralang.learn.tasks import metrics
+from paralang.learn.tasks.feeds import Feed, GraphSet
+from paralang.learn.tasks.links import LinkSplit
+from paralang.learn.tasks.splits import drawn_split
+from paralang.learn.tasks.task import CLASSES, LABELS, VALUES, Task, infer_task
 
 NAN = np.nan
 

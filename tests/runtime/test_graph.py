@@ -6,7 +6,8 @@ import pytest
 import scipy.sparse
 
 import paralang as para
-from paralang.runtime.graph import Graph, InputError
+from paralang.runtime.errors import InputError
+from paralang.runtime.graph import Graph
 
 SUM = "layer main(x : [n, 1]) { return A @ x }"
 

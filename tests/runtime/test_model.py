@@ -9,8 +9,8 @@ from oracle import random_graph
 
 import paralang as para
 from paralang.compiler.training import Trainer
-from paralang.runtime.graph import InputError
-from paralang.runtime.threads import set_threads, team
+from paralang.runtime.cpu.threads import set_threads, team
+from paralang.runtime.errors import InputError
 
 SOURCE = "diagram main = l1_normalize ; dropout[0.5] ; gcn[16] as first ; relu ; dropout[0.5] ; gcn[7] as second"
 

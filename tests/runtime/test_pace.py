@@ -1,6 +1,6 @@
 import pytest
 
-from paralang.runtime.threads import Pace
+from paralang.runtime.cpu.threads import Pace
 
 
 def shared_runs(pace, shared_seconds, alone_seconds, runs=1024):

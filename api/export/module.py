@@ -1,0 +1,229 @@
+"""A compiled model as one Python module, which needs numpy and numba alone."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from paralang.compiler.model import Model, next_state
+from paralang.compiler.passes.sparsify import can_stay_sparse
+from paralang.compiler.schedule.assemble import Compiled
+from paralang.export.linker import link
+from paralang.export.text import comment, docstring, listed, literal, plan_function
+from paralang.ir.leaves import name_of
+from paralang.ir.network import Network
+from paralang.runtime.model import Variant
+from paralang.runtime.plan import Plan
+
+RUNTIME = tuple(
+    f"paralang.runtime.{name}"
+    for name in (
+        "cpu.products",
+        "cpu.tiles",
+        "cpu.functions",
+        "cpu.vectors",
+        "model",
+        "runner",
+        "plan",
+        "graph",
+        "cpu.threads",
+        "errors",
+    )
+)
+_PUBLIC = ("Graph", "InputError", "init", "forward", "backward", "vjp", "set_threads")
+_MOST_SPARSE_INPUTS = 2  # each doubles the number of plans; further sparse inputs are made dense
+
+_USE = """\
+    A = Graph.from_edges(source, target, nodes)     # any graph; also from_matrix, batch and with_context
+    params = init(seed=0)
+    y = forward(params, A, x)
+    dparams, dx = backward(params, A, x, dy)
+    y, pullback = vjp(params, A, x)"""
+
+_LAYOUT = """\
+This file was written by `para compile`, and needs numpy and numba alone. It holds the interface, then the kernels,
+the plans that order them, and the runtime. A kernel is compiled for the machine at hand when it is first needed, and
+kept in numba's cache: beside this file if its folder is writable, and otherwise in the user's cache folder."""
+
+_INTERFACE = '''\
+def init(seed=0, graph=None):
+    """Fresh parameters and state, as a dict from path to array. A parameter with a row axis needs the `graph`."""
+    return _MODEL.init(seed, graph)
+
+
+def forward(params, A, x=None, *, training=False, seed=0):
+    """P × A × X → Y. An input is dense or scipy.sparse; several inputs or outputs are tuples.
+
+    With `training`, dropout and other noise are drawn from `seed`.
+    """
+    return _MODEL.forward(params, A, x, training=training, seed=seed)
+
+
+def backward(params, A, x, dy, *, training=False, seed=0, input_gradient=True):
+    """P × A × X × Y → P × X: `(dparams, dx)` for the gradient `dy` of the result.
+
+    Without `input_gradient`, dx is None and sparse inputs stay sparse.
+    """
+    return _MODEL.backward(params, A, x, dy, training=training, seed=seed, input_gradient=input_gradient)
+
+
+def vjp(params, A, x=None, *, training=False, seed=0, input_gradient=True):
+    """`(y, pullback)`, where `pullback(dy)` is `(dparams, dx)` and `pullback.state` is the model's next state."""
+    return _MODEL.vjp(params, A, x, training=training, seed=seed, input_gradient=input_gradient)
+'''
+
+_LOADING = """\
+def _runner_for(variant):
+    sparse = tuple(name for name in variant.sparse if name in _SPARSE_INPUTS)
+    return _loaded(_PLANS[variant.kind, variant.training, sparse])
+
+
+@cache
+def _loaded(make_plan):
+    plan = make_plan()
+    return Runner(plan, {step.kernel: _native(step.kernel, plan.dtype) for stage in plan.stages for step in stage})
+
+
+@cache
+def _native(name, dtype):
+    return kernel(dtype)(globals()[name])
+"""
+
+_IMPORTS = "import sys\nfrom functools import cache\nfrom types import ModuleType\n"
+
+# Loading by path, as importlib.util.spec_from_file_location does, registers no module.
+_REGISTER = """\
+# `dataclass` looks a class's module up by name, so one stands in while this file is loaded without being registered.
+_STAND_IN = ModuleType(__name__)
+sys.modules.setdefault(__name__, _STAND_IN)
+"""
+_UNREGISTER = "if sys.modules[__name__] is _STAND_IN:\n    del sys.modules[__name__]\n"
+
+
+class Extension(NamedTuple):
+    """More for a module to offer. Its code may use the top-level names of the modules `homes`."""
+
+    public: tuple[str, ...] = ()
+    use: str = ""  # for the header
+    interface: str = ""
+    setup: str = ""  # runs last
+    homes: tuple[str, ...] = ()
+    imports: str = ""
+
+
+def emit(model: Model, name: str, source: str, contexts: Mapping[str, str], more: Extension) -> str:
+    """The module's text. `name`, `source` and the types of the `contexts` are for its header."""
+    network = model.network(False)
+    sparse = tuple(name_of(node) for node in network.inputs if can_stay_sparse(node))[:_MOST_SPARSE_INPUTS]
+    catalogue = _Catalogue(model, sparse)
+    front = [
+        f"__all__ = {literal([*_PUBLIC, *more.public])}\n",
+        *([more.interface] if more.interface else []),
+        _INTERFACE,
+        _heading("Kernels", "Each computes some rows of its boxes. Its text runs once, and writes vector code."),
+        *catalogue.kernels(),
+        _heading("Plans", "A plan has numbered slots, and the kernels of each stage, whose operands are slots."),
+        *catalogue.plans(),
+    ]
+    back = [
+        _LOADING,
+        f"_SPARSE_INPUTS = {literal(sparse)}\n"
+        f"_MODEL = CompiledModel({literal(model.signature)}, {model.dtype.name!r}, _runner_for)\n{more.setup}",
+    ]
+    linked = link("\n".join([_IMPORTS, more.imports, *front, *back]), (*RUNTIME, *more.homes), _PUBLIC)
+    header = docstring(_header(model, name, source, contexts, more.use))
+    return "\n\n".join(
+        [
+            f"{header}\nfrom __future__ import annotations\n\n{linked.imports}",
+            *front,
+            _heading("Runtime", "Copied from paralang, under the MIT licence.") + _REGISTER,
+            linked.definitions,
+            _heading("The model", "") + _UNREGISTER,
+            *back,
+        ]
+    )
+
+
+def _header(model: Model, name: str, source: str, contexts: Mapping[str, str], use: str) -> str:
+    network = model.network(False)
+    sections = {
+        "Use": "\n\n".join(filter(None, (use, _USE))),
+        "Inputs": _table({name_of(node): node.type for node in network.inputs}),
+        "Contexts": _table(contexts),
+        f"Parameters ({model.dtype})": _table({path: each.value.type for path, each in network.params.items()}),
+        "State": _table({path: each.value.type for path, each in network.state.items()}),
+        "Source": textwrap.indent(source, "    "),
+    }
+    parts = (f"{title}:\n\n{text.rstrip()}" for title, text in sections.items() if text)
+    return "\n\n".join([f"{name} : {_type(network)}", _LAYOUT, *parts])
+
+
+def _type(network: Network) -> str:
+    sides = ([str(node.type) for node in side] for side in (network.inputs, network.outputs))
+    return " -> ".join(types[0] if len(types) == 1 else f"({', '.join(types)})" for types in sides)
+
+
+def _table(types: Mapping[str, object]) -> str:
+    width = max(map(len, types), default=0)
+    return "".join(f"    {name:{width}} : {type_}\n" for name, type_ in types.items())
+
+
+def _heading(title: str, text: str) -> str:
+    return f"# {f' {title} ':=^118}\n{comment(text)}"
+
+
+class _Catalogue:
+    """The plans for every call that a model can get. Equal plans are one, and so are equal kernels."""
+
+    def __init__(self, model: Model, sparse: Sequence[str]) -> None:
+        self._kernels: dict[str, str] = {}  # names by body
+        self._boxes: dict[str, dict[str, None]] = {}
+        self._plans: dict[str, tuple[str, Plan]] = {}
+        self._chosen: dict[Variant, str] = {}
+        evaluation, training = ((n.outputs, next_state(n)) for n in map(model.network, (False, True)))
+        for variant in _variants(sparse):
+            if variant.training and evaluation == training:
+                self._chosen[variant] = self._chosen[variant._replace(training=False)]
+            else:
+                plan = self._with_shared_kernels(model.plan_for(variant))
+                self._chosen[variant] = self._plans.setdefault(literal(plan), (self._plan_name(variant), plan))[0]
+
+    def kernels(self) -> list[str]:
+        return [
+            f"def {name}(tile):\n{comment(', '.join(self._boxes[name]), '    ')}{body}"
+            for body, name in self._kernels.items()
+        ]
+
+    def plans(self) -> list[str]:
+        choices = listed(f"{literal(tuple(variant))}: {name}" for variant, name in self._chosen.items())
+        table = f"# By kind of call, `training`, and the inputs that are sparse.\n_PLANS = {{\n{choices}}}\n"
+        return [*(plan_function(name, plan) for name, plan in self._plans.values()), table]
+
+    def _plan_name(self, variant: Variant) -> str:
+        words = [variant.kind, *["training"] * variant.training, *["sparse"] * bool(variant.sparse)]
+        return f"_plan{len(self._plans)}_{'_'.join(words)}"
+
+    def _with_shared_kernels(self, compiled: Compiled) -> Plan:
+        # Within a plan, a name is `k`, a number, and ASCII words from its boxes.
+        names = {
+            name: self._kernels.setdefault(body, re.sub(r"^k\d+", f"k{len(self._kernels)}", name))
+            for name, body in compiled.bodies.items()
+        }
+        stages = tuple(
+            tuple(step._replace(kernel=names[step.kernel]) for step in stage) for stage in compiled.plan.stages
+        )
+        for step in (step for stage in stages for step in stage):
+            self._boxes.setdefault(step.kernel, {}).update(dict.fromkeys(() if step.adds_partials else step.boxes))
+        return compiled.plan._replace(stages=stages)
+
+
+def _variants(sparse: Sequence[str]) -> Iterator[Variant]:
+    subsets = [subset for size in range(len(sparse) + 1) for subset in combinations(sparse, size)]
+    for training in (False, True):
+        yield from (Variant("forward", training, subset) for subset in subsets)
+        yield Variant("vjp", training)
+        yield from (Variant("vjp_params", training, subset) for subset in subsets)
+    yield Variant("init")

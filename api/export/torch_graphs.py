@@ -1,0 +1,118 @@
+"""PyG's tensors as arrays and as a `Graph`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from paralang.runtime.errors import InputError
+from paralang.runtime.graph import MOST_ROWS, Graph, numbers, row_indices
+
+
+def as_array(value: Any) -> Any:
+    """A view of a tensor's memory: an ndarray, or a scipy matrix if it is sparse. Anything else stays as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if not value.is_cpu:
+        raise InputError(f"compiled diagrams run on the CPU, but a tensor is on {value.device}")
+    if value.dtype == torch.bfloat16:  # which NumPy lacks
+        return as_array(value.float())
+    if value.layout == torch.strided:
+        return value.numpy(force=True)
+    from scipy.sparse import coo_array, csr_array
+
+    if value.layout == torch.sparse_csr:
+        parts = value.values(), value.col_indices(), value.crow_indices()
+        return csr_array(tuple(map(as_array, parts)), value.shape)
+    entries = value.to_sparse_coo().coalesce()
+    return coo_array((as_array(entries.values()), tuple(as_array(entries.indices()))), value.shape)
+
+
+class Topology(NamedTuple):
+    """PyG's description of a graph. `edge_index` may also be a Graph, or a sparse `adj_t`."""
+
+    edge_index: Any
+    edge_weight: Any = None
+    batch: Any = None
+    nodes: int | None = None
+    graphs: int | None = None
+
+
+class LastGraph:
+    """Keeps the last graph, and with it all that kernels derived from it, for as long as the contents stay equal."""
+
+    def __init__(self, relations: Collection[str]) -> None:
+        self._relations = relations  # the contexts that are given as an `edge_index`
+        self._kept: tuple[dict[Any, Any], Graph] | None = None
+
+    def graph(self, topology: Topology, contexts: Mapping[str, Any]) -> Graph:
+        topology = _with_edge_list(Topology(*map(as_array, topology)))
+        contexts = {name: as_array(value) for name, value in contexts.items() if value is not None}
+        contents, kept = dict(enumerate(topology)) | contexts, self._kept
+        if (
+            kept is None
+            or kept[0].keys() != contents.keys()
+            or not all(_equal(kept[0][key], value) for key, value in contents.items())
+        ):
+            copies = {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in contents.items()}
+            self._kept = kept = copies, self._built(topology, contexts)
+        return kept[1]
+
+    def __reduce__(self) -> Any:
+        return LastGraph, (self._relations,)
+
+    def _built(self, topology: Topology, contexts: Mapping[str, Any]) -> Graph:
+        graph = _graph(topology)
+        relations = {
+            name: Graph.from_edges(*_ends(name, value), nodes=graph.nodes)
+            for name, value in contexts.items()
+            if name in self._relations and isinstance(value, np.ndarray)
+        }
+        return graph.with_context(**{**contexts, **relations}) if contexts else graph
+
+
+def _equal(old: Any, new: Any) -> bool:
+    """Arrays are compared by content, and what cannot change by itself. A sparse matrix always counts as new."""
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
+        return np.array_equal(old, new)
+    return old is new or (isinstance(old, int) and isinstance(new, int) and old == new)
+
+
+def _with_edge_list(topology: Topology) -> Topology:
+    if not hasattr(topology.edge_index, "tocoo"):
+        return topology
+    if topology.edge_weight is not None:
+        raise InputError("a sparse adjacency holds its own weights, so edge_weight must be None")
+    matrix = topology.edge_index.tocoo()
+    return topology._replace(edge_index=np.stack([matrix.col, matrix.row]), edge_weight=matrix.data)
+
+
+def _graph(topology: Topology) -> Graph:
+    graph = topology.edge_index
+    if not isinstance(graph, Graph):
+        ends = _ends("edge_index", np.zeros((2, 0), int) if graph is None else graph)
+        nodes = len(topology.batch) if topology.nodes is None and topology.batch is not None else topology.nodes
+        nodes = Graph.from_edges(*ends).nodes if nodes is None else nodes
+        graph = Graph(nodes, {"A": (*ends, topology.edge_weight)}, None, _graph_sizes(topology))
+    elif topology.edge_weight is not None or topology.batch is not None:
+        raise InputError("a Graph holds its own weights and batch, so edge_weight and batch must be None")
+    return graph
+
+
+def _ends(what: str, edge_index: Any) -> tuple[Any, Any]:
+    ends = numbers(what, edge_index)
+    if ends.ndim != 2 or len(ends) != 2:
+        raise InputError(f"{what} must have the shape (2, edges), not {ends.shape}")
+    return ends[0], ends[1]
+
+
+def _graph_sizes(topology: Topology) -> Any:
+    if topology.batch is None:
+        return None
+    owners = row_indices("batch", topology.batch, MOST_ROWS if topology.graphs is None else topology.graphs)
+    if (owners[1:] < owners[:-1]).any():
+        raise InputError("batch must be sorted, with each graph's nodes together, as PyG's loaders give it")
+    return np.bincount(owners, minlength=topology.graphs or 0)

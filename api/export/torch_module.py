@@ -1,0 +1,259 @@
+"""A compiled model as a `torch.nn.Module`. Kernels read the tensors' own memory, and autograd calls the pullback."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from paralang.compiler.model import Model, checked_dtype
+from paralang.compiler.transforms.localise import contexts_of, localised, program_of
+from paralang.export.torch_graphs import LastGraph, Topology, as_array
+from paralang.ir.leaves import NOISE, name_of, role_of
+from paralang.ir.network import Network
+from paralang.ir.types import GRAPHS, NODES, Edges
+from paralang.runtime.errors import InputError
+from paralang.runtime.graph import Graph
+from paralang.runtime.model import Pullback, mismatched_names
+
+
+class _Borrowing(Model):
+    def borrowed_vjp(self, call: _Call, arrays: Sequence[Any], input_gradient: bool) -> tuple[Any, Pullback]:
+        """`vjp` without its copies of the arguments: autograd notices if one of them changes before it is read."""
+        params, inputs = call.split(arrays)
+        return self._vjp(self._request(params, call.graph, inputs), call.training, call.seed, input_gradient)
+
+
+class _Models:
+    """One network, compiled for each dtype and each set of contexts that need a gradient. Deep copies share it."""
+
+    def __init__(self, network: Callable[[bool], Network]) -> None:
+        self.network = network
+        self.contexts = contexts_of(network(True)) | contexts_of(network(False))
+        axes = {node.type.rows for training in (False, True) for node in program_of(network(training)).order}
+        self.relations = {axis.relation for axis in axes if axis and isinstance(axis, Edges)}
+        self.pools = GRAPHS in axes
+        self.names = sorted({*self.contexts, *self.relations})
+        self.random = {training: bool(program_of(network(training)).nodes(NOISE)) for training in (False, True)}
+        self._models: dict[tuple[Any, ...], _Borrowing] = {}
+
+    def get(self, dtype: torch.dtype, local: tuple[str, ...] = ()) -> _Borrowing:
+        if (dtype, local) not in self._models:
+            leaves, name = [self.contexts[name] for name in local], checked_dtype(str(dtype).removeprefix("torch."))
+            self._models[dtype, local] = _Borrowing(lambda training: localised(self.network(training), leaves), name)
+        return self._models[dtype, local]
+
+    def __deepcopy__(self, memo: Any) -> _Models:
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a compiled diagram cannot be pickled: save `module.state_dict()` instead")
+
+
+class _Call(NamedTuple):
+    """All of a call but the tensors that autograd follows, which are the parameters and then the inputs."""
+
+    model: _Borrowing
+    graph: Graph
+    state: Mapping[str, Tensor]
+    training: bool
+    seed: int
+
+    def split(self, tensors: Sequence[Any]) -> tuple[dict[str, Any], tuple[Any, ...]]:
+        paths = self.model.signature.params
+        arrays = [as_array(tensor) for tensor in tensors]
+        # The state is copied, as it moves on before the pullback runs.
+        state = {path: as_array(tensor).copy() for path, tensor in self.state.items()}
+        return dict(zip(paths, arrays, strict=False)) | state, tuple(arrays[len(paths) :])
+
+
+class _Morphism(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        context.paths = call.model.signature.params
+        input_gradient = any(context.needs_input_grad[1 + len(context.paths) :])
+        outputs, context.pullback = call.model.borrowed_vjp(call, tensors, input_gradient)
+        context.save_for_backward(*tensors)
+        for path, tensor in call.state.items() if call.training else ():
+            tensor.copy_(torch.from_numpy(context.pullback.state[path]))
+        # The pullback may read the results, and the caller may change them in place.
+        return tuple(torch.from_numpy(output.copy()) for output in _as_tuple(outputs))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        count = len(context.saved_tensors)  # raises if one of them has changed
+        dparams, dx = context.pullback(tuple(map(as_array, gradients)))
+        found = [torch.from_numpy(array) for array in (*(dparams[path] for path in context.paths), *_as_tuple(dx))]
+        return None, *found, *[None] * (count - len(found))
+
+
+class TorchModule(nn.Module):
+    """Called as a PyG layer is. Its parameters and buffers are the model's parameters and state, by the same paths."""
+
+    def __init__(self, model: Model, params: Mapping[str, Any] | None = None, graph: Graph | None = None) -> None:
+        super().__init__()
+        self._models, self._signature = _Models(model.network), model.signature
+        self._last = LastGraph(self._models.relations)
+        self._dtype, self._init_graph = getattr(torch, model.dtype.name), graph
+        paths = (*model.signature.params, *model.signature.state)
+        values = model.init(_fresh_seed(), graph) if params is None else params
+        if not isinstance(values, Mapping) or values.keys() != set(paths):
+            raise InputError(mismatched_names(values, paths))
+        for path in paths:
+            self._hold(path, torch.from_numpy(np.require(values[path], model.dtype, ["C", "W"])))
+
+    def reset_parameters(self) -> None:
+        """Initialises again, in place, from torch's random generator."""
+        values = self._models.get(self._dtype).init(_fresh_seed(), self._init_graph)
+        with torch.no_grad():
+            for path, array in values.items():
+                self._tensor(path).copy_(torch.from_numpy(array))
+
+    @torch.compiler.disable
+    def forward(
+        self,
+        x: Any = None,
+        edge_index: Any = None,
+        *unnamed: Any,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        num_nodes: int | None = None,
+        batch_size: int | None = None,
+        **contexts: Any,
+    ) -> Any:
+        """`x` is a tensor, a tuple of them, None, or a PyG `Data` in place of all the arguments.
+
+        `edge_weight`, `edge_attr` and `batch` may go `unnamed`, and are then told apart by their form.
+        Further contexts go by name: an array as a tensor, and a relation as its `edge_index`.
+        """
+        if hasattr(x, "node_attrs"):
+            return self.forward(**self._arguments_in(x) | contexts)
+        inputs = list(x) if isinstance(x, tuple | list) else [] if x is None else [x]
+        edge_weight, edge_attr, batch = self._sorted_out(
+            unnamed, edge_weight=edge_weight, edge_attr=edge_attr, batch=batch
+        )
+        if edge_attr is not None:
+            self._place(edge_attr, inputs, contexts)
+        self._check_contexts(edge_index, contexts)
+        given = {"A": edge_weight, **contexts}
+        local = {name: given[name] for name in self._models.contexts if _needs_gradient(given.get(name))}
+        fixed = {name: value for name, value in contexts.items() if name not in local}
+        nodes = self._count_nodes(inputs) if num_nodes is None else num_nodes
+        weights = None if "A" in local else edge_weight
+        graph = self._last.graph(Topology(edge_index, weights, batch, nodes, batch_size), fixed)
+        return self._run(graph, inputs, local)
+
+    def extra_repr(self) -> str:
+        network = self._models.network(False)
+        return " -> ".join(", ".join(str(node.type) for node in side) for side in (network.inputs, network.outputs))
+
+    def _run(self, graph: Graph, inputs: Sequence[Tensor], local: Mapping[str, Tensor]) -> Any:
+        if wrong := [value for value in inputs if not isinstance(value, Tensor)]:
+            raise InputError(f"an input must be a tensor, not {type(wrong[0]).__name__}")
+        tensors = [*map(self._tensor, self._signature.params), *local.values(), *inputs]
+        state = {path: self._tensor(path) for path in self._signature.state}
+        dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), self._dtype)
+        model = self._models.get(dtype, tuple(local))
+        call = _Call(model, graph, state, self.training, _fresh_seed() if self._models.random[self.training] else 0)
+        if (self.training and state) or (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+            outputs = _Morphism.apply(call, *tensors)
+        else:
+            params, arrays = call.split(tensors)
+            results = model.forward(params, graph, arrays, training=call.training, seed=call.seed)
+            outputs = tuple(map(torch.from_numpy, _as_tuple(results)))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _sorted_out(self, unnamed: Sequence[Any], **named: Any) -> list[Any]:
+        """PyG's models take their third argument as weights, as features of edges, or as the batch."""
+        for position, value in enumerate(unnamed):
+            if value is None:
+                continue
+            tensor = torch.as_tensor(value)
+            if tensor.ndim > 1 and self._edge_ports():
+                name = "edge_attr"
+            elif tensor.is_floating_point():
+                name = "edge_weight"
+            elif position or self._models.pools:
+                name = "batch"
+            else:
+                raise InputError(f"the third argument holds {tensor.dtype}: name it, as `edge_weight=` or `batch=`")
+            if named[name] is not None:
+                raise InputError(f"argument {position + 3} has the form of `{name}`, which is given already")
+            named[name] = value
+        return list(named.values())
+
+    def _check_contexts(self, edge_index: Any, contexts: Mapping[str, Any]) -> None:
+        if unread := [name for name in contexts if name not in self._models.names]:
+            raise InputError(f"the model reads no context `{unread[0]}`")
+        given = {"A": edge_index, **contexts}
+        absent = [name for name in self._models.names if given.get(name) is None]
+        if absent and not isinstance(edge_index, Graph):
+            argument = "edge_index" if absent[0] == "A" else absent[0]
+            raise InputError(f"the model reads the context `{absent[0]}`: pass `{argument}=...`")
+
+    def _count_nodes(self, inputs: Sequence[Any]) -> int | None:
+        network = self._models.network(False)
+        params = ((each.value, self._tensor(path)) for path, each in network.params.items() if each.value.type.rows)
+        for node, value in (*zip(network.inputs, inputs, strict=False), *params):
+            if node.type.rows == NODES and isinstance(value, Tensor) and value.ndim == 1 + len(node.type.shape):
+                return value.shape[0]
+        return None
+
+    def _edge_ports(self) -> list[Any]:
+        """The inputs and array contexts that have a row for each edge."""
+        leaves = (*self._models.network(False).inputs, *self._models.contexts.values())
+        return [node for node in leaves if node.type.rows == Edges("A") and role_of(node) != "weights"]
+
+    def _place(self, edge_attr: Tensor, inputs: list[Any], contexts: dict[str, Any]) -> None:
+        ports = self._edge_ports()
+        if len(ports) != 1:
+            names = ", ".join(f"`{name_of(port)}`" for port in ports) or "none"
+            raise InputError(f"edge_attr needs a model that reads one array on edges, and this one reads {names}")
+        if role_of(ports[0]) == "context":
+            contexts[name_of(ports[0])] = edge_attr
+        else:
+            inputs.insert(self._signature.inputs.index(name_of(ports[0])), edge_attr)
+
+    def _arguments_in(self, data: Any) -> dict[str, Any]:
+        names = ["edge_index", "edge_weight", "batch", "num_nodes", *["x"] * bool(self._signature.inputs)]
+        names += [name for name in self._models.names if name in data]
+        if any(name_of(port) not in data for port in self._edge_ports()):
+            names.append("edge_attr")
+        return {name: getattr(data, name, None) for name in names} | {"batch_size": getattr(data, "num_graphs", None)}
+
+    def _hold(self, path: str, tensor: Tensor) -> None:
+        """Goes past `add_module` and `register_parameter`, which refuse names such as `train` and `type`."""
+        *segments, name = path.split(".")
+        holder: Any = self
+        for segment in segments:
+            holder = holder._modules.setdefault(segment, nn.Module())
+        if path in self._signature.state:
+            holder._buffers[name] = tensor
+        else:
+            holder._parameters[name] = nn.Parameter(tensor)
+
+    def _tensor(self, path: str) -> Tensor:
+        """Looked up on each call, since `.double()`, pruning and `functional_call` put other tensors in place."""
+        *segments, name = path.split(".")
+        holder: Any = self
+        for segment in segments:
+            holder = holder._modules[segment]
+        tensor = holder._parameters.get(name, holder._buffers.get(name))
+        return getattr(holder, name) if tensor is None else tensor
+
+
+def _needs_gradient(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
+
+
+def _fresh_seed() -> int:
+    return int(torch.randint(2**62, ()))
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else () if value is None else (value,)

@@ -1,0 +1,158 @@
+"""A diagram, or a trained model with its weights, as a standalone module."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from paralang.compiler.model import Model
+from paralang.dsl.printing import standalone
+from paralang.export.module import Extension, emit
+from paralang.export.text import listed, literal
+from paralang.ir.types import Axis, Edges
+from paralang.learn.data.columns import Array
+from paralang.learn.tasks.ports import array_contexts, ports_of
+from paralang.learn.tasks.task import LINKS, VALUES
+from paralang.runtime.errors import InputError
+from paralang.runtime.serve.standalone import NODE_IDS, Intake
+
+if TYPE_CHECKING:
+    from paralang.dsl.morphism import Morphism
+    from paralang.learn.saving.trained import Trained
+
+WEIGHTS_SUFFIX = ".weights.npz"
+_HOMES = (
+    "paralang.runtime.serve.standalone",
+    "paralang.learn.data.encoding",
+    "paralang.learn.tasks.task",
+    "paralang.ir.types",
+)
+
+_USE = f"""\
+    A = graph(source, target, ids)                  # edges between the nodes' own ids
+    y = predict(A, x)                               # with the trained weights, from this file's NAME{WEIGHTS_SUFFIX}
+    params = trained_params()                       # the same weights, for `forward` and `backward`"""
+
+_PREDICTION = '''\
+def graph(source, target, ids, weights=None):
+    """The Graph of the edges from `source[i]` to `target[i]`, which are among `ids`: one id for each row of `x`."""
+    return _TRAINED.graph(source, target, ids, weights)
+
+
+def predict(A, x=None, contexts=None):
+    """The trained model's result: logits, or values in the target's units.
+
+    `x` is what the model was trained on: an array, or the raw COLUMNS as a dict of lists or a DataFrame, or None if
+    the data had no features. `contexts` maps the name of a context to the same.
+
+    If the model trained on undirected edges, each edge of `A` runs both ways, whether it is listed once or twice.
+    Data and results on edges have a row for each edge as listed.
+    """
+    return _TRAINED.predict(A, x, contexts)
+
+
+def trained_params():
+    """A copy of the trained parameters, with every 2-cell applied, and of the state."""
+    return {path: array.copy() for path, array in _TRAINED.params().items()}
+
+
+def encode(A, x=None, contexts=None):
+    """The `(A, x)` that `predict` hands to `forward`."""
+    return _TRAINED.encode(A, x, contexts)
+'''
+
+_CLASSIFICATION = '''\
+def probabilities(A, x=None, contexts=None):
+    """A column for each of CLASSES."""
+    return _TRAINED.probabilities(A, x, contexts)
+
+
+def classify(A, x=None, contexts=None):
+    """The name of each row's likeliest class. Where a row may have several, a truth value for each of CLASSES."""
+    return _TRAINED.classes(A, x, contexts)
+'''
+
+_IDS = '''\
+def node_ids():
+    """Some parameters have a row for each node, so a graph's nodes must be these, in this order."""
+    return _TRAINED.node_ids()
+'''
+
+
+def diagram_module(diagram: Morphism, dtype: str = "float32") -> str:
+    if diagram.dims:
+        names, options = ", ".join(diagram.dims), " ".join(f"--set {name}=N" for name in diagram.dims)
+        raise InputError(f"`{diagram.name}` cannot be compiled while sizes have no value: {names}. Give {options}")
+    return _emitted(diagram, Model(diagram.network, dtype), Extension())
+
+
+def trained_module(trained: Trained) -> tuple[str, bytes]:
+    """The module's text, and the contents of the file that it reads at `weights_path`."""
+    diagram, task, ids = trained.diagram, trained.task, trained.anchor.ids
+    arrays = trained.merged() | ({NODE_IDS: np.frombuffer(json.dumps(ids).encode(), np.uint8)} if ids else {})
+    weights = _archive(arrays)
+    names = "TARGETS" if task.kind == VALUES else "CLASSES"
+    columns = [code.name for code in trained.encodings["x"].columns] if "x" in trained.encodings else []
+    public = [names, "COLUMNS", "graph", "predict", "trained_params", "encode"]
+    interface = [f"{names} = {literal(list(task.names))}\nCOLUMNS = {literal(columns)}\n", _PREDICTION]
+    if task.kind != VALUES:
+        public += ["probabilities", "classify"]
+        interface.append(_CLASSIFICATION)
+    if ids:
+        public.append("node_ids")
+        interface.append(_IDS)
+    setup = _setup(trained, hashlib.sha256(weights).hexdigest())
+    more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, _HOMES, "from pathlib import Path\n")
+    return _emitted(diagram, Model(diagram.merged_network, trained.dtype), more), weights
+
+
+def weights_path(module: Path) -> Path:
+    return module.with_suffix(WEIGHTS_SUFFIX)
+
+
+def _emitted(diagram: Morphism, model: Model, more: Extension) -> str:
+    source = standalone(diagram.entity, diagram.program, diagram.overrides)
+    return emit(model, diagram.name, source, {name: str(type_) for name, type_ in diagram.contexts.items()}, more)
+
+
+def _setup(trained: Trained, checksum: str) -> str:
+    intakes: dict[bool, list[Intake]] = {True: [], False: []}
+    for port in ports_of(trained.diagram):
+        shape = tuple(int(str(size)) for size in port.type.shape) if port.type.rows else None
+        intakes[port.is_input].append(
+            Intake(port.name, trained.encodings[port.key], shape, _relation_of(port.type.rows))
+        )
+    scored = _relation_of(trained.task.axis)
+    edges = scored if trained.task.kind == LINKS else None, scored, _undirected(trained), trained.options.get("weight")
+    data = checksum, trained.task, tuple(intakes[True]), tuple(intakes[False]), *edges
+    weights = f"Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
+    return f"_TRAINED = Standalone(\n{listed(['_MODEL', weights, *map(literal, data)])})\n"
+
+
+def _relation_of(axis: Axis | None) -> str | None:
+    return axis.relation if axis and isinstance(axis, Edges) and not axis.looped else None
+
+
+def _undirected(trained: Trained) -> tuple[str, ...]:
+    """The reader remembers the direction of A. `--undirected` speaks of every relation but the pairs to score."""
+    no_messages = {"A", _relation_of(trained.task.axis), *array_contexts(trained.diagram)}
+    others = [name for name in trained.diagram.contexts if name not in no_messages]
+    asked = others if trained.options.get("asked_directed") is False else []
+    return ("A", *asked) if trained.options.get("directed") is False else tuple(asked)
+
+
+def _archive(arrays: Mapping[str, Array]) -> bytes:
+    """An .npz file. `np.savez` takes the names as keywords, and a parameter may be called `file`."""
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    return contents.getvalue()

@@ -1,0 +1,66 @@
+"""Kernels on disk. numba caches only what has a source file, so each kernel gets one, named by its content."""
+
+import hashlib
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from filelock import FileLock
+
+from ...runtime import jit
+from ...runtime.cpu import functions, products, tiles, vectors
+from ...runtime.cpu.native import Native
+from ...runtime.runner import Runner
+from ..schedule.assemble import Compiled
+
+_VOCABULARY: dict[str, Any] = {**vars(vectors), **vars(functions), **vars(tiles), **vars(products)}
+
+
+def kernel_source(name: str, body: str, dtype: str) -> str:
+    return f'@kernel("{dtype}")\ndef {name}(tile):\n{body}'
+
+
+def load(compiled: Compiled) -> Runner:
+    dtype = compiled.plan.dtype
+    return Runner(
+        compiled.plan, {name: _native(kernel_source("body", body, dtype)) for name, body in compiled.bodies.items()}
+    )
+
+
+def folder() -> Path:
+    """Under NUMBA_CACHE_DIR if that is set, and otherwise in the user's cache folder."""
+    root = numba.config.CACHE_DIR
+    return Path(root, "paralang") if root else platformdirs.user_cache_path("paralang", appauthor=False)
+
+
+@cache
+def _native(source: str) -> Native:
+    """The code that runs is the text in memory. The file only gives numba a place for the machine code."""
+    path = folder() / f"{hashlib.sha256((_runtime_text() + source).encode()).hexdigest()[:32]}.py"
+    names = dict(_VOCABULARY)
+    exec(compile(source, str(path), "exec"), names)
+    with _written(path, source):
+        names["body"].compiled  # noqa: B018 (compiles, or loads)
+    return names["body"]
+
+
+def _written(path: Path, source: str) -> AbstractContextManager[Any]:
+    """Writes the file once, and locks it against other processes. Where that fails, kernels compile uncached."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # numba's files are pickles
+        held = FileLock(path.with_suffix(".lock")).acquire()
+    except OSError:
+        return nullcontext()
+    with suppress(OSError), open(path, "x", encoding="utf-8") as file:
+        file.write(source)
+    return held
+
+
+@cache
+def _runtime_text() -> str:
+    """All that turns a kernel's text into code."""
+    files = [Path(jit.__file__), *sorted(Path(tiles.__file__).parent.rglob("*.py"))]
+    return "".join(file.read_text(encoding="utf-8") for file in files)

@@ -1,0 +1,56 @@
+"""Estimates a kernel's work and traffic for one row and one edge, and from them the sizes of its chunks and tiles."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from ...ir.nodes import Node
+from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, TOTAL
+from ...ir.types import Axis
+from ...runtime.cpu.driver import MOST_CHUNKS
+from ..schedule.kernels import TOTALS, Kernel, work_axis
+from ..schedule.loops import Loop
+from ..schedule.recompute import cycles
+
+CHUNK_CYCLES = 8_000  # a few microseconds: far more than claiming a chunk takes
+_TILE_BYTES = 32 << 10
+_ROW_MULTIPLE = 48  # divisible by every height of a dense block and of a block of narrow rows
+_FEWEST_TILE_EDGES = 192
+_PARTIAL_NUMBERS = 2 << 20
+_BRANCH_CYCLES = 15
+
+
+class Work(NamedTuple):
+    cycles: dict[Axis, int]  # for one row of each axis
+    chunk_cycles: int
+    most_chunks: int
+    tile_rows: int
+    tile_edges: int
+
+
+def estimate(kernel: Kernel, loops: list[Loop], scratch_widths: Counter[Axis], itemsize: int) -> Work:
+    cost: dict[Axis, float] = dict.fromkeys(kernel.axes, 0.0)
+    for node in kernel.nodes:
+        cost[work_axis(node)] += _cycles(node)
+        cost[kernel.rows] += _BRANCH_CYCLES * (node.op is SEGMENT)
+    live = scratch_widths.copy()
+    for node in dict.fromkeys(node for loop in loops for node in loop.reads if node in kernel.writes):
+        live[node.rows] += node.type.width
+    edge_bytes = itemsize * sum(width for axis, width in live.items() if axis != kernel.rows)
+    row_bytes = itemsize * max(live[kernel.rows], 4)
+    totals = sum(node.type.width for node in kernel.nodes if node.op in TOTALS)
+    return Work(
+        {axis: math.ceil(amount) or 1 for axis, amount in cost.items()},
+        CHUNK_CYCLES + 24 * totals,  # each chunk clears its share of the totals, and that is added up later
+        max(8, min(MOST_CHUNKS, _PARTIAL_NUMBERS // (totals or 1))),
+        _ROW_MULTIPLE * max(2 if totals > 1 << 14 else 1, _TILE_BYTES // row_bytes // _ROW_MULTIPLE),
+        max(_FEWEST_TILE_EDGES, _TILE_BYTES // edge_bytes) if edge_bytes else 1 << 30,
+    )
+
+
+def _cycles(node: Node) -> float:
+    if node.op in (DENSE, OUTER_SUM):
+        return node.args[0].type.width * math.ceil(node.type.shaped(node.type.shape[-1]).width / 16) / 2
+    if node.op in (GATHER, SEGMENT, TOTAL):
+        return 1 + node.type.width / 16
+    return cycles(node) * max(value.type.width for value in (node, *node.args)) / 32

@@ -1,0 +1,77 @@
+"""The row axes and index maps that the compiler adds. Most axes list some rows of a base axis, in an order that suits
+a kernel. A map between such axes is the map of its kind between their bases, renumbered.
+"""
+
+from ...ir.sizes import Size
+from ...ir.types import NODES, Axis, Edges, IndexMap
+
+
+class Fixed(Axis):
+    """Rows whose number is known when compiling: those of a parameter, for instance."""
+
+    count: int
+
+
+class Transposition(Fixed):
+    """The numbers of an array of this shape, in the order that they have once its last two axes are swapped."""
+
+    shape: tuple[Size, ...]
+
+
+class Entries(Axis):
+    """The stored entries of a sparse input, row by row."""
+
+    input: str
+    width: int
+
+
+class Near(Axis):
+    """The nodes within so many hops of those asked for."""
+
+    level: int
+
+
+class Grouped(Axis):
+    """The rows that `by` sends into its codomain, sorted by where they go."""
+
+    by: IndexMap
+
+
+class Original(Axis):
+    """The rows of the whole data, of which a batch has some."""
+
+    of: Axis
+
+
+class Same(IndexMap):
+    """The identity on the base: it reorders rows, or picks some."""
+
+
+class Row(IndexMap):
+    """The node that a stored entry belongs to."""
+
+
+class Column(IndexMap):
+    """The feature that a stored entry belongs to."""
+
+
+def grouped(by: IndexMap) -> Axis:
+    return by.domain if grouping(by.domain) == by else Grouped(by)
+
+
+def grouping(axis: Axis) -> IndexMap | None:
+    """The map by which an axis is sorted."""
+    if isinstance(axis, Grouped):
+        return axis.by.between(axis)
+    return Row(axis, NODES) if isinstance(axis, Entries) else None
+
+
+def base(axis: Axis) -> Axis:
+    if isinstance(axis, Grouped):
+        return base(axis.by.domain)
+    return NODES if isinstance(axis, Near) else axis
+
+
+def is_edge_like(axis: Axis | None) -> bool:
+    """Whether there are many rows for each node, so that a wide value on them should never be stored."""
+    return axis is not None and isinstance(base(axis), Edges | Entries)

@@ -1,0 +1,1 @@
+"""From an optimised program to kernels, their text, and the slots that they read and write."""

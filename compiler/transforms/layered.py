@@ -1,0 +1,96 @@
+"""Cuts a network into layers that each look one hop far, so that it can be evaluated on one block of nodes at a time.
+
+The cuts are at the node values that edges read from their senders. Those, and any other node value that a later layer
+reads, are stored for the whole graph. Edge values never are: each layer computes those that it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ...ir.analysis.reach import Reach, reaches
+from ...ir.dataflow import Dataflow, Outlet, named_outputs
+from ...ir.leaves import INPUT
+from ...ir.network import Network
+from ...ir.nodes import Node, substitution, topological
+from ...ir.rows import NONNEGATIVE, SEGMENT, TOTAL
+from ...ir.types import GRAPHS, NODES, Edges, Src
+from ..dialect.primitives import MOVES
+from ..dialect.setting import Setting
+from ..passes.reassociate import reassociate
+from .portions import is_supplied, stand_in, with_unit_weights
+
+
+class Layer(NamedTuple):
+    """A network that gives `values` for a block from `sources`, which are leaves or values of earlier layers."""
+
+    network: Network
+    values: tuple[Node, ...]
+    sources: tuple[Node, ...]
+    relations: tuple[str, ...]
+    width: int  # of its widest value
+
+
+class Layered(NamedTuple):
+    """The last layer's values begin with the results. `guards` must not be negative, and say what they are."""
+
+    layers: list[Layer]
+    guards: dict[Node, str]
+
+
+def obstacle(outputs: Sequence[Node]) -> str | None:
+    """Why these values cannot be computed block by block, if they cannot."""
+    for node in topological(outputs):
+        if node.op is TOTAL or node.type.rows == GRAPHS:
+            return "it pools over a whole graph"
+        if node.op is SEGMENT and isinstance(node.attrs.by, Src):
+            return "it sums over outgoing edges"
+        if node.op.random or (node.op is INPUT and node.type.rows and node.rows.looped):
+            return "it reads noise, or values for added loops"
+    axis = outputs[0].type.rows
+    if axis is None or axis not in (NODES, Edges(axis.relation)) or any(y.type.rows != axis for y in outputs):
+        return "its results do not all have a row for each node, or for each edge"
+    return None
+
+
+def layered(outputs: Sequence[Node], setting: Setting, unweighted: Collection[str]) -> Layered:
+    plain = with_unit_weights(outputs, unweighted)
+    results = named_outputs(plain[node] for node in outputs)
+    checked = [node for node in topological(results.values()) if node.op is NONNEGATIVE and node.type.rows == NODES]
+    program = Dataflow(results | {Outlet("guard", str(i)): node for i, node in enumerate(checked)})
+    program = program.rewrite(lambda node, args: args[0] if node in checked else None)
+    values = list(reassociate(program, setting).outputs.values())
+    guards = dict(zip(values[len(outputs) :], (node.attrs.what for node in checked), strict=True))
+
+    depth = {node: int(reach.from_target) for node, reach in reaches(values, lambda leaf: Reach(0)).items()}
+    last = max(depth[node] for node in values) + (outputs[0].rows != NODES)
+    due: list[list[Node]] = [[] for _ in range(last)] + [values[: len(outputs)]]
+    for node in guards:
+        due[depth[node]].append(node)
+    layers = []
+    for number in range(last, -1, -1):
+        if due[number]:
+            layers.append(_layer(due[number], {node for node in depth if depth[node] < number and _is_stored(node)}))
+            for source in layers[-1].sources:
+                if source.op is not INPUT and source not in due[depth[source]]:
+                    due[depth[source]].append(source)
+    return Layered(layers[::-1], guards)
+
+
+def _is_stored(node: Node) -> bool:
+    return node.type.rows == NODES and node.op not in MOVES
+
+
+def _layer(values: list[Node], stored: set[Node]) -> Layer:
+    order = list(dict.fromkeys([*values, *(arg for node in topological(values, stored) for arg in node.args)]))
+    sources = [node for node in order if node in stored or is_supplied(node)]
+    new = substitution(values, {node: stand_in(i, node.type) for i, node in enumerate(sources)})
+    relations = {node.rows.relation: None for node in order if node.type.rows not in (None, NODES)}
+    return Layer(
+        Network(tuple(new[node] for node in sources), tuple(new[node] for node in values)),
+        tuple(values),
+        tuple(sources),
+        tuple(relations),
+        max(node.type.width for node in order if node.type.rows),
+    )

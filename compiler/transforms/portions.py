@@ -1,0 +1,85 @@
+"""Programs that run on a portion of the data, and give what those rows would give as part of the whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ir.dataflow import Dataflow
+from ...ir.leaves import INPUT, constant, leaf, name_of, role_of
+from ...ir.nodes import Node, substitution, topological
+from ...ir.rows import GATHER, gather
+from ...ir.types import NODES, Axis, Edges, Type
+from ...runtime.graph import Graph
+from ...runtime.patterns import Index
+from ..dialect.axes import Fixed, Original, Same
+from ..dialect.primitives import HASH, view
+
+
+class Portion(NamedTuple):
+    """`rows` gives the numbers that the nodes, the graphs or a relation's edges have in the whole data.
+
+    In a neighbourhood, the first `near[d]` nodes are those within `d` hops of the seeds, which are the rows asked for.
+    Given the number of `all_nodes`, each dense input on nodes comes whole, and kernels read its rows where they lie.
+    """
+
+    rows: Callable[[Axis], NDArray[Any]]
+    near: Sequence[int] = ()
+    all_nodes: int | None = None
+
+    def original(self, graph: Graph, axis: Axis) -> Index:
+        if not axis.looped:
+            return self.rows(axis).astype(np.int32)
+        # An added loop has no number among the edges, and takes one from its node that no edge has.
+        source, target, _ = graph.relation(axis.relation)
+        added = np.delete(self.rows(NODES), source[source == target])
+        return np.concatenate([self.rows(Edges(axis.relation)), ~added]).astype(np.int32)
+
+
+def with_original_noise(program: Dataflow) -> Dataflow:
+    """Makes a row's noise depend on its number in the whole data, and so not on which batch it is in."""
+
+    def renumbered(node: Node, args: Sequence[Node]) -> Node | None:
+        if node.op is not HASH or isinstance((rows := node.attrs.rows).codomain, Fixed):
+            return None
+        return HASH(attrs=node.attrs._replace(rows=rows.between(codomain=Original(rows.codomain))))
+
+    return program.rewrite(renumbered)
+
+
+def with_whole_inputs(program: Dataflow, all_nodes: int, sparse: Collection[str]) -> Dataflow:
+    """Reads each dense input on nodes from the array of the whole data, which spares a copy of the portion's rows."""
+    whole = Original(NODES)
+
+    def reread(node: Node, args: Sequence[Node]) -> Node | None:
+        if role_of(node) == "data" and node.type.rows == NODES and name_of(node) not in sparse:
+            array = leaf("data", name_of(node), node.type.on(Fixed(all_nodes)))
+            return gather(Same(NODES, whole), view(array, node.type.on(whole)))
+        if node.op is GATHER and args[0].op is GATHER and args[0].attrs.by == Same(NODES, whole):
+            return gather(node.attrs.by.between(codomain=whole), args[0].args[0])
+        return None
+
+    return program.rewrite(reread)
+
+
+def with_unit_weights(roots: Sequence[Node], relations: Collection[str]) -> dict[Node, Node]:
+    """What each node becomes once it is known that these relations have no weights."""
+    weights = (node for node in topological(roots) if role_of(node) == "weights" and name_of(node) in relations)
+    return substitution(roots, {node: constant(1, node.type) for node in weights})
+
+
+def is_supplied(node: Node) -> bool:
+    """Whether this is a leaf that each portion brings for itself."""
+    return (
+        node.op is INPUT
+        and role_of(node) != "target"
+        and (bool(node.type.rows) or role_of(node) in ("data", "context"))
+    )
+
+
+def stand_in(number: int, type_: Type) -> Node:
+    """An input that holds some rows of a value."""
+    return leaf("data", f"#{number}", type_)

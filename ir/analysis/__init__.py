@@ -1,0 +1,1 @@
+"""Facts that are read off the IR, each by one walk."""

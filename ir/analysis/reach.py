@@ -1,0 +1,68 @@
+"""Counts hops: how far each value sees, from the leaves on, and how far away each is needed, from the results back."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
+
+from ..nodes import Node, topological
+from ..rows import GATHER, SEGMENT, TOTAL, map_of
+from ..types import MEMBERSHIP, Dst, Edges, Src
+
+
+class Reach(NamedTuple):
+    """How far from its place a row sees; -inf where it sees nothing.
+
+    An edge has two places, its ends. `here` is for every other row, and for added loops, whose ends are one node.
+    """
+
+    here: float = -math.inf
+    src: float = -math.inf
+    dst: float = -math.inf
+
+    @property
+    def from_target(self) -> float:
+        return max(self.here, self.dst, self.src + 1)
+
+
+def reaches(results: Iterable[Node], of_leaf: Callable[[Node], Reach]) -> dict[Node, Reach]:
+    """For every node under `results`, operands first."""
+    found: dict[Node, Reach] = {}
+    for node in topological(results):
+        seen = Reach(*map(max, Reach(), *(found[arg] for arg in node.args))) if node.args else of_leaf(node)
+        by = map_of(node)
+        if node.op is TOTAL or (node.op is SEGMENT and by == MEMBERSHIP):
+            seen = Reach(math.inf) if max(seen) >= 0 else seen
+        elif isinstance(by, Src | Dst) and isinstance(by.domain, Edges):
+            at_target = isinstance(by, Dst)
+            if node.op is GATHER:
+                seen = Reach(dst=seen.here) if at_target else Reach(src=seen.here)
+            else:
+                seen = Reach((seen if at_target else Reach(seen.here, seen.dst, seen.src)).from_target)
+        found[node] = seen
+    return found
+
+
+def reads_senders(node: Node) -> bool:
+    return node.op is GATHER and isinstance(node.attrs.by, Src)
+
+
+def levels_needed(
+    results: Iterable[Node],
+    level: int,
+    computed_at: Callable[[Node, set[int]], list[int]],
+    operand_level: Callable[[Node, int], int],
+    given: Container[Node],
+) -> dict[Node, list[int]]:
+    """Within how many hops of the rows asked for each value is computed, if `results` are needed at `level`.
+
+    `computed_at` settles that from the levels at which a value is read. What is `given` needs no operands.
+    """
+    demands: dict[Node, set[int]] = defaultdict(set, {node: {level} for node in results})
+    levels: dict[Node, list[int]] = {}
+    for node in reversed(topological(demands)):
+        if node in demands:
+            levels[node] = computed_at(node, demands[node])
+            for arg in () if node in given else node.args:
+                demands[arg].update(operand_level(node, own) for own in levels[node])
+    return levels

@@ -1,0 +1,1 @@
+"""Data as it was read, before anything is fitted to it."""

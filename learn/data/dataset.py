@@ -1,0 +1,186 @@
+"""A graph with its features, targets and split, before anything is fitted to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...runtime.errors import InputError
+from ...runtime.graph import Graph, is_sparse
+from .columns import Array, Column, Table, counted
+from .relevance import features_of
+
+EDGES = Edges("A")
+PARTS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class IndexSets:
+    """Features given as a set of indices for each row. Their number is that of the data that a model trains on."""
+
+    matrix: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """What a model trains or predicts on.
+
+    `graph` is a Graph, a list of them, an adjacency matrix, or a NetworkX or PyG graph; None has no edges.
+    `x` is an array or a sparse matrix, used as given, or a DataFrame, which is encoded; a tuple gives several inputs.
+    `y` has a row for each row of the diagram's result. `train`, `val` and `test` are masks or indices of those rows.
+    """
+
+    graph: Any = None
+    x: Any = None
+    y: Any = None
+    train: Any = None
+    val: Any = None
+    test: Any = None
+    ids: Any = None  # the nodes' names
+
+    # The rest is what readers know beyond arrays.
+    graph_ids: Array | None = None
+    target_axis: Axis | None = None
+    tables: Mapping[Axis, Table] = field(default_factory=dict)  # the columns that describe nodes, edges and graphs
+    contexts: Mapping[str, tuple[Axis, Table]] = field(default_factory=dict)  # those that still need encoding
+    listed: Mapping[Axis, Array | slice] = field(
+        default_factory=dict
+    )  # the rows as the user listed them, where that differs
+    options: Mapping[str, Any] = field(default_factory=dict)  # how to read more files like these
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        x = self.x
+        if isinstance(self.graph, list | tuple) and isinstance(x, list) and len(x) == len(self.graph):
+            x = _stacked(x)
+        x = tuple(_features(part) for part in x) if isinstance(x, tuple) else _features(x)
+        graph = _graph(self.graph, x[0] if isinstance(x, tuple) and x else x)
+        ids = list(self.graph.nodes) if self.ids is None and is_networkx(self.graph) else self.ids
+        for name, value in {"graph": graph, "x": x, "y": _target(self.y), "ids": _ids(ids, graph.nodes)}.items():
+            object.__setattr__(self, name, value)
+
+    def count(self, axis: Axis) -> int:
+        return row_count(self.graph, axis)
+
+    def node_names(self) -> Array:
+        return np.arange(self.graph.nodes).astype(str).astype(object) if self.ids is None else self.ids
+
+    def __repr__(self) -> str:
+        given = [name for name in ("x", "y", *PARTS) if getattr(self, name) is not None]
+        return f"Data({', '.join([repr(self.graph), *given])})"
+
+
+def row_count(graph: Graph, axis: Axis) -> int:
+    if axis == NODES:
+        return graph.nodes
+    return len(graph.graph_sizes if axis == GRAPHS else graph.relation(axis.relation).source)
+
+
+def row_noun(axis: Axis) -> str:
+    return f"`{axis.relation}` edge" if axis.relation and axis != EDGES else axis.noun
+
+
+def stored_axis(axis: Axis) -> tuple[str, tuple[Any, ...]]:
+    """As saved models and prepared folders spell it."""
+    return ("edges", (axis.relation, axis.looped)) if isinstance(axis, Edges) else (str(axis), ())
+
+
+def restored_axis(kind: str, detail: Sequence[Any]) -> Axis:
+    return Edges(*detail) if kind == "edges" else {"n": NODES, "graphs": GRAPHS}[kind]
+
+
+def pair_keys(source: Array, target: Array, nodes: int) -> Array:
+    """One number for each unordered pair of nodes."""
+    return np.minimum(source, target).astype(np.int64) * nodes + np.maximum(source, target)
+
+
+def is_networkx(value: Any) -> bool:
+    return hasattr(value, "is_multigraph")
+
+
+def is_pyg(value: Any) -> bool:
+    return hasattr(value, "node_attrs")
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "iterrows")
+
+
+def plain(value: Any) -> Any:
+    """A torch tensor as an array; anything else as it is."""
+    return value.detach().cpu().to_dense().numpy() if hasattr(value, "detach") else value
+
+
+def _graph(graph: Any, x: Any) -> Graph:
+    if isinstance(graph, Graph):
+        return graph
+    if graph is None:
+        if x is None:
+            raise InputError("Data needs a graph, features `x`, or both")
+        return Graph.from_edges((), (), len(x) if isinstance(x, Table) else x.shape[0])
+    if is_networkx(graph):
+        return Graph.from_networkx(graph)
+    if is_pyg(graph):
+        return Graph.from_pyg(graph)
+    if isinstance(graph, list | tuple) and graph and not isinstance(graph[0], list | tuple):
+        return Graph.batch(_graph(part, None) for part in graph)
+    return Graph.from_matrix(plain(graph))
+
+
+def _stacked(parts: list[Any]) -> Any:
+    try:
+        if parts and is_sparse(parts[0]):
+            import scipy.sparse
+
+            return scipy.sparse.vstack(parts)
+        return np.concatenate([plain(part) for part in parts])
+    except ValueError as error:
+        raise InputError(f"the graphs' features do not stack: {error}") from None
+
+
+def _features(x: Any) -> Any:
+    if x is None or isinstance(x, Table | IndexSets):
+        return x
+    if is_frame(x):
+        return features_of(Table.of("x", x))[0]
+    return x.tocsr() if is_sparse(x) else _rows("x", x)
+
+
+def _target(y: Any) -> Any:
+    if y is None or isinstance(y, Table):
+        return y
+    if is_frame(y):
+        return Table.of("y", y)
+    array = _rows("y", y.toarray() if is_sparse(y) else y)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.ndim != 1:
+        raise InputError(f"class names must be a list with one for each row, not of the shape {array.shape}")
+    # From the list itself: among texts, NumPy would turn a NaN into the word.
+    return Table("y", len(array), (Column.of(getattr(y, "name", None) or "y", np.asarray(y, object)),))
+
+
+def _rows(name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(plain(value))
+    except ValueError as error:
+        raise InputError(f"{name} must be an array: {error}") from None
+    if not array.ndim:
+        raise InputError(f"{name} must be an array with rows, not {type(value).__name__}")
+    return array
+
+
+def _ids(ids: Any, nodes: int) -> Array | None:
+    if ids is None:
+        return None
+    if len(ids) != nodes:
+        raise InputError(f"there are {counted(len(ids), 'id')} for {counted(nodes, 'node')}")
+    return np.array([str(name) for name in ids], object)

@@ -1,0 +1,96 @@
+"""A `Data` as a description that JSON can hold and a list of arrays of numbers, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from ...ir.types import Axis
+from ...runtime.graph import Graph, Relation, is_sparse
+from .columns import Array, Column, Table
+from .dataset import Data, IndexSets, plain, restored_axis, stored_axis
+from .incoming import MappedGraph
+
+_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Data, Table, Column, IndexSets)}
+
+
+def flatten(data: Data) -> tuple[Any, list[Array]]:
+    """Whatever is no text, number or None is described by a list that starts with its kind."""
+    arrays: list[Array] = []
+    known: dict[int, tuple[Any, Any]] = {}  # columns that several tables share are kept once
+
+    def described(value: Any) -> Any:
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, np.generic):
+            return value.item()
+        if id(value) not in known:
+            array = plain(value)
+            if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
+                arrays.append(array)
+                known[id(value)] = value, ["array", len(arrays) - 1]
+            else:
+                kind, *parts = _parts(array)
+                known[id(value)] = value, [kind, *map(described, parts)]
+        return known[id(value)][1]
+
+    return described(data), arrays
+
+
+def restore(description: Any, array: Callable[[int], Array]) -> Any:
+    if not isinstance(description, list):
+        return description
+    kind, *parts = description
+    if kind == "array":
+        return array(*parts)
+    parts = [restore(part, array) for part in parts]
+    return _RECORDS[kind](**parts[0]) if kind in _RECORDS else _BUILDERS[kind](*parts)
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    if type(value) in _RECORDS.values():
+        named = {field.name: getattr(value, field.name) for field in fields(value)}
+        return type(value).__name__, {name: part for name, part in named.items() if not callable(part)}
+    if isinstance(value, Graph):
+        contexts = {name: value.context(name) for name in value.context_names}
+        relations = {name: tuple(relation) for name, relation in value.relations.items()}
+        return "graph", value.nodes, relations, contexts, value.graph_sizes
+    if isinstance(value, np.ndarray):
+        return "texts", np.frombuffer(json.dumps(value.tolist()).encode(), np.uint8)
+    if is_sparse(value):
+        return "sparse", value.data, value.indices, value.indptr, value.shape
+    if isinstance(value, Mapping):
+        return "mapping", *value.items()
+    if isinstance(value, slice):
+        return "slice", value.start, value.stop
+    if isinstance(value, Axis):
+        return "axis", *stored_axis(value)
+    return "list" if isinstance(value, list) else "tuple", *value
+
+
+def _graph(nodes: int, relations: Mapping[str, Any], contexts: Mapping[str, Array], sizes: Array) -> Graph:
+    return MappedGraph(nodes, {name: Relation(*parts) for name, parts in relations.items()}, contexts, sizes)
+
+
+def _sparse(values: Array, columns: Array, offsets: Array, shape: tuple[int, ...]) -> Any:
+    import scipy.sparse
+
+    matrix = scipy.sparse.csr_array((values, columns, offsets), shape)
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "graph": _graph,
+    "texts": lambda encoded: np.array(json.loads(encoded.tobytes()), object),
+    "sparse": _sparse,
+    "mapping": lambda *items: dict(items),
+    "slice": slice,
+    "axis": restored_axis,
+    "list": lambda *items: list(items),
+    "tuple": lambda *items: items,
+}

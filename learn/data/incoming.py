@@ -1,0 +1,121 @@
+"""A relation's edges in the order of their targets, and graphs whose arrays lie in files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from ...runtime.graph import Graph, Relation, numbers
+from ...runtime.jit import READ, WRITTEN, index_loop
+from .columns import Array
+from .pieces import PIECE, Pile, indices_below, is_mapped, is_on_disk, pieces_of, piecewise
+
+_EDGES_PER_PASS = 8 * PIECE
+
+
+class Incoming(NamedTuple):
+    """The edges into node `i` stand from `offsets[i]` on, and the first `loops[i]` of them come from itself."""
+
+    offsets: Array
+    loops: Array
+    senders: Array
+    edges: Array  # their numbers in the relation
+
+    @classmethod
+    def of(cls, graph: Graph, name: str) -> Incoming:
+        relation = graph.relation(name)
+        if isinstance(relation, IndexedRelation):
+            return relation.incoming
+        known = graph.derived.setdefault(cls, {})
+        if name not in known:
+            known[name] = _indexed(graph.nodes, relation.source, relation.target)
+        return known[name]
+
+
+class IndexedRelation(Relation):
+    incoming: Incoming
+
+
+class MappedGraph(Graph):
+    """A graph that keeps the arrays it is given, which must be sound, and copies none."""
+
+    def __init__(
+        self, nodes: int, relations: Mapping[str, Relation], contexts: Mapping[str, Array], graph_sizes: Array | None
+    ) -> None:
+        super().__init__(nodes, {}, None, graph_sizes)
+        self._hold(nodes, dict(relations), {name: [array] for name, array in contexts.items()}, self.graph_sizes)
+
+    @classmethod
+    def checked(
+        cls, nodes: int, relations: Mapping[str, Any], contexts: Mapping[str, Any], graph_sizes: Array | None
+    ) -> MappedGraph:
+        """From what `Graph` takes."""
+        arrays = {name: numbers(f"the context `{name}`", array) for name, array in contexts.items()}
+        return cls(nodes, {name: _checked(nodes, *parts) for name, parts in relations.items()}, arrays, graph_sizes)
+
+    def with_context(self, /, **contexts: Any) -> Graph:
+        mapped = {name: value for name, value in contexts.items() if is_mapped(value)}
+        graph = super().with_context(**{name: value for name, value in contexts.items() if name not in mapped})
+        arrays = {name: graph.context(name) for name in graph.context_names}
+        return MappedGraph(graph.nodes, graph.relations, arrays | mapped, graph.graph_sizes)
+
+
+def _checked(nodes: int, source: Array, target: Array, weights: Array | None) -> Relation:
+    relation = Relation(indices_below("source", source, nodes), indices_below("target", target, nodes))
+    if weights is None:
+        return relation
+    weights = piecewise(lambda part: part.astype(np.float64), numbers("weights", weights))
+    if weights.shape != source.shape or not all(np.isfinite(part).all() for part in pieces_of(weights)):
+        return Graph(nodes, {"A": (source, target, weights)}).relation("A")  # which says what is wrong
+    return relation._replace(weights=weights)
+
+
+def ranges(ends: Array, budget: int) -> Iterator[tuple[int, int]]:
+    """Cuts rows into runs that cost about `budget`, given their running total of costs. There is at least one."""
+    total = int(ends[-1]) if len(ends) else 0
+    cuts = np.unique(np.searchsorted(ends, np.arange(budget, total, budget)) + 1)
+    return pairwise([0, *cuts[cuts < len(ends)].tolist(), len(ends)])
+
+
+def _indexed(nodes: int, source: Array, target: Array) -> Incoming:
+    """A counting sort. On disk it takes several passes, each for a range of targets, and writes only in sequence."""
+    offsets, loops = np.zeros(nodes + 1, np.int32), np.zeros(nodes, np.int32)
+    _count(source, target, offsets, loops)
+    piles = Pile(), Pile()
+    for first, last in ranges(offsets[1:], _EDGES_PER_PASS if is_on_disk() else len(source) + 1):
+        starts = offsets[first:last] - offsets[first]
+        parts = np.empty((2, offsets[last] - offsets[first]), np.int32)
+        _place(source, target, first, starts + loops[first:last], starts, *parts)
+        for pile, part in zip(piles, parts, strict=True):
+            pile.add(part)
+    return Incoming(offsets, loops, *(pile.array() for pile in piles))
+
+
+@index_loop(READ, READ, WRITTEN, WRITTEN)
+def _count(source: Any, target: Any, offsets: Any, loops: Any) -> int:
+    for edge in range(len(target)):
+        offsets[target[edge] + 1] += 1
+        if source[edge] == target[edge]:
+            loops[target[edge]] += 1
+    for node in range(len(loops)):
+        offsets[node + 1] += offsets[node]
+    return 0
+
+
+@index_loop(READ, READ, numba.int64, WRITTEN, WRITTEN, WRITTEN, WRITTEN)
+def _place(source: Any, target: Any, first: int, next_other: Any, next_loop: Any, senders: Any, edges: Any) -> int:
+    for edge in range(len(target)):
+        node = target[edge] - first
+        if 0 <= node < len(next_loop):
+            if source[edge] == target[edge]:
+                at = next_loop[node]
+                next_loop[node] += 1
+            else:
+                at = next_other[node]
+                next_other[node] += 1
+            senders[at], edges[at] = source[edge], edge
+    return 0

@@ -1,0 +1,222 @@
+"""Applies the user's options to what any reader found."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....ir.types import NODES, Axis
+from ....runtime.errors import InputError
+from ....runtime.graph import Graph
+from ..columns import Array, Column, Table, counted, folded, listing, no_such_column, split_names
+from ..dataset import EDGES, Data
+from ..incoming import MappedGraph
+from ..pieces import is_on_disk
+from ..relevance import features_of
+from .direction import Oriented, orient
+from .source import Links, Options, Source, names_a_file
+
+_PART_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing"),
+}
+
+
+def assemble(source: Source, options: Options) -> Data:
+    if options.context:
+        from .contexts import add_contexts
+
+        add_contexts(source, options)
+    for name in [name for name in source.contexts if options.context_axes.get(name) == EDGES]:
+        source.edge_arrays[name] = source.contexts.pop(name)
+    links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), True)
+    axis, y = _target(source, options)
+    split, split_column = _split(source, source.tables().get(axis) if axis else None, options)
+    from_file = _feature_file(source, options)
+    ignored = _ignored([table for table in (*source.tables().values(), from_file) if isinstance(table, Table)], options)
+    weight = _weight(links, options, y)
+    taken = [weight, split_column, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
+    x = _node_features(source, from_file, options, _columns(y), taken)
+    tables = {at: table.without(taken) for at, table in source.tables().items()}
+    if isinstance(x, Table) and from_file is None:
+        tables[NODES], x = x, x if x.columns else None
+    if links.weights is None and EDGES in tables and not options.remembered:
+        source.notes += _unused_weights(tables[EDGES])
+
+    values = _edge_values(source, links, y if axis == EDGES else None)
+    if axis == EDGES and split and options.asked_directed is False:  # or an edge could both train and be tested
+        values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
+    edges = orient(links, source.nodes, options, values)
+    if axis == EDGES:
+        y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
+    listed: dict[Axis, Array | slice] = {EDGES: slice(edges.listed)}
+    remembered = {
+        "target": [column.name for column in _columns(y)],
+        "weight": weight and weight.name,
+        "directed": edges.directed if source.links else None,
+        "asked_directed": options.asked_directed,
+    }
+    return Data(
+        _graph(source, links, edges),
+        x,
+        y,
+        train=split.get("train"),
+        val=split.get("val"),
+        test=split.get("test"),
+        ids=source.ids,
+        graph_ids=source.graph_ids,
+        target_axis=axis,
+        tables={at: edges.carry(table) if at == EDGES else table for at, table in tables.items()},
+        contexts={
+            name: (at, edges.carry(table) if at == EDGES else table)
+            for name, (at, table) in source.context_tables.items()
+        },
+        listed=listed if source.node_order is None else {**listed, NODES: source.node_order},
+        options={**source.options, **remembered},
+        notes=(_summary(source, edges), *source.notes),
+    )
+
+
+def _graph(source: Source, links: Links, edges: Oriented) -> Graph:
+    relations = {"A": (edges.source, edges.target, edges.carry(links.weights)), **source.relations}
+    contexts = source.contexts | {name: edges.carry(array) for name, array in source.edge_arrays.items()}
+    if is_on_disk():
+        return MappedGraph.checked(source.nodes, relations, contexts, source.graph_sizes)
+    return Graph(source.nodes, relations, contexts, source.graph_sizes)
+
+
+def _edge_values(source: Source, links: Links, y: Any) -> dict[str, Array]:
+    """All that the model may see of a listed edge, by name."""
+    tables = [y, *(table for axis, table in source.context_tables.values() if axis == EDGES)]
+    values = {"weight": links.weights, "y": None if isinstance(y, Table) else y, **source.edge_arrays}
+    values |= {column.name: column.values for table in tables for column in _columns(table)}
+    for name, array in values.items():
+        if array is not None and len(array) != len(links.source):
+            raise InputError(
+                f"`{name}` has {counted(len(array), 'row')}, "
+                f"but {links.title} lists {counted(len(links.source), 'edge')}"
+            )
+    return {name: array for name, array in values.items() if array is not None}
+
+
+def _columns(value: Any) -> tuple[Column, ...]:
+    return value.columns if isinstance(value, Table) else ()
+
+
+def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
+    if options.target is None or not split_names(options.target):
+        return (source.target_axis, source.y) if source.y is not None else (None, None)
+    tables = source.tables()
+    name = split_names(options.target)[0]
+    # Gephi gives nodes and edges alike a `Label`: the diagram's result says which is meant.
+    for axis, table in sorted(tables.items(), key=lambda item: item[0] != options.result):
+        if set(table.matching(name) or table.matching(str(options.target))) & set(table.columns):
+            return axis, replace(table, columns=tuple(table.select(options.target)), spare=())
+    raise no_such_column(name, [replace(table, spare=()) for table in tables.values()])
+
+
+def _split(source: Source, table: Table | None, options: Options) -> tuple[dict[str, Array], Column | None]:
+    if options.split and table is None:
+        raise InputError("--split names a column of the table that has the target. Give --target too")
+    column = None if table is None else table.one(options.split) if options.split else table.find("split")
+    if column is None:
+        return dict(source.split), None
+    codes, words = column.coded()
+    masks = {part: np.isin([folded(word) for word in words], names)[codes] for part, names in _PART_NAMES.items()}
+    unknown = ~(np.any(list(masks.values()), axis=0) | column.blank())
+    if unknown.any() and (options.split or masks["train"].any()):
+        raise column.error(int(unknown.argmax()), "is not train, val, test or blank")
+    return (masks, column) if options.split or masks["train"].any() else (dict(source.split), None)
+
+
+def _weight(links: Links, options: Options, y: Any) -> Column | None:
+    """Sets the weights from the column that the options name, or that the format takes for them."""
+    if not len(links.source):
+        return None
+    table = links.table or Table(links.title, len(links.source))
+    column = options.column(table, "weight")
+    if column is None and options.remembered.get("weight") and links.weights is None and not links.weighted_by:
+        raise InputError(
+            f"the model trained on edge weights, but {table.title} has no column `{options.remembered['weight']}`. "
+            "Name it with --weight"
+        )
+    if column is None and links.weighted_by and table.find(links.weighted_by) not in _columns(y):
+        column = table.find(links.weighted_by)
+    if column is None:
+        return None
+    if column in _columns(y):
+        raise InputError(f"`{column.name}` is the target, so it cannot weigh the edges too: the model would read it")
+    links.weights = column.numbers()
+    if np.isnan(links.weights).any():
+        raise column.error(int(np.isnan(links.weights).argmax()), "is no weight")
+    return column
+
+
+def _unused_weights(table: Table) -> list[str]:
+    """Numbers on edges may as well be signs, times or features, so none is taken for a weight unasked."""
+    numeric = [column.name for column in table.columns if column.words is None and not column.enumerated]
+    if not (names := [name for name in table.names if "weight" in folded(name)] or numeric):
+        return []
+    return [f"every edge weighs 1. To weigh edges by a column ({listing(names)}), give --weight"]
+
+
+def _ignored(tables: list[Table], options: Options) -> list[Column]:
+    ignored = []
+    for name in split_names(options.ignore):
+        if not (columns := [column for table in tables for column in table.matching(name)]):
+            raise no_such_column(name, tables)
+        ignored += columns
+    return ignored
+
+
+def _in_contexts(source: Source, target_axis: Axis | None, y: Any) -> list[Column]:
+    """Another file may hold a copy of the target, so names are compared."""
+    for axis, table in source.context_tables.values():
+        for name in table.names if axis == target_axis and isinstance(y, Table) else ():
+            if y.find(name):
+                raise InputError(f"`{name}` is the target, so it cannot be in a context too")
+    return [column for _, table in source.context_tables.values() for column in table.columns]
+
+
+def _feature_file(source: Source, options: Options) -> Any:
+    if not names_a_file(options.features):
+        return None
+    from .features import read_features
+
+    return read_features(options.features, source)
+
+
+def _node_features(
+    source: Source, from_file: Any, options: Options, targets: tuple[Column, ...], taken: list[Column | None]
+) -> Any:
+    """An array, or a table with only its features in use."""
+    table = source.tables().get(NODES, Table(source.title, source.nodes))
+    if isinstance(from_file, Table):  # it may repeat the target or the split
+        table = from_file.without(from_file.find(column.name) for column in taken if column)
+    elif from_file is not None:
+        return from_file
+    elif options.features is not None:
+        named = {table.find(name) for name in split_names(options.features)}
+        if leaked := next((column for column in targets if column in named), None):
+            raise InputError(f"`{leaked.name}` is the target, so it cannot be a feature too")
+        return table.using(c for c in table.select(options.features) if c in named or c not in taken)
+    elif source.x is not None:
+        return source.x
+    if options.remembered:  # the model finds its columns by name
+        return table.without(taken)
+    table, notes = features_of(table.without(taken))
+    source.notes += notes
+    return table
+
+
+def _mask(rows: Array, links: Links) -> Array:
+    return rows if rows.dtype == bool else np.isin(np.arange(len(links.source)), rows)
+
+
+def _summary(source: Source, edges: Oriented) -> str:
+    sizes = source.graph_sizes
+    graphs = f"{counted(len(sizes), 'graph')}, " if sizes is not None and len(sizes) != 1 else ""
+    return f"read {source.title}: {graphs}{counted(source.nodes, 'node')}, {edges.note if source.links else 'no edges'}"

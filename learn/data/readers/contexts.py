@@ -1,0 +1,120 @@
+"""Further contexts, as `--context NAME=FILE[:COLUMNS]` gives them: relations, and data on nodes, edges or graphs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ....ir.types import GRAPHS, NODES, Axis, Edges
+from ....runtime.errors import InputError
+from ..columns import Array, Table, split_names
+from ..dataset import EDGES, is_frame, pair_keys
+from ..relevance import features_of
+from .arrays import read_matrix
+from .delimited import read_sheet
+from .direction import orient
+from .edge_list import ENDPOINT_NAMES, ID_NAMES, Ids, named_ends, read_edge_list
+from .features import joined, node_ids
+from .source import Options, Source, suffix
+from .tables import GRAPH_NAMES
+
+
+def add_contexts(source: Source, options: Options) -> None:
+    for name, given in options.context.items():
+        file, columns = _file_and_columns(given)
+        if name == "A":
+            raise InputError("the context `A` is the graph itself: give it with --edges")
+        if not is_frame(file) and (not isinstance(file, Path) or suffix(file) in (".npy", ".npz")):
+            _add_array(source, name, read_matrix(file) if isinstance(file, Path) else np.asarray(file), options)
+        elif _is_relation(name, file, columns, options):
+            _add_relation(source, name, file, columns, options)
+        else:
+            axis, table = _table_of(name, file, source, options)
+            chosen = table.using(table.select(columns)) if columns else features_of(table)[0]
+            if not chosen.columns:
+                raise InputError(f"name the columns of {table.title} that make `{name}`: --context {name}=FILE:COLUMNS")
+            source.context_tables[name] = axis, chosen
+
+
+def _file_and_columns(given: Any) -> tuple[Any, Any]:
+    if isinstance(given, tuple):
+        return (Path(given[0]) if isinstance(given[0], str) else given[0]), given[1]
+    if not isinstance(given, str):
+        return given, None
+    file, colon, columns = given.rpartition(":")
+    return (Path(file), columns) if colon and not Path(given).exists() else (Path(given), None)
+
+
+def _add_array(source: Source, name: str, array: Any, options: Options) -> None:
+    if options.context_axes.get(name) == NODES and source.node_order is not None and len(array) == source.nodes:
+        array = array[np.argsort(source.node_order)]
+    source.contexts[name] = array
+
+
+def _is_relation(name: str, file: Any, columns: Any, options: Options) -> bool:
+    if options.result is not None:
+        return name not in options.context_axes
+    return not columns and not _peek(file).find(*ID_NAMES, *GRAPH_NAMES)
+
+
+def _peek(file: Any) -> Table:
+    return read_sheet(file, [*ID_NAMES, *GRAPH_NAMES, *(name for pair in ENDPOINT_NAMES for name in pair)]).table
+
+
+def _add_relation(source: Source, name: str, file: Any, columns: Any, options: Options) -> None:
+    """Its columns, if named, are the two ends and then a weight."""
+    ids, names = node_ids(source), split_names(columns)
+    listed = read_edge_list(file, names[:2], split_names(options.target), ids)
+    links = listed.links(*(ids.locate(end) for end in listed.ends))
+    weights = listed.table.one(names[2]).numbers() if len(names) > 2 else None
+    table = listed.table
+    if options.result == Edges(name) or (options.result is None and name == "pairs"):
+        source.relations[name] = links.source, links.target, weights  # pairs to score stay as they are listed
+    else:
+        oriented = orient(links, source.nodes, options, {} if weights is None else {"weight": weights})
+        source.relations[name] = oriented.source, oriented.target, oriented.carry(weights)
+        table = oriented.carry(table)
+        source.notes.append(f"`{name}` from {links.title}: {oriented.note}")
+    source.relation_tables[Edges(name)] = table
+
+
+def _table_of(name: str, file: Any, source: Source, options: Options) -> tuple[Axis, Table]:
+    """The rows that the context lies on, and the file's table with just those rows."""
+    for axis, table in source.tables().items():
+        if isinstance(file, Path) and Path(table.title).resolve() == file.resolve():
+            return axis, table
+    table = _peek(file)
+    axis = options.context_axes.get(name) or (EDGES if named_ends(table) else NODES)
+    if axis == NODES:
+        return axis, joined(table, [*split_names(source.options.get("id")), *ID_NAMES], node_ids(source))
+    if axis == GRAPHS and source.graph_ids is not None:
+        return axis, joined(table, [*GRAPH_NAMES, "id"], Ids(source.graph_ids, "the graphs"))
+    if axis == EDGES and source.links is not None:
+        return axis, _joined_by_ends(file, source, options)
+    raise InputError(f"`{name}` has a row for each of {axis}, so its columns must be in the table that lists those")
+
+
+def _joined_by_ends(file: Any, source: Source, options: Options) -> Table:
+    assert source.links is not None
+    ids, links = node_ids(source), source.links
+    listed = read_edge_list(file, None, [], ids)
+    own = [ids.locate(end) for end in listed.ends]
+    if all(np.array_equal(a, b) for a, b in zip(own, (links.source, links.target), strict=True)):
+        return listed.table
+    by_direction = links.directed if options.asked_directed is None else options.asked_directed
+
+    def keys(start: Array, end: Array) -> Array:
+        return 2 * pair_keys(start, end, source.nodes) + (by_direction is not False) * (start > end)
+
+    index = pd.Index(keys(*own))
+    if index.has_duplicates:
+        raise listed.ends[1].error(int(index.duplicated().argmax()), "ends an edge that was listed before")
+    rows = index.get_indexer(keys(links.source, links.target))
+    if (rows < 0).any():
+        ends = (ids.names[end[(rows < 0).argmax()]] for end in (links.source, links.target))
+        raise InputError("{} has no row for the edge from `{}` to `{}`".format(listed.table.title, *ends))
+    return replace(listed.table.take(rows), spare=())

@@ -1,0 +1,291 @@
+"""One table from a CSV, TSV or Parquet file, or a DataFrame. This finds the separator and header; pandas reads it."""
+
+from __future__ import annotations
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ....runtime.errors import InputError, optional
+from ..columns import Array, Column, Table, counted, folded
+from ..dataset import is_frame
+from ..pieces import is_on_disk, piece_rows, rows_where, stacked
+from .source import open_text, reading, suffix
+from .streaming import streamed_columns
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_SAMPLE_LINES = 200
+_ROWS_OF_NUMBERS = 1 << 15  # that are read at a time
+_MOST_TITLE_ROWS = 12
+_WIDEST_BYTES = 48
+_WITH_COMMA = re.compile(r"[+-]?[\d.]+,(\d+)")
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table, and what its file said around it."""
+
+    table: Table
+    comments: str = ""
+    header_guessed: bool = False  # nothing shows that the first row holds names, and not data
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    names: list[str]
+    above: int  # the lines before the first row of data
+    comments: str
+    header_guessed: bool
+    title_lines: int
+    longest_id: int = 0  # in bytes, among the first rows
+    decimal_comma: bool = False
+
+
+def read_sheet(
+    file: Any, known: Collection[str], title: str = "the table", marks: int = 1, header: bool = True
+) -> Sheet:
+    """A row with as many `known` names as `marks` is the header. Those columns are kept as text, like the first two."""
+    if is_frame(file):
+        return Sheet(Table.of(title, _with_index(file)))
+    if not isinstance(file, str | Path):
+        raise InputError(f"{title} must be a path or a DataFrame, not {type(file).__name__}")
+    path = Path(file)
+    if suffix(path) in (".parquet", ".pq"):
+        arrow = optional("pyarrow", "parquet", "reading Parquet")
+        with reading(path, "Parquet", arrow.ArrowException):
+            return Sheet(_read_parquet(path))
+    if suffix(path) in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV")
+    keys = {folded(name) for name in known}
+    with reading(path, "a table", csv.Error):
+        layout = _find_layout(path, lambda cells: header and _count_known(cells, keys) >= marks, header)
+        table = _read_rows(path, layout, keys)
+    notes = (f"{path}: skipped {counted(layout.title_lines, 'line')} above the table",) if layout.title_lines else ()
+    return Sheet(table, layout.comments, layout.header_guessed, notes)
+
+
+def read_numbers(
+    path: Path, dtype: str, width: int | None = None, rows: int | None = None, blanks: bool = False
+) -> Any:
+    """A file of comma-separated numbers with no header, as a matrix. With `blanks`, an empty line is a row of NaN."""
+    with reading(path, "rows of numbers", OverflowError), open_text(path) as stream:
+        try:
+            options = {"header": None, "dtype": dtype, "skipinitialspace": True, "skip_blank_lines": not blanks}
+            values = stacked(frame.to_numpy() for frame in pd.read_csv(stream, chunksize=_ROWS_OF_NUMBERS, **options))
+        except pd.errors.EmptyDataError:
+            values = np.zeros((0, width or 1), dtype)
+    if width not in (None, values.shape[1]):
+        raise InputError(f"{path} must have {counted(width or 0, 'number')} in each row, not {values.shape[1]}")
+    if rows not in (None, len(values)):
+        raise InputError(f"{path} has {counted(len(values), 'row')}, but the other files call for {rows:,}")
+    return values
+
+
+def _read_parquet(path: Path) -> Table:
+    if is_on_disk():
+        file = optional("pyarrow.parquet", "parquet", "reading Parquet").ParquetFile(path)
+        indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+        if all(isinstance(index, dict) and index["name"] is None for index in indices):  # it only counts the rows
+            names = file.schema_arrow.names
+            frames = (batch.to_pandas() for batch in file.iter_batches(piece_rows(len(names))))
+            columns = streamed_columns(frames, names, place=lambda row: f"{path}, row {row + 1}")
+            return Table(str(path), file.metadata.num_rows, tuple(columns))
+    return Table.of(str(path), _with_index(pd.read_parquet(path.absolute())))
+
+
+def _with_index(frame: Any) -> Any:
+    """An index that has a name or holds text is a column like the others."""
+    if frame.index.names[0] is not None:
+        return frame.reset_index(allow_duplicates=True)
+    if frame.index.dtype.kind not in "iu" and len(frame):
+        return frame.reset_index(names="id", allow_duplicates=True)
+    return frame
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, after the number of lines that precede it."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    for cells in reader:
+        yield start, [cell.strip() for cell in cells]
+        start = reader.line_num
+
+
+def _find_layout(path: Path, is_named: Callable[[list[str]], bool], header: bool) -> _Layout:
+    with open_text(path) as stream:
+        lines: list[str] = []
+        for line in stream:
+            if line.strip()[:1] not in ("", "#", "%") and not line.startswith("sep="):
+                break
+            lines.append(line)
+        else:
+            line = ""
+        comments, lines = lines, [line, *islice(stream, _SAMPLE_LINES)]
+    lines = ["\n" if line.startswith("# ") else line for line in lines]
+    remark = next((text.lstrip("#% ") for text in reversed(comments) if text.strip()), "")
+    if not line and not remark:
+        raise InputError(f"{path} is empty")
+    separator = _find_separator(lines if line else [remark])
+    rows = [(start, cells) for start, cells in _records(lines, separator) if any(cells)]
+    remarked = next(_records([remark], separator))[1]
+    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0] if rows else len(remarked)
+    if not rows or (len(remarked) == width and is_named(remarked) and not is_named(rows[0][1])):
+        return _Layout(separator, remarked, len(comments), "".join(comments), False, 0)
+
+    first = _first_row(rows, width, is_named)
+    start, cells = rows[first]
+    is_header = is_named(cells) or (header and not any(_NUMBER.fullmatch(folded(cell)) for cell in cells))
+    if is_header and len(cells) < width and all(any(row[len(cells) :]) for _, row in rows[first + 1 :]):
+        raise InputError(  # R leaves out the first name, and others the last
+            f"{path}:{len(comments) + start + 1}: the header names {counted(len(cells), 'column')}, but the rows have "
+            f"{width} cells. Name every column, and put quotes around a cell that holds the separator"
+        )
+    if is_header:
+        names = cells + [""] * (width - len(cells))
+        above = next((later for later, _ in _records(lines, separator) if later > start), len(lines))
+    else:
+        names, above = [str(i + 1) for i in range(width)], start
+    guessed = is_header and not is_named(cells)
+    commas = [found for _, row in rows[first:] for cell in row if (found := _WITH_COMMA.fullmatch(cell))]
+    decimal_comma = any(separator == ";" or len(found[1]) != 3 for found in commas) and separator != ","
+    longest = max(len(cell.encode()) for _, row in rows[first:] for cell in row[:2])
+    return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start, longest, decimal_comma)
+
+
+def _find_separator(lines: Sequence[str]) -> str:
+    def agreement(separator: str) -> float:
+        widths = Counter(len(cells) for _, cells in _records(lines, separator) if any(cells))
+        return max((count for width, count in widths.items() if width > 1), default=0) / max(widths.total(), 1)
+
+    best = max(_SEPARATORS[:-1], key=agreement)
+    return " " if agreement(best) < 0.5 and agreement(" ") > max(0.6, agreement(best)) else best
+
+
+def _count_known(cells: Sequence[str], known: set[str]) -> int:
+    return sum(folded(cell) in known and not _NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, is_named: Callable[[list[str]], bool]) -> int:
+    """The header, or the first row of data: what stands above it is a title."""
+    top = [(i, cells) for i, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS])]
+    most = max(sum(map(bool, cells)) for _, cells in top)
+    full = [(i, cells) for i, cells in top if sum(map(bool, cells)) >= min(2, most) and len(cells) >= width - 1]
+    named = [i for i, cells in full if is_named(cells)]
+    return (named or [i for i, cells in full if len(cells) >= min(width, 2)] or [0])[0]
+
+
+def _parse(
+    path: Path, layout: _Layout, as_text: Collection[int], text_type: Any, rows: int | None = None
+) -> Iterator[Any]:
+    """One DataFrame, or one for every so many `rows`."""
+    width = len(layout.names)
+    with open_text(path) as stream, warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        for _ in range(layout.above):
+            stream.readline()
+        try:
+            yield from pd.read_csv(
+                stream,
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                decimal="," if layout.decimal_comma else ".",
+                names=range(width),
+                index_col=False,
+                dtype=dict.fromkeys(as_text, text_type),
+                keep_default_na=False,
+                na_values={i: [""] for i in range(width) if i not in as_text},
+                skip_blank_lines=False,  # so that a row's number leads back to its line
+                skipinitialspace=True,
+                iterator=True,
+                chunksize=rows,
+            )
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            raise _ragged(path, layout) from None
+
+
+def _cells(path: Path, layout: _Layout, as_text: Collection[int]) -> list[Array]:
+    """Text is read as bytes of a fixed width if it fits, as a Python string for each cell takes most of the time."""
+    narrow = 8 * (layout.longest_id // 8 + 1)
+    for size in (narrow, narrow + 16, None) if narrow <= _WIDEST_BYTES else (None,):
+        text_type = f"S{size}" if size else object
+        (frame,) = _parse(path, layout, as_text, text_type)
+        cells = [np.asarray(column, text_type if i in as_text else None) for i, column in frame.items()]
+        if not size or not any(cells[i][:, None].view(np.uint8)[:, -1].any() for i in as_text):  # none was cut short
+            break
+    return cells
+
+
+def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
+    as_text = {i for i, name in enumerate(layout.names) if i < 2 or folded(name) in known}
+
+    def place(row: int) -> str:
+        with open_text(path) as stream:
+            start, _ = next(islice(_records(islice(stream, layout.above, None), layout.separator), row, None))
+        return f"{path}:{layout.above + start + 1}"
+
+    details = {"place": place, "decimal_comma": layout.decimal_comma}
+    if is_on_disk():
+        frames = _parse(path, layout, as_text, object, piece_rows(len(layout.names)))
+        columns = streamed_columns(frames, layout.names, **details)
+    else:
+        cells = zip(layout.names, _cells(path, layout, as_text), strict=True)
+        columns = [Column.of(name, array, **details) for name, array in cells]
+    rows = len(columns[0].values)
+    columns = [column for column in columns if column.name or not column.blank().all()]
+    columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]
+    table = _without_headers(_without_empty_rows(Table(str(path), rows, tuple(columns))))
+    return _without_comments(table) if layout.comments or layout.separator == " " else table
+
+
+def _without_empty_rows(table: Table) -> Table:
+    empty = np.ones(table.rows, bool)
+    for column in table.columns:
+        empty &= column.blank()
+        if not empty.any():
+            return table
+    return table.take(rows_where(~empty))
+
+
+def _without_headers(table: Table) -> Table:
+    """Files that were joined end to end repeat their header."""
+    columns = table.columns
+    if len(columns) < 2 or any(c.words is None or c.name.isdecimal() or c.name not in c.words for c in columns):
+        return table
+    is_header = np.all([column.texts() == column.name for column in columns], axis=0)
+    return table.take(rows_where(~is_header)) if is_header.any() else table
+
+
+def _without_comments(table: Table) -> Table:
+    """A mark and a space begin a comment. `#tag` may be an id."""
+    first = table.columns[0] if table.columns else None
+    if first is None or first.words is None:
+        return table
+    is_comment = np.array([word[:2] in ("#", "# ") for word in first.words], bool)
+    return table.take(rows_where(~is_comment[first.values])) if is_comment.any() else table
+
+
+def _ragged(path: Path, layout: _Layout) -> InputError:
+    width, line = len(layout.names), layout.above
+    with open_text(path) as stream:
+        for start, cells in _records(islice(stream, layout.above, None), layout.separator):
+            line = layout.above + start + 1
+            if len(cells) > width:
+                return InputError(
+                    f"{path}:{line}: this row has {len(cells)} cells, but the table has {counted(width, 'column')}. "
+                    "Put quotes around a cell that holds the separator, or a decimal comma"
+                )
+    return InputError(f"{path}:{line}: a quote is opened and never closed")

@@ -1,0 +1,158 @@
+"""From edges as a file lists them to the edges of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....runtime.errors import InputError
+from ..columns import Array, Table, counted
+from ..dataset import pair_keys
+from ..pieces import PIECE, Pile, indices_below, is_on_disk, joined, pieces, rows_where, spilled, taken, zeros
+from .source import Links, Options
+
+_SUSPECT_SLOTS = 2**22
+_MOST_GROUPS = 256
+
+
+class Oriented(NamedTuple):
+    """The first `listed` edges are the file's, in its order. The rest are reverses that it left out."""
+
+    source: Array
+    target: Array
+    rows: Array | None  # each edge's row in the file, unless the edges are exactly its rows
+    listed: int
+    directed: bool
+    note: str
+
+    def carry(self, value: Any) -> Any:
+        """An array or a table with a row for each of the file's rows, as one with a row for each edge."""
+        if value is None or self.rows is None:
+            return value
+        return value.take(self.rows) if isinstance(value, Table) else taken(value, self.rows)
+
+
+def orient(links: Links, nodes: int, options: Options, values: Mapping[str, Array]) -> Oriented:
+    """Both ways of an undirected edge must agree on `values`. Where nothing else tells, the training data does."""
+    directed, usual = options.asked_directed, options.remembered.get("directed")
+    source, target = (
+        indices_below(f"{links.title}: {end}", getattr(links, end), nodes) for end in ("source", "target")
+    )
+    groups = _groups(source, target, nodes)
+    repeats, reverses, loops = np.sum([group.census(nodes) for group in groups], axis=0).tolist()
+    both_ways = 2 * reverses + loops == len(source) - repeats
+    stated = links.directed if directed is None else directed
+    if stated is None and both_ways:
+        stated = bool(usual) or _disagreement(groups, values) is not None
+    elif stated is None and (stated := usual) is None:
+        raise InputError(
+            f"{links.title} does not say whether its edges have a direction, and does not list each one both ways. "
+            "Give --directed or --undirected (in Python, directed=True or directed=False)"
+        )
+
+    extras = [counted(loops, "loop")] if loops else []
+    if stated or (both_ways and not repeats and not values):
+        kind = "each listed both ways" if both_ways and len(source) else "directed"
+        extras += [f"{counted(repeats, 'repeat')} kept"] if repeats else []
+        note = ", ".join([counted(len(source), "edge"), kind, *extras])
+        # Formats such as .npz call every edge directed. If theirs mirror exactly, the graph is undirected.
+        mirrored = directed is None and links.directed and both_ways and not repeats
+        return Oriented(source, target, None, len(source), bool(stated and not mirrored), note)
+
+    if clash := _disagreement(groups, values):
+        name, first, second = clash
+        place = links.table.spare[0].place if links.table and links.table.spare else lambda row: f"edge {row + 1}"
+        raise InputError(
+            f"{place(first)} and {place(second)} list one undirected edge with different values of `{name}`. "
+            "Keep one of them, or give --directed"
+        )
+    flags = zeros((2, len(source)), bool)
+    for group in groups:
+        flags[0, group.rows], flags[1, group.rows] = _first_listings(group.keys, group.again)
+    for rows in pieces(len(source)):
+        flags[1, rows] &= source[rows] != target[rows]
+    kept, lonely = map(rows_where, flags)
+    ends = joined(taken(source, kept), taken(target, lonely)), joined(taken(target, kept), taken(source, lonely))
+    extras += [f"{counted(repeats, 'repeat')} dropped"] if repeats else []
+    note = ", ".join([counted((len(ends[0]) + loops) // 2, "undirected edge"), *extras])
+    return Oriented(*ends, joined(kept, lonely), len(kept), False, note)
+
+
+@dataclass
+class _Group:
+    """Some of the listed edges, among which are all the repeats and reverses of any of them."""
+
+    rows: Array | slice
+    keys: Array
+    again: Array = field(init=False)  # the keys that a repeat or a reverse follows
+
+    def census(self, nodes: int) -> tuple[int, int, int]:
+        """How many edges are repeats, how many pairs are listed both ways, and how many nodes have a loop."""
+        steps = _steps(ordered := np.sort(self.keys))
+        self.again = spilled(ordered[np.flatnonzero(steps <= 1)])
+        loops = np.unique(ordered[ordered % (2 * nodes + 2) == 0])
+        return int((steps == 0).sum()), int((steps == 1).sum()), len(loops)
+
+
+def _groups(source: Array, target: Array, nodes: int) -> list[_Group]:
+    """One, unless the edges must not be in memory together."""
+    count = min(len(source) // PIECE, _MOST_GROUPS) if is_on_disk() else 1
+    if count <= 1:
+        return [_Group(slice(None), _keys(source, target, nodes))]
+    piles = [Pile() for _ in range(count)]
+    for rows in pieces(len(source)):
+        group = (source[rows] + target[rows]) % count
+        order = np.argsort(group.astype(np.uint8), kind="stable")
+        keyed = np.stack([rows.start + order, _keys(source[rows], target[rows], nodes)[order]], axis=1)
+        for pile, part in zip(piles, np.split(keyed, np.searchsorted(group[order], range(1, count))), strict=True):
+            pile.add(part)
+    return [_Group(*pile.array().T) for pile in piles]
+
+
+def _keys(source: Array, target: Array, nodes: int) -> Array:
+    """Twice the unordered pair, plus the direction: sorting brings repeats and reverses together."""
+    keys = pair_keys(source, target, nodes)
+    keys <<= 1
+    keys |= source > target
+    return keys
+
+
+def _steps(ordered: Array) -> Array:
+    """Between neighbours among sorted keys: 0 for a repeat, 1 for a reverse, more for another pair."""
+    return ordered[1:] ^ ordered[:-1]
+
+
+def _first_listings(keys: Array, again: Array) -> tuple[Array, Array]:
+    """Which rows repeat no earlier one, and which of those have no reverse listed.
+
+    Only the rows that may be of a pair that comes `again` are sorted, and in most files they are few.
+    """
+    suspect = np.zeros(_SUSPECT_SLOTS, bool)
+    suspect[(again >> 1) & (_SUSPECT_SLOTS - 1)] = True
+    lonely = ~suspect[(keys >> 1) & (_SUSPECT_SLOTS - 1)]
+    kept, rows = lonely.copy(), np.flatnonzero(~lonely)
+    if len(rows):
+        rows = rows[np.argsort(keys[rows])]
+        starts = np.flatnonzero(np.concatenate([[True], _steps(keys[rows]) > 0]))
+        firsts = np.minimum.reduceat(rows, starts)
+        mutual = np.concatenate([[False], _steps(keys[firsts]) == 1, [False]])
+        kept[firsts], lonely[firsts] = True, ~(mutual[1:] | mutual[:-1])
+    return kept, lonely
+
+
+def _disagreement(groups: list[_Group], values: Mapping[str, Array]) -> tuple[str, int, int] | None:
+    for group in groups if values else ():
+        order = np.argsort(group.keys)
+        again = np.flatnonzero(_steps(group.keys[order]) <= 1)
+        rows = np.sort([order[again], order[again + 1]], axis=0)
+        rows = rows if isinstance(group.rows, slice) else group.rows[rows]
+        for name, array in values.items():
+            first, second = array[rows[0]], array[rows[1]]
+            differs = (first != second) & ~(np.isnan(first) & np.isnan(second))
+            if differs.any():
+                at = np.argwhere(differs)[0, 0]
+                return name, int(rows[0, at]), int(rows[1, at])
+    return None

@@ -1,0 +1,94 @@
+"""Node features from a file of their own: a JSON map of indices, a matrix, or another table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ....runtime.errors import InputError
+from ....runtime.graph import is_sparse
+from ..columns import Array, Column, Table, counted, split_names
+from ..dataset import IndexSets, is_frame
+from .arrays import read_matrix
+from .delimited import read_sheet
+from .edge_list import ID_NAMES, Ids, distinct_ids
+from .source import Source, open_text, reading, suffix
+
+MOST_FEATURES = 2**24
+
+
+def read_features(file: Any, source: Source) -> Any:
+    if isinstance(file, Mapping):
+        return _index_sets(list(file.items()), "the features", source)
+    if not isinstance(file, str | Path) and not is_frame(file):
+        return _in_node_order(file, "the features", source)
+    kind = "" if is_frame(file) else suffix(Path(file))
+    if kind == ".json":
+        with reading(Path(file), "JSON", RecursionError), open_text(Path(file)) as stream:
+            pairs = json.load(stream, object_pairs_hook=tuple)  # as pairs, to see an id that comes twice
+        if not isinstance(pairs, tuple):
+            raise InputError(f'{file} must map each node\'s id to the indices of its features, as in {{"7": [0, 3]}}')
+        return _index_sets(pairs, str(file), source)
+    if kind in (".npy", ".npz", ".mtx"):
+        return _in_node_order(read_matrix(Path(file)), str(file), source)
+    names = [*split_names(source.options.get("id")), *ID_NAMES]
+    return joined(read_sheet(file, names, title="the feature table").table, names, node_ids(source))
+
+
+def node_ids(source: Source) -> Ids:
+    names = np.arange(source.nodes).astype(str).astype(object) if source.ids is None else source.ids
+    if len(set(names)) < len(names):
+        raise InputError(f"the graphs of {source.title} number their nodes separately, so an id names no one node")
+    return Ids(names, source.title, source.node_table)
+
+
+def joined(table: Table, id_names: list[str], ids: Ids) -> Table:
+    """The table's other columns, with a row for each of `ids`."""
+    column = table.find(*id_names) or table.columns[0]
+    distinct_ids(column)
+    return table.without([column]).take(rows_for(ids.locate(column), ids.names, table.title))
+
+
+def rows_for(positions: Array, names: Array, title: str) -> Array:
+    rows = np.full(len(names), -1)
+    rows[positions] = np.arange(len(positions))
+    if (rows < 0).any():
+        raise InputError(f"{title} has no row for `{names[(rows < 0).argmax()]}`")
+    return rows
+
+
+def _in_node_order(matrix: Any, title: str, source: Source) -> Any:
+    matrix = matrix.tocsr() if is_sparse(matrix) else np.asarray(matrix)
+    if matrix.shape[:1] != (source.nodes,):
+        raise InputError(f"{title} has the shape {matrix.shape}, but there are {counted(source.nodes, 'node')}")
+    if source.node_table is None and source.ids is not None and not all(name.isdecimal() for name in source.ids):
+        raise InputError(
+            f"nothing says which node each row of {title} belongs to: list the nodes in order with --nodes"
+        )
+    return matrix if source.node_order is None else matrix[np.argsort(source.node_order)]
+
+
+def _index_sets(pairs: Any, title: str, source: Source) -> IndexSets:
+    for name, indices in pairs:
+        if not isinstance(indices, list) or not all(type(i) is int and 0 <= i < MOST_FEATURES for i in indices):
+            raise InputError(
+                f"{title}: the features of `{name}` must be a list of whole numbers from 0 to {MOST_FEATURES - 1:,}"
+            )
+    keys = Column.of("id", np.array([name for name, _ in pairs], object), place=lambda row: f"{title}, entry {row + 1}")
+    distinct_ids(keys)
+    rows = np.repeat(node_ids(source).locate(keys), [len(indices) for _, indices in pairs])
+    columns = np.array([index for _, indices in pairs for index in indices], np.int32)
+    if not len(columns):
+        raise InputError(f"{title} lists no features")
+    matrix = scipy.sparse.csr_array(
+        (np.ones(len(rows), np.float32), (rows, columns)), (source.nodes, columns.max() + 1)
+    )
+    matrix.data[:] = 1  # an index listed twice was summed
+    if absent := source.nodes - len(pairs):
+        source.notes.append(f"{title} gives no features for {counted(absent, 'node')}")
+    return IndexSets(matrix)

@@ -1,0 +1,137 @@
+"""What a reader is asked for, and what it hands back."""
+
+from __future__ import annotations
+
+import gzip
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from ....ir.types import GRAPHS, NODES, Axis
+from ....runtime.errors import InputError
+from ...tasks.ports import array_contexts, result_of
+from ..columns import Array, Names, Table
+from ..dataset import EDGES
+
+if TYPE_CHECKING:
+    from ....dsl.morphism import Morphism
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of the command line, under the same names. A table is a path or a DataFrame."""
+
+    nodes: Any = None
+    edges: Any = None
+    graphs: Any = None
+    target: Names | None = None
+    id: str | None = None
+    endpoints: Names | None = None
+    weight: str | None = None
+    features: Any = None
+    ignore: Names | None = None
+    split: str | None = None
+    directed: bool | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+    # What a diagram or a saved model adds.
+    result: Axis | None = None  # the rows of the diagram's result
+    context_axes: Mapping[str, Axis | None] = field(default_factory=dict)  # of the contexts that are arrays
+    remembered: Mapping[str, Any] = field(default_factory=dict)  # `Data.options` of the data that it trained on
+
+    @property
+    def asked_directed(self) -> bool | None:
+        """The user's word on direction, given now or in training."""
+        return self.remembered.get("asked_directed") if self.directed is None else self.directed
+
+    def for_diagram(self, diagram: Morphism, remembered: Mapping[str, Any]) -> Options:
+        axes = {name: type_.rows for name, type_ in array_contexts(diagram).items()}
+        return replace(self, result=result_of(diagram)[0], context_axes=axes, remembered=remembered)
+
+    def column(self, table: Table, option: str) -> Any:
+        """The column that an option names, or else that it named in training, if this table has one."""
+        if name := getattr(self, option):
+            return table.one(name)
+        return table.find(self.remembered[option]) if self.remembered.get(option) else None
+
+
+@dataclass
+class Links:
+    """Edges as a file lists them. `directed` is None where it does not say."""
+
+    title: str
+    source: Array
+    target: Array
+    directed: bool | None
+    weights: Array | None = None
+    table: Table | None = None  # their other columns, with the ends spare
+    weighted_by: str | None = None  # the column that the format takes for weights
+
+
+@dataclass
+class Source:
+    """The content of a file, before options are applied. Nodes are in order of their graphs."""
+
+    title: str
+    nodes: int
+    links: Links | None
+    ids: Array | None = None
+    node_table: Table | None = None
+    graph_table: Table | None = None
+    graph_sizes: Array | None = None
+    graph_ids: Array | None = None
+    node_order: Array | None = None  # where each listed node went, if they had to be sorted by graph
+    x: Any = None
+    y: Any = None
+    target_axis: Axis | None = NODES
+    split: Mapping[str, Array] = field(default_factory=dict)
+    edge_arrays: dict[str, Array] = field(default_factory=dict)  # contexts with a row for each listed edge
+    contexts: dict[str, Array] = field(default_factory=dict)
+    relations: dict[str, tuple[Array, Array, Array | None]] = field(default_factory=dict)  # other than A
+    relation_tables: dict[Axis, Table] = field(default_factory=dict)
+    context_tables: dict[str, tuple[Axis, Table]] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def tables(self) -> dict[Axis, Table]:
+        own = {GRAPHS: self.graph_table, NODES: self.node_table, EDGES: self.links and self.links.table}
+        return {axis: table for axis, table in own.items() if isinstance(table, Table)} | self.relation_tables
+
+
+@contextmanager
+def reading(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """Words what a library raises on a missing or damaged file."""
+    errors = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, *errors)
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it with that encoding (in a spreadsheet, as CSV UTF-8)"
+        ) from None
+    except errors as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(f"{path} cannot be read as {kind}: {error}") from None
+
+
+def open_text(path: Path) -> IO[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig")
+
+
+def suffix(path: Path) -> str:
+    """The extension in lower case, without that of gzip."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def names_a_file(features: Any) -> bool:
+    """Whether `features` is a file or an object that holds them, and not the names of columns."""
+    if isinstance(features, str):
+        return suffix(Path(features)) in (".json", ".npy", ".npz", ".mtx", ".csv", ".tsv", ".txt", ".parquet")
+    return not (features is None or isinstance(features, list | tuple))

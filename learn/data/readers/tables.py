@@ -1,0 +1,171 @@
+"""Users' own tables: one of nodes, one of edges and one of graphs, joined by their ids."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....ir.types import GRAPHS, Edges
+from ....runtime.errors import InputError
+from ..columns import Array, Column, Table, folded, split_names
+from ..dataset import is_frame
+from ..relevance import names_rows
+from .delimited import read_sheet
+from .edge_list import ID_NAMES, EdgeList, Ids, distinct_ids, named_ends, numbered, read_edge_list
+from .source import Links, Options, Source
+
+GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
+_PLAIN_ID = re.compile(r"\S*\w\S*")
+
+
+def read_tables(options: Options) -> Source:
+    given = [options.target, options.id, options.split, options.weight, *options.remembered.values()]
+    known = [name for names in given if isinstance(names, str | list | tuple) for name in split_names(names)]
+    if options.nodes is None and options.graphs is not None:
+        raise InputError("--graphs needs --nodes too, with a column that gives each node's graph")
+    if options.edges is None and options.remembered.get("directed") is not None:
+        raise InputError("the model trained on a graph, so give --edges too. A file with only a header has no edges")
+    source = _from_edges(options, known) if options.nodes is None else _from_nodes(options, known)
+    if source.links and source.links.table:
+        source.options["endpoints"] = [end.name for end in source.links.table.spare]
+    return source
+
+
+def role_of(file: Any, options: Options) -> str:
+    """A lone table lists edges, unless a target is wanted from it and nothing speaks of edges."""
+    if options.remembered:
+        return "nodes" if options.remembered.get("directed") is None else "edges"
+    about_edges = options.endpoints or options.weight or options.directed is not None
+    if about_edges or not options.target or (options.result is not None and isinstance(options.result, Edges)):
+        return "edges"
+    table = read_sheet(file, split_names(options.target)).table
+    return "edges" if options.result is None and named_ends(table) else "nodes"
+
+
+def _read_edges(options: Options, known: list[str], ids: Ids | None) -> EdgeList:
+    edges = read_edge_list(options.edges, options.endpoints, known, ids)
+    usual = options.remembered.get("endpoints", ())
+    has_usual = len(usual) == 2 and all(edges.table.find(name) and not name.isdecimal() for name in usual)
+    if has_usual and not options.endpoints:
+        ends = tuple(edges.table.one(name) for name in usual)
+        others = [column for column in (*edges.table.columns, *edges.ends) if column not in ends]
+        edges = replace(edges, ends=(ends[0], ends[1]), table=replace(edges.table.using(others), spare=ends))
+    return edges
+
+
+def _from_edges(options: Options, known: list[str]) -> Source:
+    edges = _read_edges(options, known, None)
+    names, *ends = numbered(edges.ends)
+    if not len(names):
+        raise InputError(f"{edges.table.title} has no edges, and without --nodes there are no nodes either")
+    return Source(edges.table.title, len(names), edges.links(*ends), names, notes=list(edges.notes))
+
+
+def _from_nodes(options: Options, known: list[str]) -> Source:
+    sheet = read_sheet(options.nodes, [*known, *ID_NAMES], title="the node table")
+    table = sheet.table
+    if not table.rows or not table.columns:
+        raise InputError(f"{table.title} has no rows below its header")
+    source = Source(table.title, table.rows, None, notes=list(sheet.notes))
+    member = _read_graphs(source, table, options, known)
+    column = _id_column(table.without([member]), options)
+    source.node_table = table.without([column, member])
+    if column is None:
+        column = Column.of("row", options.nodes.index if is_frame(options.nodes) else np.arange(table.rows))
+    source.options["id"] = column.name if table.find(column.name) else None
+    source.ids = column.texts()
+
+    ids = Ids(source.ids, f"the column `{column.name}` of {table.title}", table)
+    edges = None if options.edges is None else _read_edges(options, known, ids)
+    scope = edges.table.find(member.name) if edges and member else None
+    if member and (scope or not edges):  # each graph may number its own nodes
+        column = _within(member, column)
+    is_named = options.id or table.find(*ID_NAMES)
+    ids = replace(ids, names=distinct_ids(column, "" if is_named else ". If another column has the ids, give --id"))
+    if edges:
+        ends = (ids.locate(_within(scope, end) if scope else end) for end in edges.ends)
+        others = replace(edges.table.without([scope]), spare=edges.ends)
+        source.links = replace(edges, table=others).links(*ends)
+        source.notes += edges.notes
+    _refuse_footer(table, source.links)
+    if member:
+        _group(source, member)
+    return source
+
+
+def _refuse_footer(table: Table, links: Links | None) -> None:
+    """A row of totals or a remark below the table would pass for a node with no edge."""
+    (first, *others), last = table.columns, table.rows - 1
+    if first.words is None:
+        return
+    text = folded(first.words[first.values[last]])
+    is_bare = bool(others) and all(column.take(np.array([last])).blank()[0] for column in others)
+    if text in ("total", "totals", "grand total", "sum"):
+        kind = "a row of totals"
+    elif is_bare and [folded(word) for word in first.words if word and not _PLAIN_ID.fullmatch(word)] == [text]:
+        kind = "a remark"
+    else:
+        return
+    is_linked = links and (last in links.source or last in links.target)
+    if (first.values == first.values[last]).sum() == 1 and not is_linked:
+        raise first.error(last, f"looks like {kind}. Delete it, or if it is a node, move it up")
+
+
+def _id_column(table: Table, options: Options) -> Column | None:
+    if column := options.column(table, "id") or table.find(*ID_NAMES):
+        return column
+    if options.edges is not None and is_frame(options.nodes) and table.names == list(map(str, options.nodes.columns)):
+        return None  # its index numbers the rows
+    first = next(iter(table.without(table.find(name) for name in split_names(options.target)).columns), None)
+    if first is None or options.edges is not None:
+        return first
+    return first if not options.remembered and names_rows(first) else None
+
+
+def _read_graphs(source: Source, nodes: Table, options: Options, known: list[str]) -> Column | None:
+    """Reads the table of graphs, if any, and gives the column of `nodes` that says which graph each is in."""
+    usual = split_names(options.remembered.get("graph"))
+    if options.graphs is None:
+        member = nodes.find(*usual, *(GRAPH_NAMES if options.result == GRAPHS else ()))
+        if member:
+            codes, words = member.coded()
+            source.graph_ids = words[codes[np.sort(np.unique(codes, return_index=True)[1])]]
+        return member
+    sheet = read_sheet(options.graphs, [*known, *GRAPH_NAMES, "id"], title="the graph table")
+    if not sheet.table.rows or not sheet.table.columns:
+        raise InputError(f"{sheet.table.title} has no rows below its header")
+    column = sheet.table.find(*GRAPH_NAMES, "id") or sheet.table.columns[0]
+    member = nodes.find(*GRAPH_NAMES, *usual, *([] if column.name.lower() in ID_NAMES else [column.name]))
+    if member is None:
+        raise InputError(f"{nodes.title} needs a column `graph` that gives each node's id in {sheet.table.title}")
+    source.graph_ids, source.graph_table = distinct_ids(column), sheet.table.without([column])
+    source.notes += sheet.notes
+    return member
+
+
+def _within(graph: Column, column: Column) -> Column:
+    pairs = [
+        f"{node} of graph {owner}" if node else "" for owner, node in zip(graph.texts(), column.texts(), strict=True)
+    ]
+    return Column.of(column.name, np.array(pairs, object), place=column.place)
+
+
+def _group(source: Source, member: Column) -> None:
+    """Puts the nodes in order of their graphs."""
+    assert source.graph_ids is not None and source.ids is not None and source.node_table is not None
+    if member.blank().any():
+        raise member.error(int(member.blank().argmax()), "is no graph's id")
+    owner = Ids(source.graph_ids, (source.graph_table or source.node_table).title).locate(member)
+    order = np.argsort(owner, kind="stable")
+    source.node_order = position = np.argsort(order)
+    source.graph_sizes = np.bincount(owner, minlength=len(source.graph_ids))
+    source.ids, source.node_table = source.ids[order], source.node_table.take(order)
+    source.options["graph"] = member.name
+    if links := source.links:
+        crossing: Array = owner[links.source] != owner[links.target]
+        if links.table and crossing.any():
+            raise links.table.spare[1].error(int(crossing.argmax()), "is in another graph than the edge's other end")
+        links.source, links.target = position[links.source], position[links.target]

@@ -1,0 +1,203 @@
+"""Explains one prediction of a trained model, under the user's own ids and column names."""
+
+from __future__ import annotations
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ...ir.leaves import name_of
+from ...ir.types import NODES
+from ...runtime.errors import InputError
+from ...runtime.graph import is_sparse
+from ...runtime.model import unpacked
+from ..data.columns import Array, category_key, listing
+from ..data.dataset import Data
+from ..data.encoding import Report
+from ..tasks.feeds import Feed
+from ..tasks.task import LINKS, VALUES, Task
+from .explanation import EdgeEffect, Explanation, Term
+from .probe import EDGE_WEIGHTS, UNIT, Probe, differentiable, is_explained, probe
+
+if TYPE_CHECKING:
+    from ..saving.trained import Trained
+
+
+class _Subject(NamedTuple):
+    """Which row of the result is explained."""
+
+    kind: str
+    id: str
+    row: int
+    focus: tuple[str, ...] = ()
+
+
+def explain(
+    model: Trained,
+    data: Data,
+    node: Any = None,
+    *,
+    graph: Any = None,
+    edge: Sequence[Any] | None = None,
+    target: Any = None,
+    report: Report | None = None,
+) -> Explanation:
+    """Why `model` predicts what it does for one `node`, `graph` or `edge` (a pair of nodes), each given by id.
+
+    `target` is the class or target to explain; by default, the one with the highest score.
+    """
+    feed, names, task = model.feed(data, report), _node_names(data), model.task
+    feed, subject = _find_subject(task, data, feed, names, {"node": node, "graph": graph, "edge": edge})
+    probed = probe(model.diagram.network(False))
+    weights = feed.graph.relation("A").weights
+    weights = weights if probed.reads_weights and weights is not None else np.ones(feed.graph.edges)
+    values = model.values_on(data) | {UNIT: np.ones(()), EDGE_WEIGHTS: weights}
+    result, pullback = differentiable(probed.network).vjp(values, feed.graph, feed.inputs, input_gradient=False)
+
+    raw = result.reshape(-1, task.width)[subject.row]
+    if not np.isfinite(raw).all():
+        raise InputError(f"the prediction for {subject.kind} `{subject.id}` is not finite, so nothing explains it")
+    scores = task.scores(raw)
+    shown = _chosen_name(task, scores[0], target)
+    column = min(shown, task.width - 1)  # two classes may share one logit
+    scale, shift = (task.scale[column], task.shift[column]) if task.scale else (1.0, 0.0)
+    scale = -scale if shown == 0 and len(task.names) > task.width else scale
+    cotangent = np.zeros(result.shape)
+    cotangent.reshape(-1, task.width)[subject.row, column] = scale
+    dparams, dx = pullback(cotangent)
+
+    gradients = tuple(map(_in_shape_of, feed.inputs, unpacked("input", dx, len(feed.inputs))))
+    terms = sorted(_terms(model, feed, gradients, names), key=lambda term: -abs(term.contribution))
+    prediction, exact = float(raw[column] * scale + shift), probed.curved_in is None
+    return Explanation(
+        subject=subject.kind,
+        id=subject.id,
+        focus=subject.focus,
+        predicted=task.names[scores.argmax()] if task.has_classes else None,
+        probability=None if task.kind == VALUES else float(task.probabilities(scores)[0, shown]),
+        target=task.names[shown],
+        prediction=prediction,
+        constant=float(dparams[UNIT] + shift) if exact else prediction - sum(term.contribution for term in terms),
+        exact=exact,
+        note=_note(probed),
+        by_neighbour=_totals((term.node, term.contribution) for term in terms),
+        by_feature=_totals((term.feature, term.contribution) for term in terms),
+        terms=terms,
+        edges=_edges(feed, dparams[EDGE_WEIGHTS], weights, names),
+        edges_weigh="weights" if probed.reads_weights else "messages",
+        gradients=gradients,
+    )
+
+
+def _node_names(data: Data) -> Array:
+    """Where graphs reuse ids, each id comes after its graph's."""
+    names, sizes = data.node_names(), data.graph.graph_sizes
+    if len(sizes) == 1 or len(set(names)) == len(names):
+        return names
+    return np.repeat(_graph_names(data), sizes) + ":" + names
+
+
+def _graph_names(data: Data) -> Array:
+    ids = range(len(data.graph.graph_sizes)) if data.graph_ids is None else data.graph_ids
+    return np.array([str(name) for name in ids], object)
+
+
+def _find_subject(task: Task, data: Data, feed: Feed, names: Array, asked: dict[str, Any]) -> tuple[Feed, _Subject]:
+    kind = task.axis.noun
+    if [name for name, value in asked.items() if value is not None] != [kind]:
+        option = "--edge SOURCE TARGET" if kind == "edge" else f"--{kind} ID"
+        raise InputError(f"this model makes a prediction for each {kind}: name one, with `{option}` or `{kind}=`")
+    if kind != "edge":
+        row = _position(kind, asked[kind], names if kind == "node" else _graph_names(data))
+        return feed, _Subject(kind, str(asked[kind]), row, (names[row],) if kind == "node" else ())
+    if isinstance(asked[kind], str) or np.shape(asked[kind]) != (2,):
+        raise InputError(f"an edge is a pair of node ids, not {asked[kind]!r}")
+    source, target = (_position("node", end, names) for end in asked[kind])
+    relation = task.axis.relation
+    if task.kind == LINKS and relation not in data.graph.relations:
+        feed = feed.with_pairs(relation, np.array([source]), np.array([target]))
+    sources, targets, _ = feed.graph.relation(relation)
+    ends = names[source], names[target]
+    if not len(rows := np.flatnonzero((sources == source) & (targets == target))):
+        raise InputError(f"`{relation}` has no edge from `{ends[0]}` to `{ends[1]}`")
+    return feed, _Subject(kind, " -> ".join(ends), int(rows[0]), ends)
+
+
+def _position(kind: str, id_: Any, names: Array) -> int:
+    if len(found := np.flatnonzero(names == str(id_))) == 1:
+        return int(found[0])
+    if len(found):
+        raise InputError(f"{len(found)} {kind}s have the id `{id_}`")
+    close = difflib.get_close_matches(str(id_), names[:100_000].tolist(), 1, 0.8)
+    hint = f"Did you mean `{close[0]}`?" if close else f"The ids are {listing(names, 8)}"
+    raise InputError(f"the data has no {kind} `{id_}`. {hint}")
+
+
+def _chosen_name(task: Task, scores: Array, target: Any) -> int:
+    if target is None:
+        one_logit = len(task.names) > task.width
+        return 1 if one_logit else 0 if task.kind == VALUES else int(scores.argmax())
+    keys = [category_key(name) for name in task.names]
+    if str(target) in task.names:
+        return task.names.index(str(target))
+    if category_key(str(target)) not in keys:
+        raise InputError(f"the model does not predict `{target}`: it predicts {listing(task.names)}")
+    return keys.index(category_key(str(target)))
+
+
+def _in_shape_of(x: Any, gradient: Array) -> Any:
+    """A gradient at the stored entries of a sparse input becomes a sparse matrix."""
+    if not is_sparse(x) or gradient.shape == x.shape:
+        return gradient
+    matrix = x.tocsr().astype(np.float64)
+    matrix.sum_duplicates()
+    matrix.data = gradient
+    return matrix
+
+
+def _products(x: Any, gradient: Any, width: int) -> Iterator[tuple[int, int, float, float]]:
+    """The row, column, value and coefficient wherever neither of the last two is 0."""
+    x, gradient = (array.tocsr() if is_sparse(array) else array.reshape(len(array), width) for array in (x, gradient))
+    rows, columns = (x.multiply(gradient) if is_sparse(x) else np.logical_and(x, gradient)).nonzero()
+    if len(rows):
+        numbers = (np.asarray(array[rows, columns], float).ravel().tolist() for array in (x, gradient))
+        yield from zip(rows.tolist(), columns.tolist(), *numbers, strict=True)
+
+
+def _terms(model: Trained, feed: Feed, gradients: Sequence[Any], names: Array) -> Iterator[Term]:
+    """A feature of an edge is credited to the edge's source."""
+    for node, x, gradient in zip(model.diagram.network(False).inputs, feed.inputs, gradients, strict=True):
+        if not is_explained(node):
+            continue
+        owners = names if node.type.rows == NODES else names[feed.graph.relation("A").source]
+        prefix = "" if name_of(node) == "x" else f"{name_of(node)}."
+        features = [prefix + name for name in model.encodings[name_of(node)].names]
+        for row, column, value, coefficient in _products(x, gradient, node.type.width):
+            yield Term(owners[row], features[column], value, coefficient, value * coefficient)
+
+
+def _totals(entries: Iterable[tuple[str, float]]) -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(float)
+    for name, value in entries:
+        totals[name] += value
+    return dict(sorted(totals.items(), key=lambda entry: -abs(entry[1])))
+
+
+def _edges(feed: Feed, gradient: Array, weights: Array, names: Array) -> list[EdgeEffect]:
+    source, target, _ = feed.graph.relation("A")
+    ranked = np.argsort(-np.abs(gradient), kind="stable")[: np.count_nonzero(gradient)].tolist()
+    return [EdgeEffect(names[source[i]], names[target[i]], float(gradient[i]), float(weights[i]), i) for i in ranked]
+
+
+def _note(probed: Probe) -> str:
+    rescaled = "" if probed.rescaled_in is None else f", as {_box(probed.rescaled_in)} rescales them"
+    if probed.curved_in is None:
+        return f"Exact: near this input, the network is an affine map of the features{rescaled}."
+    return f"A first-order estimate in the features{rescaled}: {_box(probed.curved_in)} is not piecewise linear."
+
+
+def _box(path: str) -> str:
+    return f"`{path}`" if path else "the diagram"

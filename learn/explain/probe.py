@@ -1,0 +1,190 @@
+"""The network whose gradients explain a prediction.
+
+The paper's Lemma 3: near one input, a ReLU is a diagonal matrix, so a network of linear maps and ReLUs is an affine
+map `y = <g, x> + c`. Its `g` is the gradient. To find `c`, every term that does not come from `x` (a bias, say) is
+multiplied by one parameter that is 1. Then `y` is linear in `x` and that parameter together, and `c` is its gradient.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
+
+from ...compiler.cpu.cache import load
+from ...compiler.dialect.setting import Setting
+from ...compiler.model import Model, with_gradients
+from ...compiler.pipeline import lower, optimise_forward
+from ...compiler.transforms.localise import computing, local_path, localised, program_of
+from ...ir import features, pointwise, rows
+from ...ir.build import Adjacency, broadcast_to
+from ...ir.dataflow import Dataflow, Outlet
+from ...ir.leaves import CONSTANT, INPUT, constant, constant_of, leaf, name_of, role_of
+from ...ir.network import Network, Variable
+from ...ir.nodes import Node, topological
+from ...ir.reverse import reverse
+from ...ir.types import NODES, SCALAR, Edges
+from ...runtime.model import CompiledModel
+from ...runtime.plan import PULLBACK
+from ...runtime.runner import Runner
+
+UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameters
+_OUTPUT = Outlet("output", "0")
+_ADJACENCY = Adjacency.declared("A")
+
+_STEPS = (pointwise.LESS, pointwise.LESS_EQUAL, pointwise.EQUAL, pointwise.NOT_EQUAL, pointwise.FLOOR, pointwise.DETACH)
+_WITHIN_ROWS = (CONSTANT, features.REDUCE, features.RESHAPE)
+_PRODUCTS = (pointwise.MUL, rows.DENSE, rows.OUTER_SUM)
+_JOINS = (pointwise.ADD, pointwise.SUB, pointwise.MAXIMUM, pointwise.MINIMUM, pointwise.WHERE, features.CONCAT)
+_MOVES = (
+    *(pointwise.NEG, pointwise.ABS, features.RESHAPE, features.BROADCAST, features.REDUCE, features.TRANSPOSE),
+    *(features.SLICE, rows.GATHER, rows.SEGMENT, rows.SPREAD, rows.TOTAL, rows.NONNEGATIVE),
+)
+
+
+class Local(IntEnum):
+    """How a value depends on the features near one input."""
+
+    CONSTANT = 0
+    AFFINE = 1
+    CURVED = 2
+
+
+class Probe(NamedTuple):
+    """A network with the same first output, and the further parameters `UNIT` and `EDGE_WEIGHTS`."""
+
+    network: Network
+    curved_in: str | None  # the first box that is not piecewise linear, or None if all are
+    rescaled_in: str | None  # the box whose factor for each row of features is held fixed
+    reads_weights: bool  # if not, `EDGE_WEIGHTS` scales each edge's messages, and is 1
+
+
+def is_explained(node: Node) -> bool:
+    """Whether an input's rows can be credited to nodes. Any other input counts towards the constant."""
+    return node.type.rows in (NODES, Edges("A"))
+
+
+def probe(network: Network) -> Probe:
+    inputs = [node for node in network.inputs if is_explained(node)]
+    network = Network(network.inputs, network.outputs[:1], network.params, network.state, origins=network.origins)
+    # An explanation is about the function itself, not about what training may change.
+    program = program_of(network).rewrite(lambda node, args: args[0] if node.op is pointwise.DETACH else None)
+    output = program.outputs[_OUTPUT]
+    reads_weights = bool(reverse([(output, constant(1, output.type))], [_ADJACENCY.weights]))
+
+    rescalings = [node for node in topological([output]) if _rescales_rows(node, inputs)]
+    rescaled_in = program.origins.get(rescalings[0], "") if rescalings else None
+    program = program.substitute({node: _with_fixed_divisor(node) for node in rescalings})
+    behaviour = _behaviour(program, inputs)
+    curve = _first_curve(program.outputs[_OUTPUT], behaviour)
+    curved_in = None if curve is None else program.origins.get(curve, "")
+
+    unit, gate = leaf("param", UNIT, SCALAR), leaf("param", EDGE_WEIGHTS, _ADJACENCY.weights.type)
+    program = _homogeneous(program, behaviour, unit)
+    params = {**network.params, **{name_of(node): Variable(node, constant(1, node.type)) for node in (unit, gate)}}
+    if reads_weights:
+        probed = localised(computing(network, program, params), [_ADJACENCY.weights])
+    else:
+        probed = computing(network, _gated(program, gate), params)
+    return Probe(probed, curved_in, rescaled_in, reads_weights)
+
+
+def differentiable(network: Network) -> CompiledModel:
+    """The network in float64, so that large terms that cancel still add up.
+
+    Without `input_gradient`, its pullback still gives the inputs' gradients, but for an input that stays sparse only
+    at the stored entries: the zeros contribute nothing, and would take far more memory.
+    """
+
+    def compiled(sparse: tuple[str, ...]) -> Runner:
+        setting = Setting("float64", differentiated=True, sparse=sparse)
+        program = optimise_forward(program_of(network), setting)
+        leaves = [node for node in program.nodes(INPUT) if role_of(node) == "data"]
+        at_entries = {name_of(node): node for node in leaves if node not in network.inputs}
+        if needs_zeros := {name_of(node) for node in leaves if node in network.inputs} & at_entries.keys():
+            return compiled(tuple(name for name in sparse if name not in needs_zeros))
+        inputs = tuple(at_entries.get(name_of(node), node) for node in network.inputs)
+        both = with_gradients(program, replace(network, inputs=inputs))
+        return load(lower(both, setting, dict.fromkeys(both.outputs.keys() - program.outputs.keys(), PULLBACK)))
+
+    signature = Model(lambda training: network).signature
+    return CompiledModel(signature, "float64", lambda variant: compiled(variant.sparse))
+
+
+def _rescales_rows(node: Node, inputs: Collection[Node]) -> bool:
+    """Whether this divides each row of an input by one number made from that row, such as its length.
+
+    The result ignores the row's size, so to first order every node would contribute 0.
+    """
+    if node.op is not pointwise.DIV or node.args[0] not in inputs or node.args[1].op is not features.BROADCAST:
+        return False
+    x, divisor = node.args[0], node.args[1].args[0]
+    steps = topological([divisor])
+    own = (step is x or step.op in _WITHIN_ROWS or step.op.pointwise for step in steps)
+    return divisor.type.width == 1 and x in steps and all(own)
+
+
+def _with_fixed_divisor(node: Node) -> Node:
+    x, divisor = node.args
+    return pointwise.DIV(x, divisor.with_args([pointwise.DETACH(divisor.args[0])]))
+
+
+def _behaviour(program: Dataflow, inputs: Collection[Node]) -> dict[Node, Local]:
+    found: dict[Node, Local] = {}
+    for node in program.order:
+        varying = [found[arg] for arg in _values_read(node) if found[arg] is not Local.CONSTANT]
+        if node in inputs:
+            found[node] = Local.AFFINE
+        elif not varying or node.op in _STEPS:
+            found[node] = Local.CONSTANT
+        elif node.op in _PRODUCTS:
+            found[node] = varying[0] if len(varying) == 1 else Local.CURVED
+        elif node.op is pointwise.DIV:
+            found[node] = varying[0] if found[node.args[1]] is Local.CONSTANT else Local.CURVED
+        else:
+            found[node] = max(varying) if node.op in (*_JOINS, *_MOVES) else Local.CURVED
+    return found
+
+
+def _values_read(node: Node) -> Sequence[Node]:
+    """A condition only chooses."""
+    return node.args[1:] if node.op is pointwise.WHERE else node.args
+
+
+def _first_curve(output: Node, behaviour: Mapping[Node, Local]) -> Node | None:
+    curve, candidates = None, [output]
+    while curved := [node for node in candidates if behaviour[node] is Local.CURVED]:
+        curve, candidates = curved[0], list(_values_read(curved[0]))
+    return curve
+
+
+def _homogeneous(program: Dataflow, behaviour: Mapping[Node, Local], unit: Node) -> Dataflow:
+    def scaled(old: Node, new: Node) -> Node:
+        number = constant_of(old)
+        if behaviour[old] is not Local.CONSTANT or number == 0 or (number and not math.isfinite(number)):
+            return new
+        return pointwise.MUL(new, broadcast_to(unit, new.type))
+
+    def rule(node: Node, args: Sequence[Node]) -> Node | None:
+        if node.op not in _JOINS or behaviour[node] is not Local.AFFINE:
+            return None
+        kept = len(args) - len(_values_read(node))
+        return node.with_args([*args[:kept], *map(scaled, node.args[kept:], args[kept:])])
+
+    rewritten = program.rewrite(rule)
+    output = scaled(program.outputs[_OUTPUT], rewritten.outputs[_OUTPUT])
+    return Dataflow({**rewritten.outputs, _OUTPUT: output}, rewritten.origins)
+
+
+def _gated(program: Dataflow, gate: Node) -> Dataflow:
+    """Weights every sum over edges. A mean or a softmax over edges, which has two sums, becomes a weighted one."""
+    gates = {Edges("A"): gate, Edges("A", looped=True): _ADJACENCY.pad_loops(gate, constant(1))}
+
+    def rule(node: Node, args: Sequence[Node]) -> Node | None:
+        if not rows.is_sum(node) or node.rows != NODES or args[0].rows not in gates:
+            return None
+        return node.with_args([pointwise.MUL(args[0], broadcast_to(gates[args[0].rows], args[0].type))])
+
+    return program.rewrite(rule)

@@ -1,0 +1,1 @@
+"""Training: the epoch loop, and what surrounds it."""

@@ -1,0 +1,37 @@
+"""Learning curves as a picture."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...runtime.errors import optional
+from ..data.files import replacing
+
+if TYPE_CHECKING:
+    from ..saving.trained import Trained
+
+FORMATS = (".svg", ".png", ".pdf")
+
+
+def figure_class() -> Any:
+    return optional("matplotlib.figure", "plot", "--plot").Figure
+
+
+def plot(runs: Sequence[Trained], path: Path) -> None:
+    """The training loss and the validation metric of each run, with a dot at the epoch that was kept."""
+    titles = {"loss": "training loss"}
+    if metric := runs[0].metric:
+        titles[f"val_{metric}"] = f"validation {metric}"
+    figure = figure_class()(figsize=(4.5 * len(titles), 3.4), layout="constrained")
+    for axes, (key, title) in zip(figure.subplots(1, len(titles), squeeze=False)[0], titles.items(), strict=True):
+        for run in runs:
+            values = [record[key] for record in run.history]
+            kept = [run.best_epoch - 1] if run.best_epoch else []
+            axes.plot(range(1, len(values) + 1), values, linewidth=1.2, marker="o", markevery=kept)
+        axes.set(xlabel="epoch", ylabel=title)
+        axes.locator_params(axis="x", integer=True)
+        axes.spines[["top", "right"]].set_visible(False)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)

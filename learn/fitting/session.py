@@ -1,0 +1,257 @@
+"""Runs of one diagram on one data set, which share whatever their seeds leave the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...compiler.model import Model
+from ...compiler.training import Run, Trainer
+from ...ir.leaves import leaf
+from ...ir.network import Objective
+from ...ir.nodes import substitution
+from ...runtime.errors import InputError
+from ...runtime.model import checked_seed
+from ..data.columns import Array, listing
+from ..data.dataset import Data
+from ..data.encoding import Report
+from ..saving.trained import Anchor, Trained
+from ..scale.blockwise import Evaluator, within_bounds
+from ..scale.cluster import ALONE, Cluster
+from ..scale.sampling import SampledBatches
+from ..tasks import metrics
+from ..tasks.batches import Batch, Batches, GraphBatches
+from ..tasks.problem import Problem, pose
+from .checkpoints import Checkpoints, subject_of
+from .loop import INTERRUPTED, WORST, Fit, Progress, Rank, Record, Values, fit
+
+if TYPE_CHECKING:
+    from ...compiler.report import KernelProfile
+    from ...dsl.morphism import Morphism
+
+
+class Session:
+    """`report` is told what the first run makes of the data."""
+
+    def __init__(
+        self,
+        diagram: Morphism,
+        data: Data,
+        init: Trained | None = None,
+        dtype: str = "float32",
+        report: Report = lambda note: None,
+        cluster: Cluster = ALONE,
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        self._diagram, self._data, self._init, self._dtype, self._report = diagram, data, init, dtype, report
+        self._cluster, self._checkpoints = cluster, checkpoints
+        subject = partial(subject_of, diagram, data, init, dtype)
+        if cluster.size > 1 and not cluster.agrees(subject()):
+            raise InputError("the ranks have different programs, data or models to start from")
+        if checkpoints:
+            checkpoints.belong_to(subject)
+        self._programs: dict[Any, _Programs] = {}
+        self._bound: _Bound | None = None
+
+    def run(
+        self, seed: int, epochs: int | None = None, on_epoch: Callable[[Record], None] = lambda record: None
+    ) -> Trained:
+        epochs = self._diagram.schedule.epochs if epochs is None else epochs
+        if not isinstance(epochs, int | np.integer) or epochs < 0:
+            raise InputError(f"epochs must be a whole number, at least 0, not {epochs!r}")
+        with within_bounds(self._data.graph):
+            bound = self._bind(np.random.default_rng(checked_seed(seed) % 2**64).spawn(1)[0])
+            return self._trained(bound, self._fit(bound, seed, epochs, on_epoch))
+
+    def _fit(self, bound: _Bound, seed: int, epochs: int, on_epoch: Callable[[Record], None]) -> Fit:
+        run, checkpoints = bound.start(self._initial_values(bound, seed), seed), self._checkpoints
+        self._report = lambda note: None
+        progress = (checkpoints and checkpoints.resumed(seed, run)) or Progress.start(run)
+        on_step = partial(checkpoints.after_step, seed, run, progress) if checkpoints else lambda: None
+        batches, patience = partial(bound.epoch, seed), self._diagram.schedule.patience
+        outcome = fit(run, progress, batches, bound.validation, epochs, patience, on_step, on_epoch)
+        if checkpoints and outcome.stopped != INTERRUPTED:
+            checkpoints.after_run(seed, run, progress)
+        return outcome
+
+    def _trained(self, bound: _Bound, outcome: Fit) -> Trained:
+        problem, validation = bound.problem, bound.validation
+        held_out = {part: labels for part, labels in problem.labels.items() if part != "train"}
+        measured: dict[str, dict[str, float]] = {part: {} for part in held_out}
+        try:
+            for part in held_out:
+                measured[part] = self._cluster.decided(partial(bound.measure, part, outcome.values))
+        except KeyboardInterrupt:  # the model is worth more than its metrics
+            outcome.stopped = INTERRUPTED
+        return Trained(
+            problem.diagram,
+            self._dtype,
+            outcome.values,
+            problem.task,
+            problem.encodings,
+            self._data.options,
+            Anchor.of(problem.diagram, self._data),
+            metrics=measured,
+            baseline={
+                part: metrics.baseline(problem.task, problem.labels["train"], labels) if len(labels) else {}
+                for part, labels in held_out.items()
+            },
+            metric=validation.name if validation else None,
+            history=outcome.history,
+            best_epoch=outcome.epoch,
+            stopped=outcome.stopped,
+            split=problem.split,
+        )
+
+    def profile(self, trained: Trained) -> list[KernelProfile]:
+        """Times each kernel of one step from the model of the latest run."""
+        assert self._bound is not None
+        bound = self._bound
+        if self._cluster.size > 1:  # as one rank alone would take it
+            problem = bound.problem
+            bound = _Bound(problem, _Programs(problem.diagram, problem.task.default_loss, self._dtype), ALONE)
+        return bound.start(trained.params, 0).profile(bound.first[0])
+
+    def _bind(self, rng: np.random.Generator) -> _Bound:
+        if self._bound is None or self._bound.problem.is_drawn:
+            self._bound = None  # its memory is free for the next
+            problem = pose(self._diagram, self._data, rng, self._dtype, self._init, self._report, self._cluster)
+            sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
+            if sizes not in self._programs:
+                self._programs[sizes] = _Programs(problem.diagram, problem.task.default_loss, self._dtype)
+            self._bound = _Bound(problem, self._programs[sizes], self._cluster)
+            if self._cluster.size > 1 and not self._bound.is_shared:
+                self._report("there is one batch, so every rank takes the same steps. Give `fanout` to share them out")
+            if self._diagram.schedule.patience is not None and self._bound.validation is None:
+                self._report("there are no validation rows, so `patience` does not apply")
+        return self._bound
+
+    def _initial_values(self, bound: _Bound, seed: int) -> dict[str, Array]:
+        values = bound.programs.model.init(seed, graph=bound.problem.feed.graph)
+        if self._init is None:
+            return values
+        saved = self._init.values_on(self._data, merged=not self._init.params.keys() <= values.keys())
+        same_classes = self._init.task.names == bound.problem.task.names
+        loaded = {path: saved[path] for path in values if path in saved and saved[path].shape == values[path].shape}
+        for path in values.keys() & saved.keys() - loaded.keys() if same_classes else ():
+            raise InputError(
+                f"`{path}` has the shape {values[path].shape}, but {saved[path].shape} in the model to start from"
+            )
+        if not loaded:
+            raise InputError(
+                f"no parameter ({listing(values)}) is in the model to start from, which has {listing(saved)}"
+            )
+        fresh = [path for path in values if path not in loaded]
+        self._report(f"from the saved model: {listing(loaded)}" + (f"; new: {listing(fresh)}" if fresh else ""))
+        return values | {path: array.astype(self._dtype) for path, array in loaded.items()}
+
+
+class _Programs:
+    """The compiled forms of a diagram, each made when it is first needed."""
+
+    def __init__(self, diagram: Morphism, default_loss: str, dtype: str) -> None:
+        self._diagram, self.dtype = diagram, dtype
+        self.objective = diagram.objective(default_loss)
+        self.model = Model(diagram.network, dtype)
+        self._trainer: Trainer | None = None
+
+    def trainer(self, objective: Objective, cluster: Cluster) -> Trainer:
+        if self._trainer is None:
+            self._trainer = Trainer(objective, self.dtype, add_up=cluster.add_up if cluster.size > 1 else None)
+        return self._trainer
+
+    @cached_property
+    def predictor(self) -> Evaluator:
+        network = self._diagram.network(False)
+        return Evaluator(network, self.dtype, network.outputs[:1])
+
+    @cached_property
+    def loss(self) -> Evaluator:
+        """The loss of each row in evaluation mode, with the target as one more input."""
+        network, objective = self._diagram.network(False), self.objective
+        target = leaf("data", "the target", objective.target.type)
+        replacements = {**dict(zip(objective.network.outputs, network.outputs, strict=True)), objective.target: target}
+        loss = substitution([objective.loss], replacements)[objective.loss]
+        return Evaluator(replace(network, inputs=(*network.inputs, target), outputs=(loss,)), self.dtype)
+
+
+class _Bound:
+    """A problem's batches, bound to the compiled programs."""
+
+    def __init__(self, problem: Problem, programs: _Programs, cluster: Cluster) -> None:
+        self.problem, self.programs = problem, programs
+        self._batches: Batches = problem.batches
+        objective = programs.objective
+        if problem.diagram.schedule.fanout:
+            self._batches = SampledBatches(problem.diagram, objective, problem.batches, programs.dtype, cluster)
+            objective = self._batches.objective
+        self.is_shared = isinstance(self._batches, SampledBatches | GraphBatches)
+        self._trainer = programs.trainer(objective, cluster if self.is_shared else ALONE)
+        self.validation = _Validation(problem, programs, cluster) if len(problem.labels["val"]) else None
+        # Binding compiles, which is then no part of the first epoch's time.
+        self.first = self._bound(next(self._batches.epoch(np.random.default_rng(0))))
+
+    def start(self, values: Values, seed: int) -> Run:
+        run = self._trainer.start(values, seed)
+        run.prepare(self.first[0])
+        return run
+
+    def epoch(self, seed: int, number: int, done: int) -> Iterable[tuple[Any, int]]:
+        """An epoch's batches depend on the seed and its number alone, so that it can be taken up anywhere."""
+        if self._batches.fixed:
+            return [] if done else [self.first]
+        return map(self._bound, islice(self._batches.epoch(np.random.default_rng([seed % 2**64, number])), done, None))
+
+    def measure(self, part: str, values: Values) -> dict[str, float]:
+        task, labels = self.problem.task, self.problem.labels[part]
+        if not len(labels):
+            return {}
+        if part == "val" and self.validation:
+            return self.validation.measure(values)
+        batch = self.problem.batches.whole(part)
+        predict = self.programs.predictor.bind(batch.feed, batch.rows, reused=False)
+        return metrics.measure(task, task.scores(predict(values)[0]), labels)
+
+    def _bound(self, batch: Batch) -> tuple[Any, int]:
+        feed, target, rows, portion, size = batch
+        bound = self._trainer.bind(feed.graph, feed.inputs, target, rows, self._batches.fixed, portion)
+        return bound, size or len(target if rows is None else rows)
+
+
+class _Validation:
+    def __init__(self, problem: Problem, programs: _Programs, cluster: Cluster) -> None:
+        self._task, self._labels, self._cluster = problem.task, problem.labels["val"], cluster
+        self.name = metrics.deciding_metric(self._task, problem.diagram.schedule.metric, problem.labels["train"])
+        self._sign = -1 if self.name in metrics.LOWER_IS_BETTER else 1
+        known: Mapping[str, metrics.Metric] = metrics.metrics_of(self._task)
+        self._metric, self._tie_breaker = known.get(self.name), list(known.values())[-1]
+        feed, target, rows, *_ = problem.batches.whole("val")
+        self._predict = programs.predictor.bind(feed, rows)
+        if self.name == "loss":
+            self._losses = programs.loss.bind(replace(feed, inputs=(*feed.inputs, target)), rows)
+
+    def rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
+        return self._cluster.decided(lambda: self._rank(values, best))
+
+    def _rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
+        if self._metric is None:
+            loss = float(self._losses(values)[0].mean())
+            return loss, (-loss, 0.0) if math.isfinite(loss) else WORST
+        scores = self._task.scores(self._predict(values)[0])
+        if not math.isfinite(scores.max() - scores.min()):
+            return math.nan, WORST
+        value = self._metric(scores, self._labels)
+        merit = -math.inf if math.isnan(value) else self._sign * value
+        return value, WORST if merit < best[0] else (merit, -self._tie_breaker(scores, self._labels))
+
+    def measure(self, values: Values) -> dict[str, float]:
+        found = metrics.measure(self._task, self._task.scores(self._predict(values)[0]), self._labels)
+        if self._metric is None and math.isfinite(loss := self._rank(values, WORST)[0]):
+            found["loss"] = loss
+        return found

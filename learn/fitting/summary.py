@@ -1,0 +1,113 @@
+"""The outcome of one or more runs, as an object for JSON and as a table."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..data.columns import listing
+from ..data.dataset import row_noun
+from ..tasks.metrics import LOWER_IS_BETTER
+
+if TYPE_CHECKING:
+    from ..saving.trained import Trained
+
+HELD_OUT = ("val", "test")
+
+
+def best_run(runs: Sequence[Trained]) -> Trained:
+    """By the validation metric, never by the test rows. Without one, the first."""
+
+    def merit(run: Trained) -> float:
+        value = run.metrics["val"].get(run.metric or "")
+        return -math.inf if value is None else -value if run.metric in LOWER_IS_BETTER else value
+
+    return max(runs, key=merit)
+
+
+def summarise(runs: Sequence[Trained], first_seed: int) -> dict[str, Any]:
+    seconds = [record["seconds"] for run in runs for record in run.history]
+    metrics = [run.metrics for run in runs]
+    return {
+        "task": runs[0].task.kind,
+        "rows": row_noun(runs[0].task.axis),
+        "classes": runs[0].classes,
+        "metric": runs[0].metric,
+        "runs": len(runs),
+        **_across(metrics, statistics.fmean),
+        "std": _across(metrics, lambda values: statistics.stdev(values) if len(values) > 1 else 0.0),
+        "baseline": _across([run.baseline for run in runs], statistics.fmean),
+        "epoch_seconds": statistics.median(seconds) if seconds else None,
+        "each_run": [
+            {
+                "seed": seed,
+                "epochs": len(run.history),
+                "best_epoch": run.best_epoch,
+                "stopped": run.stopped,
+                "loss": run.history[-1]["loss"] if run.history else None,
+                **run.metrics,
+            }
+            for seed, run in enumerate(runs, first_seed)
+        ],
+    }
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    return _metrics_text(summary) + (f"\n\n{_profile_text(summary['profile'])}" if "profile" in summary else "")
+
+
+def _metrics_text(summary: dict[str, Any]) -> str:
+    first, parts = summary["each_run"][0], [part for part in HELD_OUT if summary[part]]
+    chosen = f", chosen by validation {summary['metric']}" if summary["metric"] else ""
+    if summary["runs"] > 1:
+        title = f"mean and standard deviation of {summary['runs']} runs"
+    else:
+        title = f"epoch {first['best_epoch']} of {first['epochs']}{chosen}"
+    if not parts:
+        losses = [run["loss"] for run in summary["each_run"] if run["loss"] is not None]
+        loss = f"training loss {statistics.fmean(losses):.4g}; " if losses else ""
+        return f"{title}\n{loss}there are no validation or test rows to measure"
+
+    def cell(part: str, name: str) -> str:
+        deviation = (
+            f" +- {_figure(summary['std'][part][name])}" if summary["runs"] > 1 and name in summary[part] else ""
+        )
+        return _figure(summary[part].get(name)) + deviation
+
+    rows = [["", *parts, f"baseline ({parts[-1]})"]]
+    for name in dict.fromkeys(name for part in parts for name in summary[part]):
+        rows.append([name, *(cell(part, name) for part in parts), _figure(summary["baseline"][parts[-1]].get(name))])
+    return "\n".join([title, *_aligned(rows)])
+
+
+def _profile_text(kernels: list[dict[str, Any]]) -> str:
+    total, rows = sum(kernel["seconds"] for kernel in kernels), [["kernel", "ms", "share", "GFLOP/s", "GB/s"]]
+    for kernel in kernels:
+        seconds = kernel["seconds"]
+        rates = (f"{kernel[amount] / seconds / 1e9:.1f}" for amount in ("operations", "bytes"))
+        rows.append([kernel["name"], f"{1e3 * seconds:.3f}", f"{seconds / total:.0%}", *rates])
+    boxes = ["boxes", *(listing(kernel["boxes"], 6) for kernel in kernels)]
+    return "\n".join(f"{line}  {names}".rstrip() for line, names in zip(_aligned(rows), boxes, strict=True))
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+
+
+def _across(runs: Sequence[dict[str, dict[str, float]]], statistic: Callable[[list[float]], float]) -> dict[str, Any]:
+    """A metric that some run leaves undefined is left out."""
+    return {
+        part: {
+            name: statistic([run[part][name] for run in runs])
+            for name in runs[0][part]
+            if all(name in run[part] for run in runs)
+        }
+        for part in HELD_OUT
+    }
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3g}"

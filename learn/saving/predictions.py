@@ -1,0 +1,89 @@
+"""Predictions and embeddings as a table, under the user's own ids and in the user's order."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from typing import IO
+
+import numpy as np
+
+from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...runtime.errors import InputError
+from ..data.columns import Array
+from ..data.dataset import EDGES, Data
+from ..data.encoding import Report
+from ..data.pieces import piecewise
+from ..scale.blockwise import within_bounds
+from ..tasks.task import CLASSES, LINKS, VALUES, Task
+from .trained import Trained
+
+Columns = list[tuple[str, Array]]
+
+# A spreadsheet would run these. Other ids, such as -3 and @name, must come back exactly.
+_FORMULA = re.compile(r"=|[-+@].*[(|!]", re.DOTALL)
+
+
+def prediction_table(model: Trained, data: Data, at: str | None, report: Report) -> Columns:
+    with within_bounds(data.graph):
+        if at is None:
+            axis, columns = model.task.axis, _predictions(model.task, model.scores(data, report))
+        else:
+            axis, columns = _embeddings(model, data, at, report)
+    if isinstance(axis, Edges) and axis.relation not in data.graph.relations:
+        report(f"scoring the graph's own edges. To score other pairs, give --context {axis.relation}=FILE")
+        axis = EDGES
+    rows = data.listed.get(axis, slice(None))
+    return [(name, values[rows]) for name, values in (*_ids(data, axis), *columns)]
+
+
+def write_table(columns: Columns, stream: IO[str], separator: str = ",") -> None:
+    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    writer.writerow(_as_text(name) for name, _ in columns)
+    cells = [map(_as_text, values) if values.dtype == object else map(str, values) for _, values in columns]
+    writer.writerows(zip(*cells, strict=True))
+
+
+def _as_text(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _ids(data: Data, axis: Axis) -> Columns:
+    sizes, names = data.graph.graph_sizes, data.node_names()
+    graphs = np.arange(len(sizes)) if data.graph_ids is None else data.graph_ids
+    if axis == GRAPHS:
+        return [("id", graphs)]
+    ends = {"id": np.arange(len(names))}
+    if axis != NODES:
+        ends = dict(zip(("source", "target"), data.graph.relation(axis.relation)[:2], strict=True))
+    owner = [("graph", np.repeat(graphs, sizes)[next(iter(ends.values()))])] if len(sizes) > 1 else []
+    return [*((name, names[nodes]) for name, nodes in ends.items()), *owner]
+
+
+def _predictions(task: Task, scores: Array) -> Columns:
+    if task.kind == VALUES:
+        return [("prediction", scores[:, 0])] if task.width == 1 else _named("prediction", task, scores)
+    probabilities = piecewise(lambda part: task.probabilities(part).astype(np.float32), scores)
+    if task.kind == LINKS:
+        return [("prediction", scores.argmax(axis=1)), ("probability", probabilities[:, 1])]
+    if task.kind == CLASSES:
+        chosen = np.array(task.names, object)[piecewise(lambda part: part.argmax(axis=1), scores)]
+        return [("prediction", chosen), *_named("probability", task, probabilities)]
+    return _named("prediction", task, (scores > 0).astype(int)) + _named("probability", task, probabilities)
+
+
+def _named(prefix: str, task: Task, matrix: Array) -> Columns:
+    return [(f"{prefix}_{name}", column) for name, column in zip(task.names, matrix.T, strict=True)]
+
+
+def _embeddings(model: Trained, data: Data, at: str, report: Report) -> tuple[Axis, Columns]:
+    outputs = model.predict(data, at, report)
+    first = outputs[0] if isinstance(outputs, tuple) else outputs
+    type_ = model.diagram.network(False).boxes[at][0].type
+    if type_.rows is None or type_.rows.looped:
+        raise InputError(
+            f"`{at}` gives {type_}, but a table needs a row for each node, graph or edge (without added loops)"
+        )
+    matrix = first.reshape(len(first), math.prod(first.shape[1:]))
+    return type_.rows, [(f"{at}_{i}", column) for i, column in enumerate(matrix.T)]

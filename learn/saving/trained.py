@@ -1,0 +1,186 @@
+"""A model that has been trained: all that is needed to predict on new data, and how its training went."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...compiler.model import Model
+from ...ir.interpret import World, interpret
+from ...ir.types import NODES, Edges
+from ...runtime.errors import InputError
+from ..data.columns import Array, listing
+from ..data.dataset import Data
+from ..data.encoding import Encoding, Report
+from ..fitting.loop import DIVERGED, INTERRUPTED, Record
+from ..scale.blockwise import Evaluator, is_large, within_bounds
+from ..tasks import ports
+from ..tasks.feeds import Feed
+from ..tasks.problem import tied_to_rows
+from ..tasks.task import LINKS, Task
+
+if TYPE_CHECKING:
+    from ...compiler.report import KernelProfile
+    from ...dsl.morphism import Morphism
+    from ..explain.explanation import Explanation
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """What the rows of a model's parameters stand for, if any have rows: nodes by id, and edges by a digest."""
+
+    ids: list[str] | None = None
+    edges: str | None = None
+
+    @classmethod
+    def of(cls, diagram: Morphism, data: Data) -> Anchor:
+        axes = set(tied_to_rows(diagram).values())
+        if not axes:
+            return cls()
+        names = data.node_names()
+        if data.graph_ids is not None and len(data.graph_ids) > 1:
+            names = np.repeat(data.graph_ids, data.graph.graph_sizes) + " " + names
+        relations = sorted(axis.relation for axis in axes if isinstance(axis, Edges))
+        ends = [names[end].tolist() for name in relations for end in data.graph.relation(name)[:2]]
+        return cls(
+            names.tolist() if NODES in axes else None, hashlib.sha256(repr(ends).encode()).hexdigest() if ends else None
+        )
+
+
+@dataclass(eq=False, repr=False)
+class Trained:
+    """`params` holds parameters and state by path. `metrics` and `baseline` map `val` and `test` to named values."""
+
+    diagram: Morphism
+    dtype: str
+    params: dict[str, Array]
+    task: Task
+    encodings: Mapping[str, Encoding]
+    options: Mapping[str, Any]  # how the training data was read
+    anchor: Anchor
+    metrics: dict[str, dict[str, float]]
+    baseline: dict[str, dict[str, float]]
+    metric: str | None  # the one that chose the epoch
+    history: list[Record]
+    best_epoch: int
+    stopped: str | None
+    split: Mapping[str, Array] = field(default_factory=dict)  # not saved
+    profile: list[KernelProfile] = field(default_factory=list)  # if asked for; not saved
+    _predictors: dict[str | None, Evaluator] = field(default_factory=dict, init=False)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class that each column of the probabilities stands for."""
+        return list(self.task.names) if self.task.has_classes else None
+
+    @property
+    def features(self) -> list[str]:
+        """The name of each column of the first input."""
+        return self.encodings["x"].names if "x" in self.encodings else []
+
+    @property
+    def mishap(self) -> str | None:
+        """What cut the training short, in words."""
+        kept = f"the model of epoch {self.best_epoch} is kept" if self.best_epoch else "the initial model is kept"
+        if self.stopped == DIVERGED:
+            return f"the loss became NaN or infinite at epoch {len(self.history) + 1}; {kept}. A lower rate may help"
+        return f"interrupted in epoch {len(self.history) + 1}; {kept}" if self.stopped == INTERRUPTED else None
+
+    def predict(self, data: Data, at: str | None = None, report: Report | None = None) -> Any:
+        """The diagram's result (logits, or values in the target's units), or the output of the box at a path."""
+        feed = self.feed(data, report)
+        if at not in self._predictors:
+            network = self.diagram.network(False)
+            if at is not None and not network.boxes.get(at):
+                raise InputError(
+                    f"no box has the path `{at}`. The paths are {listing(filter(None, network.boxes), 40)}"
+                )
+            self._predictors[at] = Evaluator(network, self.dtype, None if at is None else network.boxes[at])
+        if report and is_large(feed.graph) and (obstacle := self._predictors[at].obstacle):
+            report(f"the model is evaluated on the whole graph at once, and not in blocks: {obstacle}")
+        first, *others = self._predictors[at].bind(feed, reused=False)(self.values_on(data))
+        first = self.task.in_units(first) if at is None else first
+        return (first, *others) if others else first
+
+    def scores(self, data: Data, report: Report | None = None) -> Array:
+        """The prediction with a column for each class or target."""
+        result = self.predict(data, report=report)
+        return self.task.columns(result[0] if isinstance(result, tuple) else result)
+
+    def probabilities(self, data: Data) -> Array:
+        """A column for each class, or for each of several labels."""
+        return self.task.probabilities(self.scores(data))
+
+    def feed(self, data: Data, report: Report | None = None) -> Feed:
+        """The data as the network reads it. Without pairs to score, a link predictor gets the graph's own edges."""
+        if not isinstance(data, Data):
+            raise InputError(f"expected a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
+        pairs = self.task.axis.relation if self.task.kind == LINKS else None
+        ports.check_relations(self.diagram, data, pairs)
+        with within_bounds(data.graph):
+            feed = ports.encode(self.diagram, data, self.encodings, self.dtype, report or _warn)
+        if pairs is None or pairs in feed.graph.relations:
+            return feed
+        return feed.with_pairs(pairs, *feed.graph.relation("A")[:2])
+
+    def values_on(self, data: Data, merged: bool = False) -> dict[str, Array]:
+        """The parameters, with the rows of any that belong to nodes in the order of this data's."""
+        values = self.params | self.merged() if merged else self.params
+        if self.anchor == Anchor():
+            return values
+        tied, anchor = tied_to_rows(self.diagram), Anchor.of(self.diagram, data)
+        if anchor.edges != self.anchor.edges:
+            path = next(path for path, axis in tied.items() if axis != NODES)
+            raise InputError(f"`{path}` has a row for each edge of the training graph, and this graph's edges differ")
+        position = {name: i for i, name in enumerate(self.anchor.ids or ())}
+        on_nodes = [path for path, axis in tied.items() if axis == NODES]
+        if unknown := [name for name in anchor.ids or () if name not in position]:
+            raise InputError(
+                f"`{on_nodes[0]}` has a row for each node of the training graph, which lacks {listing(unknown)}"
+            )
+        rows = np.array([position[name] for name in anchor.ids or ()], np.int64)
+        return values | {path: values[path][rows] for path in on_nodes}
+
+    def merged(self) -> dict[str, Array]:
+        """The parameters that the boxes see, after every 2-cell has been applied, and the state."""
+        network = self.diagram.network(False)
+        counts = {axis: len(self.params[path]) for path, axis in tied_to_rows(self.diagram).items()}
+        # A 2-cell reads no context, so only the numbers of rows matter.
+        blank = {
+            axis.relation: (np.zeros(count, int),) * 2 for axis, count in counts.items() if isinstance(axis, Edges)
+        }
+        world = World(counts.get(NODES, 0), blank, {("param", path): self.params[path] for path in network.params})
+        arrays = interpret(list(network.merged.values()), world)
+        merged = {path: array.astype(self.dtype) for path, array in zip(network.merged, arrays, strict=True)}
+        return merged | {path: self.params[path].copy() for path in network.state}
+
+    def explain(self, data: Data, node: Any = None, **choices: Any) -> Explanation:
+        """Why a `node`, a `graph=` or an `edge=` gets its prediction, or the score of the class `target=`."""
+        from ..explain.attribution import explain
+
+        return explain(self, data, node, **choices)
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` in evaluation mode, on a copy of the parameters. `feed` gives its inputs."""
+        params = {path: array.copy() for path, array in self.params.items()}
+        return Model(self.diagram.network, self.dtype).to_torch(params).eval()
+
+    def save(self, path: str | Path) -> None:
+        """Writes one safetensors file, atomically, from which `load_model` needs nothing else."""
+        from .model_file import save
+
+        save(self, Path(path))
+
+    def __repr__(self) -> str:
+        test = "".join(f", test {name} {value:.4f}" for name, value in list(self.metrics["test"].items())[:1])
+        return f"Trained({self.diagram.name}: {self.task.kind}, epoch {self.best_epoch}{test})"
+
+
+def _warn(note: str) -> None:
+    warnings.warn(note, stacklevel=1)

@@ -1,0 +1,1 @@
+"""What is predicted, on which rows, and how well."""

@@ -1,0 +1,110 @@
+"""The batches of an epoch: the whole graph, shuffled graphs, or edges with fresh negatives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...compiler.transforms.portions import Portion
+from ...ir.types import GRAPHS, Axis
+from ..data.columns import Array
+from ..scale.cluster import Cluster
+from .feeds import Feed, GraphSet
+from .links import LinkSplit
+from .splits import Split
+
+
+class Batch(NamedTuple):
+    """`target` has a row for each row of the result. The loss averages over `rows`, or over all.
+
+    A `portion` of the data may be one rank's share of a batch, and `size` counts the loss's rows on all ranks.
+    """
+
+    feed: Feed
+    target: Array
+    rows: Array | None
+    portion: Portion | None = None
+    size: int | None = None
+
+
+class Batches(Protocol):
+    """Where training steps and evaluations get their data."""
+
+    @property
+    def fixed(self) -> bool:
+        """Whether every epoch is one step on the same batch."""
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]: ...
+
+    def whole(self, part: str) -> Batch:
+        """All the rows of `val` or `test`, in the order of their labels."""
+
+
+@dataclass(frozen=True)
+class FullBatch:
+    feed: Feed
+    target: Array
+    split: Split
+    fixed: bool = True
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
+        yield self.whole("train")
+
+    def whole(self, part: str) -> Batch:
+        rows = self.split[part]
+        return Batch(self.feed, self.target, None if len(rows) == len(self.target) else rows)
+
+
+class GraphBatches:
+    """The graphs that have training rows, in a new order each epoch."""
+
+    fixed = False
+
+    def __init__(self, graphs: GraphSet, axis: Axis, target: Array, split: Split, size: int, cluster: Cluster) -> None:
+        self._graphs, self._axis, self._target, self._split, self._size = graphs, axis, target, split, size
+        self._cluster = cluster
+        self._training_rows = np.bincount(graphs.owner[axis][split["train"]])
+        self._training = np.flatnonzero(self._training_rows)
+        self._trains = np.isin(np.arange(len(target)), split["train"])
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
+        order = rng.permutation(self._training)
+        for start in range(0, len(order), self._size):
+            chosen = order[start : start + self._size]
+            feed, portion = self._graphs.select(self._cluster.share(chosen))
+            rows = portion.rows(self._axis)
+            if self._axis == GRAPHS:
+                yield Batch(feed, self._target[rows], None, portion, len(chosen))
+            else:
+                size = int(self._training_rows[chosen].sum())
+                yield Batch(feed, self._target[rows], np.flatnonzero(self._trains[rows]), portion, size)
+
+    def whole(self, part: str) -> Batch:
+        wanted = self._split[part]
+        feed, portion = self._graphs.select(np.unique(self._graphs.owner[self._axis][wanted]))
+        rows = portion.rows(self._axis)
+        if self._axis == GRAPHS:
+            return Batch(feed, self._target[rows], None)
+        order = np.argsort(rows)
+        return Batch(feed, self._target[rows], order[np.searchsorted(rows, wanted, sorter=order)])
+
+
+@dataclass(frozen=True)
+class LinkBatches:
+    feed: Feed
+    relation: str
+    links: LinkSplit
+    targets: Mapping[str, Array]
+    fixed: bool = False
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
+        yield self._batch("train", self.links.training_pairs(rng))
+
+    def whole(self, part: str) -> Batch:
+        return self._batch(part, self.links.held_out[part])
+
+    def _batch(self, part: str, pairs: Array) -> Batch:
+        return Batch(self.feed.with_pairs(self.relation, *pairs), self.targets[part], None)

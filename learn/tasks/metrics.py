@@ -1,0 +1,162 @@
+"""Measures of predictions. Each takes a task's scores and labels, and is NaN where these rows leave it undefined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ...runtime.errors import InputError
+from ..data.columns import Array, listing
+from ..data.pieces import piecewise
+from .task import CLASSES, LABELS, LINKS, VALUES, Task, log_softmax
+
+Metric = Callable[[Array, Array], float]
+LOWER_IS_BETTER = ("loss", "log_loss", "mse", "rmse", "mae")
+
+
+def accuracy(scores: Array, labels: Array) -> float:
+    if labels.ndim == 1:
+        return int(np.count_nonzero(_guesses(scores) == labels)) / len(labels)
+    return float(((scores > 0) == labels)[~np.isnan(labels)].mean())
+
+
+def macro_f1(scores: Array, labels: Array) -> float:
+    """The mean over the classes that are present or predicted."""
+    hits, total = _hits(scores, labels)
+    return _mean((2 * hits[total > 0] / total[total > 0]).tolist())
+
+
+def micro_f1(scores: Array, labels: Array) -> float:
+    hits, total = _hits(scores, labels)
+    return float(2 * hits.sum() / total.sum()) if total.any() else np.nan
+
+
+def roc_auc(scores: Array, labels: Array) -> float:
+    """With several classes or labels, the mean of each one's against the rest."""
+
+    def area(found: Array, false: Array) -> float:
+        return float(np.trapezoid(found, false) / (found[-1] * false[-1]))
+
+    return _mean([area(*curve) for curve in _curves(scores, labels)])
+
+
+def average_precision(scores: Array, labels: Array) -> float:
+    def area(found: Array, false: Array) -> float:
+        return float((np.diff(found) * found[1:] / (found + false)[1:]).sum() / found[-1])
+
+    return _mean([area(*curve) for curve in _curves(scores, labels)])
+
+
+def log_loss(scores: Array, labels: Array) -> float:
+    if labels.ndim == 1:
+        return -float(_log_probabilities(scores)[np.arange(len(labels)), labels].mean())
+    return float((np.logaddexp(0, scores) - labels * scores)[~np.isnan(labels)].mean())
+
+
+def mse(scores: Array, labels: Array) -> float:
+    return float(np.square(scores - labels)[~np.isnan(labels)].mean())
+
+
+def rmse(scores: Array, labels: Array) -> float:
+    return mse(scores, labels) ** 0.5
+
+
+def mae(scores: Array, labels: Array) -> float:
+    return float(np.abs(scores - labels)[~np.isnan(labels)].mean())
+
+
+def r2(scores: Array, labels: Array) -> float:
+    varied = [(guess, truth) for guess, truth in _known(scores, labels) if len(truth) and np.ptp(truth)]
+    return _mean([1 - mse(guess, truth) / float(truth.var()) for guess, truth in varied])
+
+
+# The first of each is the default for choosing an epoch. The last breaks its ties.
+_METRICS: dict[str, tuple[Metric, ...]] = {
+    CLASSES: (accuracy, macro_f1, roc_auc, average_precision, log_loss),
+    LABELS: (roc_auc, average_precision, micro_f1, macro_f1, accuracy, log_loss),
+    VALUES: (rmse, mae, r2, mse),
+    LINKS: (roc_auc, average_precision, accuracy, log_loss),
+}
+
+
+def metrics_of(task: Task) -> dict[str, Metric]:
+    return {metric.__name__: metric for metric in _METRICS[task.kind]}
+
+
+def measure(task: Task, scores: Array, labels: Array) -> dict[str, float]:
+    """All the metrics that are defined on these rows."""
+    with np.errstate(all="ignore"):
+        values = {name: metric(scores, labels) for name, metric in metrics_of(task).items()}
+    return {name: value for name, value in values.items() if np.isfinite(value)}
+
+
+def baseline(task: Task, training: Array, labels: Array) -> dict[str, float]:
+    """The metrics of predicting the same for every row: the training rows' class shares, or their mean."""
+    if task.has_classes:
+        guess = np.log(np.bincount(training, minlength=len(task.names)) + 0.5)
+    else:
+        totals, counts = np.nansum(training, axis=0), (~np.isnan(training)).sum(axis=0)
+        guess = (
+            totals / np.maximum(counts, 1) if task.kind == VALUES else np.log((totals + 0.5) / (counts - totals + 0.5))
+        )
+    return measure(task, np.broadcast_to(guess, (len(labels), len(guess))), labels)
+
+
+def deciding_metric(task: Task, asked: str | None, training: Array) -> str:
+    """The metric by which an epoch is kept."""
+    names = [*metrics_of(task), "loss"]
+    if asked is None:
+        # Where one class dominates, accuracy would favour an epoch that predicts nothing else.
+        lopsided = task.kind == CLASSES and np.bincount(training).max() > 0.8 * len(training)
+        return "macro_f1" if lopsided else names[0]
+    if asked not in names:
+        raise InputError(f"`metric = {asked}` does not measure {task.kind}: choose from {listing(names)}")
+    return asked
+
+
+def _guesses(scores: Array) -> Array:
+    return piecewise(lambda part: part.argmax(axis=1), scores)
+
+
+def _log_probabilities(scores: Array) -> Array:
+    return piecewise(log_softmax, scores)
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values) if values else np.nan
+
+
+def _known(scores: Array, labels: Array) -> list[tuple[Array, Array]]:
+    return [
+        (guess[known], truth[known])
+        for guess, truth, known in zip(scores.T, labels.T, ~np.isnan(labels.T), strict=True)
+    ]
+
+
+def _hits(scores: Array, labels: Array) -> tuple[Array, Array]:
+    """For each class, its true positives, and how often it is true plus how often it is predicted."""
+    if labels.ndim == 2:
+        predicted, true = (scores > 0) & ~np.isnan(labels), labels == 1
+        return (predicted & true).sum(axis=0), predicted.sum(axis=0) + true.sum(axis=0)
+    guesses, classes = _guesses(scores), scores.shape[1]
+    total = np.bincount(guesses, minlength=classes) + np.bincount(labels, minlength=classes)
+    return np.bincount(labels[guesses == labels], minlength=classes), total
+
+
+def _curves(scores: Array, labels: Array) -> Iterator[tuple[Array, Array]]:
+    """For each class that is true of some rows but not all: the true and the false positives at each threshold."""
+    if labels.ndim == 2:
+        problems = [(guess, truth == 1) for guess, truth in _known(scores, labels)]
+    elif scores.shape[1] == 2:
+        problems = [(scores[:, 1] - scores[:, 0], labels == 1)]
+    else:
+        problems = [(guess, labels == i) for i, guess in enumerate(_log_probabilities(scores).T)]
+    return (_curve(guess, truth) for guess, truth in problems if truth.any() and not truth.all())
+
+
+def _curve(guess: Array, truth: Array) -> tuple[Array, Array]:
+    order = np.argsort(negated := -guess)
+    taken = np.concatenate([[0], np.flatnonzero(np.diff(negated[order])) + 1, [len(order)]])  # ties go together
+    found = np.concatenate([[0], np.cumsum(truth[order])])[taken]
+    return found, taken - found

@@ -1,0 +1,187 @@
+"""Connects data to a diagram's inputs and contexts, and sets the diagram's open sizes from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...ir.sizes import Size, substitute, symbols_of
+from ...ir.types import NODES, Axis, Edges, Type
+from ...runtime.errors import InputError
+from ...runtime.graph import is_sparse
+from ..data.columns import Array, Table, counted, listing
+from ..data.dataset import EDGES, Data, row_noun
+from ..data.encoding import Encoding, Report
+from ..data.relevance import features_of
+from .feeds import Feed
+
+if TYPE_CHECKING:
+    from ...dsl.morphism import Morphism
+
+
+class Port(NamedTuple):
+    """An input (`x`, `x_2`, ...) or a context that is an array."""
+
+    name: str
+    type: Type
+    is_input: bool
+
+    def __str__(self) -> str:
+        return "the features" if self.name == "x" else f"the {'input' if self.is_input else 'context'} `{self.name}`"
+
+    @property
+    def key(self) -> str:
+        """Its encoding's name."""
+        return self.name if self.is_input else f"context {self.name}"
+
+
+def ports_of(diagram: Morphism) -> list[Port]:
+    inputs = [Port(f"x_{i + 1}" if i else "x", type_, True) for i, type_ in enumerate(diagram.inputs)]
+    return inputs + [Port(name, type_, False) for name, type_ in array_contexts(diagram).items()]
+
+
+def array_contexts(diagram: Morphism) -> dict[str, Type]:
+    return {name: type_ for name, type_ in diagram.contexts.items() if isinstance(type_, Type)}
+
+
+def result_of(diagram: Morphism) -> tuple[Axis, tuple[Size, ...]]:
+    """The rows and the shape of the prediction."""
+    result = diagram.outputs[0] if diagram.outputs else None
+    if not isinstance(result, Type) or result.rows is None or (isinstance(result.rows, Edges) and result.rows.looped):
+        raise InputError(
+            f"`{diagram.name}` gives {result or 'nothing'}, but a prediction has a row for each node, graph or edge "
+            "(without added loops)"
+        )
+    return result.rows, result.shape
+
+
+def check_relations(diagram: Morphism, data: Data, supplied: str | None) -> None:
+    for name, type_ in diagram.contexts.items():
+        if not isinstance(type_, Type) and name != supplied and name not in data.graph.relations:
+            raise InputError(f"the model reads the relation `{name}`, which the data lacks. {_advice(name, 'FILE')}")
+
+
+def fit_encodings(diagram: Morphism, data: Data, training: Mapping[Axis, Array]) -> dict[str, Encoding]:
+    """`training` has the rows to fit on. All rows count on an axis that it lacks."""
+    ports = ports_of(diagram)
+    return {
+        port.key: Encoding.fit(_features(port, ports, data), training.get(port.type.rows) if port.type.rows else None)
+        for port in ports
+    }
+
+
+def encode(
+    diagram: Morphism,
+    data: Data,
+    encodings: Mapping[str, Encoding],
+    dtype: str,
+    report: Report,
+    edges: Array | None = None,
+) -> Feed:
+    """If `edges` is given, A has only those, and degrees are counted without the others."""
+    ports, graph = ports_of(diagram), data.graph
+    visible = graph if edges is None else Feed(graph, (), (), {}).with_edges(edges).graph
+    inputs, contexts = [], {}
+    for port in ports:
+        encoding, axis = encodings[port.key], port.type.rows
+        features = None if encoding.kind == "degrees" else _features(port, ports, data, encoding)
+        array = _shaped(encoding.apply(str(port), features, visible, dtype, report), port.type)
+        if axis is not None and not axis.looped and array.shape[0] != data.count(axis):
+            raise InputError(
+                f"{port}: {counted(array.shape[0], 'row')} for {counted(data.count(axis), row_noun(axis))}"
+            )
+        if port.is_input:
+            inputs.append(array)
+        else:
+            contexts[port.name] = array.toarray() if is_sparse(array) else array
+    input_axes = tuple(port.type.rows for port in ports if port.is_input)
+    context_axes = {port.name: port.type.rows for port in ports if not port.is_input}
+    feed = Feed(graph.with_context(**contexts) if contexts else graph, tuple(inputs), input_axes, context_axes)
+    return feed if edges is None else feed.with_edges(edges)
+
+
+def sizes_from(diagram: Morphism, feed: Feed) -> dict[str, int]:
+    """The values of the `dim`s that stand in the types of inputs and contexts."""
+    sizes: dict[str, int] = {}
+    for port, array in zip(ports_of(diagram), [*feed.inputs, *feed.contexts().values()], strict=True):
+        shape = array.shape[port.type.rows is not None :]
+        if len(shape) != len(port.type.shape) or not all(map(solve, port.type.shape, shape, [sizes] * len(shape))):
+            found = port.type._replace(shape=shape)
+            raise InputError(f"`{diagram.name}` takes {port} as {port.type}, but the data gives {found}")
+    return sizes
+
+
+def solve(size: Size, value: int, sizes: dict[str, int]) -> bool:
+    """Whether `size` can be `value`. If that settles one more name, it is added to `sizes`."""
+    size = substitute(size, sizes)
+    if len(names := symbols_of(size)) != 1:
+        return size == value
+    for candidate in (value, *range(1, 2 * value)):
+        if substitute(size, {names[0]: candidate}) == value:
+            sizes[names[0]] = int(candidate)
+            return True
+    return False
+
+
+def _features(port: Port, ports: list[Port], data: Data, encoding: Encoding | None = None) -> Any:
+    """What the data has for a port: an array, a table, index sets, or None for degrees."""
+    given = _input(port, ports, data) if port.is_input else _context(port, data)
+    if encoding and encoding.columns:  # a saved model finds its columns by name
+        return given if isinstance(given, Table) or not port.type.rows else data.tables.get(port.type.rows)
+    if given is not None or port == _main_input(ports, data):
+        return given
+    if (unnamed := _unnamed(port, ports, data)) is not None:
+        return unnamed
+    if port.is_input:
+        raise InputError(f"the data has nothing for {port} : {port.type}. Give x as a tuple, or make it a context")
+    has = f" (it has {listing(data.graph.context_names)})" if data.graph.context_names else ""
+    raise InputError(f"the model reads {port}, which the data lacks{has}. {_advice(port.name, 'FILE:COLUMNS')}")
+
+
+def _main_input(ports: list[Port], data: Data) -> Port | None:
+    """The input that a lone `x` is for. Files give features of nodes; an array from Python may have other rows."""
+    inputs = [port for port in ports if port.is_input]
+    on_nodes = [port for port in inputs if port.type.rows == NODES]
+    return next(iter(on_nodes or (inputs if data.x is not None and not data.tables else [])), None)
+
+
+def _input(port: Port, ports: list[Port], data: Data) -> Any:
+    if not isinstance(data.x, tuple):
+        return data.x if port == _main_input(ports, data) else None
+    inputs = [other for other in ports if other.is_input]
+    if len(data.x) != len(inputs):
+        raise InputError(f"the diagram has {counted(len(inputs), 'input')}, but x has {len(data.x)}")
+    return data.x[inputs.index(port)]
+
+
+def _context(port: Port, data: Data) -> Any:
+    """What was given under its name: columns, an array, or a column of the table with its rows."""
+    if port.name in data.contexts:
+        return data.contexts[port.name][1]
+    if port.name in data.graph.context_names:
+        return data.graph.context(port.name, port.type.rows is not None)
+    table = data.tables.get(port.type.rows) if port.type.rows else None
+    return table.using([column]) if table and (column := table.find(port.name)) and column in table.columns else None
+
+
+def _unnamed(port: Port, ports: list[Port], data: Data) -> Any:
+    """The data's features of edges or of graphs, if only one port can be meant."""
+    axis = port.type.rows
+    if axis is None or axis == NODES or [other.type.rows for other in ports].count(axis) > 1:
+        return None
+    if axis == EDGES and "edge_attr" in data.graph.context_names:
+        return data.graph.context("edge_attr")
+    table = features_of(data.tables[axis])[0] if axis in data.tables else None
+    return table if table and table.columns else None
+
+
+def _shaped(array: Any, type_: Type) -> Any:
+    """One number for each row fits both `[n]` and `[n, 1]`."""
+    if type_.rows and math.prod(array.shape[1:]) == 1 and len(array.shape) != 1 + len(type_.shape):
+        return (array.toarray() if is_sparse(array) else array).reshape(-1, *[1] * len(type_.shape))
+    return array
+
+
+def _advice(name: str, form: str) -> str:
+    return f"Give --context {name}={form}, or in Python `graph.with_context({name}=...)`"

@@ -1,0 +1,210 @@
+"""The data as one run of one diagram sees it: its task, its split, and the batches that these give."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...ir.sizes import Size, product, substitute
+from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...runtime.errors import InputError
+from ..data.columns import Array, Table, counted, listing
+from ..data.dataset import EDGES, PARTS, Data, row_noun
+from ..data.encoding import Encoding, Report
+from ..scale.cluster import Cluster
+from . import ports
+from .batches import Batches, FullBatch, GraphBatches, LinkBatches
+from .feeds import Feed, GraphSet
+from .links import LinkSplit
+from .splits import Split, drawn_split, given_split, has_split
+from .task import VALUES, Task, check_loss, continued, infer_task, link_task
+
+if TYPE_CHECKING:
+    from ...dsl.morphism import Morphism
+    from ..saving.trained import Trained
+
+DEFAULT_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Problem:
+    diagram: Morphism  # with every size set
+    task: Task
+    encodings: Mapping[str, Encoding]
+    batches: Batches
+    labels: Mapping[str, Array]  # by part
+    split: Mapping[str, Array]  # each part's rows, or for links the ends of its edges
+    feed: Feed
+    is_drawn: bool  # whether another seed would give another split
+
+
+def pose(
+    diagram: Morphism,
+    data: Data,
+    rng: np.random.Generator,
+    dtype: str,
+    init: Trained | None,
+    report: Report,
+    cluster: Cluster,
+) -> Problem:
+    """A model to start from keeps its encodings, and its classes if it has all of the data's."""
+    axis, _ = ports.result_of(diagram)
+    predicts_links = isinstance(axis, Edges) and axis.relation not in data.graph.relations
+    ports.check_relations(diagram, data, axis.relation if predicts_links else None)
+    if init is not None and init.encodings.keys() != {port.key for port in ports.ports_of(diagram)}:
+        raise InputError(f"`{diagram.name}` and the model that it starts from have different inputs or contexts")
+    if predicts_links:
+        problem = _link_problem(diagram, data, rng, dtype, init, report)
+    else:
+        problem = _labelled_problem(diagram, data, rng, dtype, init, report, cluster)
+    for port in ports.ports_of(diagram):
+        report(f"{str(port).removeprefix('the ')}: {problem.encodings[port.key]}")
+    report(f"task: {problem.task}")
+    sizes = " / ".join(f"{problem.split[part].shape[-1]:,}" for part in PARTS)
+    origin = "drawn from the seed" if problem.is_drawn else "as the data gives them"
+    report(f"train / val / test: {sizes} {row_noun(EDGES if predicts_links else axis)}s, {origin}")
+    return problem
+
+
+def _link_problem(
+    diagram: Morphism, data: Data, rng: np.random.Generator, dtype: str, init: Trained | None, report: Report
+) -> Problem:
+    axis, shape = ports.result_of(diagram)
+    if data.target_axis == EDGES:
+        raise InputError(
+            f"the target lies on the edges of A, but the result on `{axis.relation}`. "
+            "Leave the target out to predict links, or give a result on edges(A)"
+        )
+    if diagram.schedule.batch and not diagram.schedule.fanout:
+        raise InputError("`batch` counts graphs, but link prediction trains on one. Add `fanout` to sample it")
+    links, task = LinkSplit(data.graph, rng), link_task(axis, _width(shape))
+    check_loss(task, _loss_name(diagram))
+    encodings = init.encodings if init else ports.fit_encodings(diagram, data, {EDGES: links.edges})
+    feed = ports.encode(diagram, data, encodings, dtype, report, links.edges)
+    diagram = _sized(diagram, feed, task)
+    labels = {part: links.labels(part) for part in PARTS}
+    targets = {part: _target(diagram, task, labels[part], dtype) for part in PARTS}
+    batches = LinkBatches(feed, axis.relation, links, targets)
+    return Problem(diagram, task, encodings, batches, labels, links.positives, feed, True)
+
+
+def _labelled_problem(
+    diagram: Morphism,
+    data: Data,
+    rng: np.random.Generator,
+    dtype: str,
+    init: Trained | None,
+    report: Report,
+    cluster: Cluster,
+) -> Problem:
+    axis, shape = ports.result_of(diagram)
+    _check_target(data, axis, init)
+    task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
+    split = given_split(data, task, labels) if has_split(data) else drawn_split(data, task, labels, rng)
+    if not len(split["train"]):
+        raise InputError("no training row has a label")
+    if task.kind == VALUES and isinstance(data.y, Table):
+        task = task.scaled_on(labels[split["train"]])
+    if init is not None and _width(shape) in (None, init.task.width):
+        task, labels = continued(task, labels, init.task)
+    if blank := int((~task.labelled(labels)).sum()):
+        report(f"no label, and so no part in the loss or the metrics: {counted(blank, row_noun(axis))}")
+    encodings = (
+        init.encodings if init else ports.fit_encodings(diagram, data, _training_rows(data, axis, split["train"]))
+    )
+    feed = ports.encode(diagram, data, encodings, dtype, report)
+    diagram = _sized(diagram, feed, task)
+    batches = _batches(diagram, feed, axis, _target(diagram, task, labels, dtype), split, cluster)
+    return Problem(
+        diagram,
+        task,
+        encodings,
+        batches,
+        {part: labels[split[part]] for part in PARTS},
+        split,
+        feed,
+        not has_split(data),
+    )
+
+
+def _batches(diagram: Morphism, feed: Feed, axis: Axis, target: Array, split: Split, cluster: Cluster) -> Batches:
+    size, sizes = diagram.schedule.batch or (DEFAULT_BATCH if axis == GRAPHS else None), feed.graph.graph_sizes
+    if size is None or diagram.schedule.fanout or (axis == GRAPHS and len(sizes) == 1):
+        return FullBatch(feed, target, split)
+    if len(sizes) == 1 and any(len(relation.source) for relation in feed.graph.relations.values()):
+        raise InputError(
+            "`batch` counts graphs, or the rows of a table with no edges, but the data is one graph. "
+            "Add `fanout` to sample it"
+        )
+    if tied := tied_to_rows(diagram):
+        raise InputError(f"`{next(iter(tied))}` has a row axis, so it cannot be trained in batches")
+    graphs = GraphSet(feed, axis, np.ones(feed.graph.nodes, np.int32) if len(sizes) == 1 else sizes)
+    return GraphBatches(graphs, axis, target, split, size, cluster)
+
+
+def tied_to_rows(diagram: Morphism) -> dict[str, Axis]:
+    """The parameters and state that have a row axis."""
+    network = diagram.network(False)
+    variables = {**network.params, **network.state}
+    return {path: axis for path, variable in variables.items() if (axis := variable.value.type.rows)}
+
+
+def _check_target(data: Data, axis: Axis, init: Trained | None) -> None:
+    if data.y is None:
+        columns = f" (it has {listing(table.names)})" if (table := data.tables.get(axis)) and table.columns else ""
+        raise InputError(f"the data has no target. Name its column with --target{columns}, give `y`, or predict links")
+    if data.target_axis not in (None, axis):
+        raise InputError(
+            f"the diagram predicts for each {row_noun(axis)}, "
+            f"but the target is given for each {row_noun(data.target_axis or axis)}"
+        )
+    if len(data.y) != data.count(axis):
+        raise InputError(
+            f"the diagram predicts for {counted(data.count(axis), row_noun(axis))}, "
+            f"but the target has {counted(len(data.y), 'row')}"
+        )
+    read = {code.name for encoding in init.encodings.values() for code in encoding.columns} if init else set()
+    if isinstance(data.y, Table) and (leaked := [name for name in read if data.y.find(name)]):
+        raise InputError(f"`{leaked[0]}` is a feature of the model to start from, so it cannot be the target")
+
+
+def _training_rows(data: Data, axis: Axis, rows: Array) -> dict[Axis, Array]:
+    """With training rows go their nodes, and with training graphs their edges too."""
+    if axis == NODES:
+        return {NODES: rows}
+    if isinstance(axis, Edges):
+        source, target, _ = data.graph.relation(axis.relation)
+        return {axis: rows, NODES: np.union1d(source[rows], target[rows])}
+    trains = np.repeat(np.isin(np.arange(data.count(GRAPHS)), rows), data.graph.graph_sizes)
+    return {GRAPHS: rows, NODES: np.flatnonzero(trains), EDGES: np.flatnonzero(trains[data.graph.relation("A").target])}
+
+
+def _sized(diagram: Morphism, feed: Feed, task: Task) -> Morphism:
+    sizes, size = ports.sizes_from(diagram, feed), product(ports.result_of(diagram)[1])
+    if not ports.solve(size, task.width, sizes):
+        raise InputError(f"the diagram gives {substitute(size, sizes)} numbers for each row, which does not fit {task}")
+    if unbound := [name for name in diagram.dims if name not in sizes]:
+        raise InputError(
+            f"the data does not set `dim {unbound[0]}`. Give it a default, or use --set {unbound[0]}=VALUE"
+        )
+    return diagram.bind(sizes) if sizes else diagram
+
+
+def _target(diagram: Morphism, task: Task, labels: Array, dtype: str) -> Array:
+    shape = [size for size in ports.result_of(diagram)[1] if isinstance(size, int)]
+    return task.target(labels, dtype).reshape(len(labels), *shape)
+
+
+def _width(shape: tuple[Size, ...]) -> int | None:
+    known = [size for size in shape if isinstance(size, int)]
+    return math.prod(known) if len(known) == len(shape) else None
+
+
+def _loss_name(diagram: Morphism) -> str | None:
+    name = diagram.schedule.loss and re.match(r"\w+", diagram.schedule.loss.span.text)
+    return name[0] if name else None

@@ -1,0 +1,80 @@
+"""Which rows train, which choose the epoch, and which are tested on once."""
+
+from __future__ import annotations
+
+import warnings
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ...ir.types import GRAPHS, Edges
+from ...runtime.errors import InputError
+from ...runtime.graph import numbers, row_indices
+from ..data.columns import Array, counted
+from ..data.dataset import EDGES, PARTS, Data, pair_keys, plain, row_noun
+from .task import Task
+
+Split = dict[str, Array]  # sorted rows, for each of PARTS
+
+
+def has_split(data: Data) -> bool:
+    return any(getattr(data, part) is not None for part in PARTS)
+
+
+def given_split(data: Data, task: Task, labels: Array) -> Split:
+    """The labelled rows of each part. If only the others are given, all the rest train."""
+    masks = {part: _mask(part, getattr(data, part), len(labels), row_noun(task.axis)) for part in PARTS}
+    if data.train is None:
+        masks["train"] = ~(masks["val"] | masks["test"])
+    taken = masks
+    if task.axis == EDGES and data.options.get("directed") is False:  # an edge gives its reverse away
+        source, target, _ = data.graph.relation("A")
+        keys = pair_keys(source, target, data.graph.nodes)
+        taken = {part: np.isin(keys, keys[mask]) for part, mask in masks.items()}
+    for first, second in combinations(PARTS, 2):
+        if shared := int((taken[first] & taken[second]).sum()):
+            warnings.warn(
+                f"{first} and {second} share {counted(shared, 'row')}, so the metrics flatter the model", stacklevel=1
+            )
+    return {part: np.flatnonzero(mask & task.labelled(labels)) for part, mask in masks.items()}
+
+
+def drawn_split(data: Data, task: Task, labels: Array, rng: np.random.Generator) -> Split:
+    """A fifth of each class validates and a fifth is tested; of graphs, a tenth."""
+    rows = np.flatnonzero(task.labelled(labels))
+    leaders, group = rows, np.arange(len(rows))
+    if isinstance(task.axis, Edges):  # an edge and its reverse go together, or one would give the other away
+        source, target, _ = data.graph.relation(task.axis.relation)
+        keys = pair_keys(source[rows], target[rows], data.graph.nodes)
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        leaders = rows[first]
+    part = np.zeros(len(leaders), np.int8)
+    strata = _strata(task, labels[leaders])
+    order = np.lexsort((rng.random(len(strata)), strata))
+    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        held = max(1, round(len(members) * (0.1 if task.axis == GRAPHS else 0.2))) if len(members) > 2 else 0
+        part[members[:held]], part[members[held : 2 * held]] = 1, 2
+    return {name: rows[part[group] == i] for i, name in enumerate(PARTS)}
+
+
+def _strata(task: Task, labels: Array) -> Array:
+    if task.has_classes:
+        return labels
+    if task.default_loss == "mse":  # by quantile of the first target, with 50 rows or more in each
+        ranks = np.argsort(np.argsort(labels[:, 0], kind="stable"))
+        return ranks * min(10, len(labels) // 50) // max(len(labels), 1)
+    positive = labels == 1  # by each row's rarest label
+    rarity = np.where(positive, positive.sum(axis=0), len(labels) + 1)
+    return np.where(positive.any(axis=1), rarity.argmin(axis=1), -1)
+
+
+def _mask(part: str, given: Any, count: int, noun: str) -> Array:
+    rows = numbers(part, () if given is None else plain(given))
+    if rows.dtype == bool or (rows.shape == (count,) and count > 2 and np.isin(rows, (0, 1)).all()):
+        if rows.shape != (count,):
+            raise InputError(f"the mask `{part}` has the shape {rows.shape}, but the result has {counted(count, noun)}")
+        return rows.astype(bool)
+    mask = np.zeros(count, bool)
+    mask[row_indices(part, rows, count)] = True
+    return mask

@@ -1,0 +1,217 @@
+"""What a model predicts, told from the type of its result, the target and the loss."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...ir.types import Axis
+from ...runtime.errors import InputError
+from ..data.columns import Array, Column, Table, category_key, counted, listing
+from ..data.dataset import restored_axis, row_noun
+from ..data.pieces import zeros
+
+CLASSES, LABELS, VALUES, LINKS = "classification", "multi-label classification", "regression", "link prediction"
+REGRESSION_WORDS = ("mse", "mae", "huber", "rmse", "r2")  # losses and metrics
+FEW_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Task:
+    """`names` are the classes, or else the targets. `width` numbers are predicted for each row of `axis`.
+
+    The *labels* of a task are class indices, with -1 for a blank, or else a column for each target, with NaN.
+    A regression on a table learns `(value - shift) / scale`.
+    """
+
+    kind: str
+    axis: Axis
+    names: tuple[str, ...]
+    width: int
+    shift: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> Task:
+        axis = restored_axis(*saved["axis"])
+        return cls(
+            saved["kind"], axis, tuple(saved["names"]), saved["width"], tuple(saved["shift"]), tuple(saved["scale"])
+        )
+
+    @property
+    def has_classes(self) -> bool:
+        return self.kind in (CLASSES, LINKS)
+
+    @property
+    def default_loss(self) -> str:
+        if self.kind == VALUES:
+            return "mse"
+        return "cross_entropy" if self.kind == CLASSES and self.width > 1 else "binary_cross_entropy"
+
+    def __str__(self) -> str:
+        if self.kind == LINKS:
+            return self.kind
+        names = counted(len(self.names), "class" if self.kind == CLASSES else "target")
+        return f"{row_noun(self.axis)} {self.kind}, {names}: {listing(self.names)}"
+
+    def labelled(self, labels: Array) -> Array:
+        return labels >= 0 if self.has_classes else np.any(~np.isnan(labels), axis=1)
+
+    def scaled_on(self, labels: Array) -> Task:
+        known = [column[~np.isnan(column)] for column in labels.T]
+        shift = tuple(float(values.mean()) if len(values) else 0.0 for values in known)
+        scale = tuple(float(values.std()) if len(values) and np.ptp(values) else 1.0 for values in known)
+        return replace(self, shift=shift, scale=scale)
+
+    def target(self, labels: Array, dtype: str) -> Array:
+        """What the loss compares with the result."""
+        if not self.has_classes:
+            return ((labels - self.shift) / self.scale if self.scale else labels).astype(dtype)
+        if self.width == 1:
+            return (labels == 1).astype(dtype)[:, None]
+        one_hot = zeros((len(labels), self.width), dtype)
+        one_hot[np.arange(len(labels)), labels] = labels >= 0
+        return one_hot
+
+    def in_units(self, result: Array) -> Array:
+        if not self.scale:
+            return result
+        return (result.reshape(-1, self.width) * self.scale + self.shift).reshape(result.shape)
+
+    def scores(self, result: Array) -> Array:
+        """A column for each name: logits, or values in the target's units."""
+        return self.columns(self.in_units(result))
+
+    def columns(self, result: Array) -> Array:
+        """One logit for two classes is that of the second, against 0 for the first."""
+        matrix = result.reshape(-1, self.width)
+        return np.hstack([np.zeros_like(matrix), matrix]) if self.has_classes and self.width == 1 else matrix
+
+    def probabilities(self, scores: Array) -> Array:
+        if self.kind == VALUES:
+            raise InputError("a regression predicts values, which have no probabilities")
+        return np.exp(log_softmax(scores) if self.has_classes else -np.logaddexp(0, -scores.astype(np.float64)))
+
+
+def log_softmax(scores: Array) -> Array:
+    by_class = np.array(scores.T, np.float64, order="C")  # NumPy is slow along a short last axis
+    by_class -= by_class.max(axis=0, initial=-np.inf)
+    return (by_class - np.log(np.exp(by_class).sum(axis=0))).T
+
+
+def link_task(axis: Axis, width: int | None) -> Task:
+    if width not in (None, 1, 2):
+        raise InputError(f"link prediction needs one score for each pair, but the diagram gives {width}")
+    return Task(LINKS, axis, ("0", "1"), width or 1)
+
+
+def infer_task(y: Any, axis: Axis, width: int | None, loss: str | None, metric: str | None) -> tuple[Task, Array]:
+    """The task and its labels. `width` is that of the diagram's result, unless the data is to set it."""
+    columns = y.columns if isinstance(y, Table) else _as_columns(y)
+    regress = loss in REGRESSION_WORDS or metric in REGRESSION_WORDS
+    if len(columns) > 1:
+        task, labels = _several(columns, axis, loss, regress)
+    elif _holds_classes(columns[0], width, loss, regress):
+        binary = width == 1 or (width is None and loss == "binary_cross_entropy")
+        labels, names = columns[0].categories() if isinstance(y, Table) else _numbered(columns[0], width, binary)
+        task = Task(CLASSES, axis, tuple(names), 1 if binary and len(names) == 2 else len(names))
+        _check_classes(columns[0], task, int((labels >= 0).sum()), width)
+    else:
+        task, labels = Task(VALUES, axis, (columns[0].name,), 1), columns[0].numbers()[:, None]
+    check_loss(task, loss)
+    if width not in (None, task.width):
+        raise InputError(
+            f"the diagram gives {counted(width or 0, 'number')} for each row, but this is {task}. "
+            "Leave the size of its result to the data, with `dim classes`"
+        )
+    return task, labels
+
+
+def check_loss(task: Task, loss: str | None) -> None:
+    """Refuses a library loss that would train to no purpose."""
+    one_logit = loss == "cross_entropy" and task.default_loss != loss
+    if one_logit or (loss == "binary_cross_entropy" and task.kind == VALUES):
+        reason = " on one logit" if task.has_classes else ""
+        raise InputError(
+            f"the loss `{loss}`{reason} does not suit {task}. Write `loss = {task.default_loss}` in the train block"
+        )
+
+
+def continued(task: Task, labels: Array, earlier: Task) -> tuple[Task, Array]:
+    """The task of a model that is trained further, if these labels fit it."""
+    position = {category_key(name): i for i, name in enumerate(earlier.names)}
+    moved = [position.get(category_key(name), -1) for name in task.names]
+    if (task.kind, task.axis) != (earlier.kind, earlier.axis) or -1 in moved:
+        return task, labels
+    if task.has_classes:
+        return (earlier, np.array([*moved, -1])[labels]) if (task.width > 1) == (earlier.width > 1) else (task, labels)
+    return (earlier, labels[:, np.argsort(moved)]) if len(moved) == len(position) else (task, labels)
+
+
+def _as_columns(y: Array) -> tuple[Column, ...]:
+    matrix = y.reshape(len(y), math.prod(y.shape[1:])).astype(np.uint8 if y.dtype == bool else y.dtype, copy=False)
+    if not matrix.shape[1]:
+        raise InputError(f"y has the shape {y.shape}, and so no target")
+    names = ["y"] if matrix.shape[1] == 1 else list(map(str, range(matrix.shape[1])))
+    return tuple(
+        Column(name, cells, place=lambda row: f"y[{row}]") for name, cells in zip(names, matrix.T, strict=True)
+    )
+
+
+def _several(columns: tuple[Column, ...], axis: Axis, loss: str | None, regress: bool) -> tuple[Task, Array]:
+    names, matrix = tuple(column.name for column in columns), np.stack([column.numbers() for column in columns], 1)
+    blank = np.isnan(matrix)
+    if regress or not (blank | (matrix == 0) | (matrix == 1)).all():
+        return Task(VALUES, axis, names, len(names)), matrix
+    ones = (matrix == 1).sum(axis=1)
+    one_hot = ones.max(initial=0) == 1 and (loss == "cross_entropy" or ((ones == 1) != blank.all(axis=1)).all())
+    if one_hot and loss != "binary_cross_entropy":
+        return Task(CLASSES, axis, names, len(names)), np.where(ones, (matrix == 1).argmax(axis=1), -1)
+    return Task(LABELS, axis, names, len(names)), matrix
+
+
+def _holds_classes(column: Column, width: int | None, loss: str | None, regress: bool) -> bool:
+    if not column.is_numeric:
+        return True
+    values = column.numbers()
+    values = values[~np.isnan(values)]
+    if (values % 1).any():
+        return False
+    if width not in (None, 1) or loss in ("cross_entropy", "binary_cross_entropy"):
+        return True
+    distinct = np.unique(values)
+    if regress or (width == 1 and len(distinct) > 2):
+        return False
+    if column.enumerated or len(distinct) <= 2:
+        return True
+    numbered = distinct[0] <= 1 and np.ptp(distinct) < 1.1 * len(distinct)
+    return len(distinct) <= len(values) / 2 and (numbered or len(distinct) <= FEW_CLASSES)
+
+
+def _numbered(column: Column, width: int | None, binary: bool) -> tuple[Array, list[str]]:
+    """In an array, class `c` is column `c` of the result, and a negative is a blank, unless all are -1 and 1."""
+    labels = np.nan_to_num(column.numbers(), nan=-2).astype(np.int64)
+    distinct = np.unique(labels[labels >= 0])
+    if distinct.tolist() == [1] and (labels == -1).any():
+        return column.categories()
+    count = int(distinct.max(initial=1)) + 1
+    if count <= (2 if binary else width or max(2 * len(distinct), FEW_CLASSES)):
+        return np.maximum(labels, -1), list(map(str, range(2 if binary else width or count)))
+    return np.where(labels < 0, -1, np.searchsorted(distinct, labels)), list(map(str, distinct))
+
+
+def _check_classes(column: Column, task: Task, labelled: int, width: int | None) -> None:
+    if len(task.names) < 2:
+        found = f"only `{task.names[0]}`" if task.names else "no labels"
+        raise InputError(
+            f"the target `{column.name}` has {found}, but there must be at least two classes to tell apart"
+        )
+    if width is None and len(task.names) > max(FEW_CLASSES, labelled / 2):
+        advice = ". To predict it as a number, write `loss = mse` in the train block" if column.is_numeric else ""
+        raise InputError(
+            f"the target `{column.name}` has {len(task.names):,} distinct values in {labelled:,} rows, "
+            f"too many to be classes{advice}"
+        )

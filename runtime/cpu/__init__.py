@@ -1,0 +1,1 @@
+"""The CPU target: kernel text as vector code, and the threads that run it."""

@@ -1,0 +1,266 @@
+"""Native code that runs a table of kernels, chunk by chunk and tile by tile, on the caller's thread and any helpers.
+
+Chunks depend on the data alone, so results have the same bits at any number of threads. Threads claim chunks one
+at a time, and the caller claims whatever is left: helpers that are asleep, busy or lost in a fork cost only speed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from llvmlite import ir as llvm
+
+from .native import (
+    ARITY,
+    I32,
+    Counter,
+    Int,
+    Native,
+    as_long_as,
+    builder,
+    call_function,
+    least,
+    loop,
+    machine,
+    pick,
+    raw,
+    variable,
+    when,
+)
+
+MOST_CHUNKS = 256
+_CHUNK_BITS = 16
+_POSTED, _BEGUN = 1, 2
+_PATIENCE = 12_000  # turns of an idle helper before it sleeps: about a third of a millisecond
+
+
+class Header(IntEnum):
+    """The start of a kernel's entry in the table. An (offsets, cost) pair for each pattern and its operands follow."""
+
+    LENGTH = 0
+    FUNCTION = 1
+    ROWS = 2
+    ROW_COST = 3
+    CHUNK_COST = 4
+    MOST_CHUNKS = 5
+    TILE_ROWS = 6
+    TILE_EDGES = 7
+    PATTERNS = 8
+    CHUNKS = 9  # written by the driver
+
+
+class Board(IntEnum):
+    """Positions in the array through which threads talk. What different threads write is a cache line apart."""
+
+    JOB = 0  # a serial number, above the number of chunks
+    ENTRY = 1
+    SCRATCH = 2
+    SCRATCH_BYTES = 3
+    THREADS = 4
+    YIELD = 5  # the system's call that gives up the processor
+    TAKEN = 16
+    DONE = 32
+    AWAKE = 48  # how many helpers are known to be
+    ERRAND = 64  # its state, and then the driver's arguments
+    ERRAND_TABLE = 72  # until it is joined
+    CLAIMS = 80
+    SIZE = 80 + 8 * MOST_CHUNKS
+
+
+def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, thread: Int) -> Int:
+    """Runs the entries from `table` to `end`. Returns the most chunks that any had.
+
+    The caller is thread 0, and works alone if another has the board. A helper drives only on an errand.
+    """
+    entry, shared, most_chunks = Counter(table), Counter(pick(board[Board.THREADS] > 1, thread, 0)), Counter(0)
+    with when(thread.equals(0)):
+        shared.now = _take_board(board)
+    with _denormals_flushed(), as_long_as(lambda: entry.now < end):
+        header = entry.now
+        header[Header.CHUNKS] = chunks = _count_chunks(header)
+        most_chunks.now = pick(chunks > most_chunks.now, chunks, most_chunks.now)
+        together = (chunks > 1) & (shared.now > 0)
+        with when(together):
+            board[Board.ENTRY], board[Board.SCRATCH], board[Board.SCRATCH_BYTES] = header, scratch, scratch_bytes
+            board[Board.DONE] = 0
+            job = ((board[Board.JOB] >> _CHUNK_BITS) + 1) * 2**_CHUNK_BITS + chunks
+            _publish(board, Board.JOB, job)
+            _claim_chunks(board, job, thread)
+            _wait(board, lambda: _read(board, Board.DONE) < chunks)
+        for chunk in loop(0, pick(together, 0, chunks)):
+            _run_chunk(header, chunk, scratch + scratch_bytes * thread)
+        entry.now = header + header[Header.LENGTH] * 8
+    with when((shared.now > 0) & thread.equals(0)):
+        _publish(board, Board.TAKEN, 0)
+    return most_chunks.now
+
+
+def _post(table: Int, end: Int, scratch: Int, scratch_bytes: Int, shared_on: Int, board: Int) -> None:
+    """Leaves a whole table to a helper as an errand, so that the caller can do something else. It must `_join`."""
+    with when(_take_board(board) > 0):
+        for i, argument in enumerate((table, end, scratch, scratch_bytes, shared_on)):
+            board[Board.ERRAND + 1 + i] = argument
+        board[Board.ERRAND_TABLE] = table
+        _publish(board, Board.ERRAND, _POSTED)
+
+
+def _join(board: Int, table: Int, *unused: Int) -> Int:
+    """Helps with the table's errand until it is done. Returns 0 if no helper has begun it, and then none will."""
+    begun = Counter(0)
+    with when(_replace(board, Board.ERRAND_TABLE, table, 0)):
+        begun.now = pick(_replace(board, Board.ERRAND, _POSTED, 0), 0, 1)
+        _take_jobs(board, 0, lambda: _read(board, Board.ERRAND) > 0)
+        _publish(board, Board.TAKEN, 0)
+    return begun.now
+
+
+def _help(board: Int, thread: Int, drive: Int, *unused: Int) -> None:
+    """Takes jobs and errands, until nobody has had the board for a while."""
+    idle = Counter(0)
+
+    def still_needed() -> Int:
+        with when(_read(board, Board.ERRAND).equals(_POSTED)), when(_replace(board, Board.ERRAND, _POSTED, _BEGUN)):
+            drive.call(*(board[Board.ERRAND + 1 + i] for i in range(5)), thread)
+            _publish(board, Board.ERRAND, 0)
+        idle.now = pick(_read(board, Board.TAKEN) > 0, 0, idle.now + 1)
+        return idle.now < _PATIENCE
+
+    _take_jobs(board, thread, still_needed)
+    _publish(board, Board.AWAKE, 0)
+
+
+def _take_jobs(board: Int, thread: Int | int, going_on: Callable[[], Int]) -> None:
+    seen = Counter(0)
+
+    def look_for_job() -> Int:
+        with when((job := _read(board, Board.JOB)).differs(seen.now)):
+            seen.now = job
+            with when(job % 2**_CHUNK_BITS > thread):  # more threads than chunks would only contend for them
+                _claim_chunks(board, job, thread)
+        return going_on()
+
+    with _denormals_flushed():
+        _wait(board, look_for_job)
+
+
+def _take_board(board: Int) -> Int:
+    taken = Counter(0)
+    with when(board[Board.THREADS] > 1):
+        taken.now = pick(_replace(board, Board.TAKEN, 0, 1), 1, 0)
+    return taken.now
+
+
+def _claim_chunks(board: Int, job: Int, thread: Int | int) -> None:
+    """Each thread starts at its own share, which its cache may still hold, and then takes others' from the far end."""
+    chunks = job % 2**_CHUNK_BITS
+    threads = least(chunks, board[Board.THREADS])
+    place = thread % threads
+    first, last = chunks * place // threads, chunks * (place + 1) // threads
+    for turn in loop(0, chunks):
+        chunk = pick(first + turn < last, first + turn, (last + chunks - 1 - turn) % chunks)
+        claim = chunk * 8 + Board.CLAIMS
+        stamp = _read(board, claim)
+        # A finished job has stamped all of its chunks, so a thread that comes late claims nothing.
+        with when(stamp < job), when(_replace(board, claim, stamp, job)):
+            _run_chunk(board[Board.ENTRY], chunk, board[Board.SCRATCH] + board[Board.SCRATCH_BYTES] * thread)
+            builder().atomic_rmw("add", board.word(Board.DONE), raw(1), "acq_rel")
+
+
+def _count_chunks(header: Int) -> Int:
+    """A power of two, which most thread counts divide."""
+    rows = header[Header.ROWS]
+    most = least(least(_cost_before(header, rows) // header[Header.CHUNK_COST], header[Header.MOST_CHUNKS]), rows)
+    chunks = Counter(1)
+    with as_long_as(lambda: chunks.now * 2 <= most):
+        chunks.now *= 2
+    return chunks.now
+
+
+def _run_chunk(header: Int, chunk: Int, scratch: Int) -> None:
+    start, stop = _boundary(header, chunk), _boundary(header, chunk + 1)
+    operands = header + (header[Header.PATTERNS] * 2 + len(Header)) * 8
+    position, tiles = Counter(start), Counter(0)
+    # Even an empty chunk runs one tile, which clears its share of the totals.
+    with as_long_as(lambda: (position.now < stop) | tiles.now.equals(0)):
+        lo = position.now
+        hi = Counter(least(lo + header[Header.TILE_ROWS], stop))
+        limit = _edges_before(header, lo) + header[Header.TILE_EDGES]
+        with when(_edges_before(header, hi.now) > limit):
+            hi.now = _first_row(lo + 1, hi.now, lambda row: _edges_before(header, row) > limit)
+        header[Header.FUNCTION].call(operands, lo, hi.now, scratch, chunk, start)
+        position.now, tiles.now = hi.now, 1
+
+
+def _boundary(header: Int, chunk: Int) -> Int:
+    """The first row of a chunk. Chunks cost the same, and start on whole blocks where there are rows enough."""
+    rows, chunks = header[Header.ROWS], header[Header.CHUNKS]
+    boundary = Counter(pick(chunk > 0, rows, 0))
+    with when((chunk > 0) & (chunk < chunks)):
+        goal = _cost_before(header, rows) // chunks * chunk
+        row = _first_row(0, rows, lambda row: _cost_before(header, row) >= goal)
+        boundary.now = row - row % pick(rows >= chunks * 64, 16, 1)
+    return boundary.now
+
+
+def _first_row(lo: Int | int, hi: Int, reached: Callable[[Int], Int]) -> Int:
+    low, high = Counter(lo), Counter(hi)
+    with as_long_as(lambda: low.now < high.now):
+        middle = (low.now + high.now) >> 1
+        found = reached(middle)
+        low.now, high.now = pick(found, low.now, middle + 1), pick(found, middle, high.now)
+    return low.now
+
+
+def _edges_before(header: Int, row: Int, weighted: bool = False) -> Int:
+    total = Counter(0)
+    for pattern in loop(0, header[Header.PATTERNS]):
+        pair = pattern * 2 + len(Header)
+        total.now += header[pair].index(row) * (header[pair + 1] if weighted else 1)
+    return total.now
+
+
+def _cost_before(header: Int, row: Int) -> Int:
+    return row * header[Header.ROW_COST] + _edges_before(header, row, weighted=True)
+
+
+def _read(board: Int, position: Int | int) -> Int:
+    return Int(builder().load_atomic(board.word(position), "acquire", 8))
+
+
+def _publish(board: Int, position: int, value: Int | int) -> None:
+    builder().store_atomic(raw(value), board.word(position), "release", 8)
+
+
+def _replace(board: Int, position: Int | int, old: Int | int, new: Int | int) -> Int:
+    outcome = builder().cmpxchg(board.word(position), raw(old), raw(new), "acq_rel", "acquire")
+    return Int(builder().extract_value(outcome, 1))
+
+
+def _wait(board: Int, waiting: Callable[[], Int]) -> None:
+    """Spins, but yields now and then: with more threads than cores, the awaited one may need this core."""
+    turns = Counter(0)
+    with as_long_as(waiting):
+        turns.now += 1
+        if machine().x86:
+            call_function("llvm.x86.sse2.pause", llvm.VoidType(), [])
+        with when((turns.now % 512).equals(0)):
+            board[Board.YIELD].call(*[0] * ARITY)
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """An optimiser's moments decay into denormal numbers, on which x86 can be a hundred times slower."""
+    if not machine().x86:
+        yield
+        return
+    saved = variable(I32(0))
+    call_function("llvm.x86.sse.stmxcsr", llvm.VoidType(), [saved])
+    flushing = variable(builder().or_(builder().load(saved), I32(0x8040)))
+    call_function("llvm.x86.sse.ldmxcsr", llvm.VoidType(), [flushing])
+    yield
+    call_function("llvm.x86.sse.ldmxcsr", llvm.VoidType(), [saved])
+
+
+DRIVE, POST, JOIN, HELP = Native(_drive), Native(_post), Native(_join), Native(_help)

@@ -1,0 +1,79 @@
+"""Loops from arrays to an array. In both products, one block of running sums fills the registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .native import Int, builder, loop, machine
+from .tiles import Array, At, Rows, Running, Tile
+from .vectors import Block
+
+
+def dense(rows: Rows, x: Array, weight: Array, result: Array, k: int, l: int) -> None:
+    """`result = x @ weight`, for a weight of shape [k, l]. A row of `x` may hold several vectors of k."""
+    tile, vectors = rows.tile, _vectors(rows, x.width // k)
+    weight, result = Array(tile, weight.address, l), Array(tile, result.address, l)
+    for panel, height in _panels(tile, l):
+        for first, count in vectors.groups(height):
+            sums = [Running.empty("sum", panel, panel.columns) for _ in range(count)]
+            for inner in loop(0, k):
+                start = x.address + (first * k + inner) * tile.size
+                _add_multiples(sums, weight[replace(panel, first=inner)], panel, start, k)
+            _store(sums, result, panel, first)
+
+
+def outer_sum(rows: Rows, x: Array, y: Array, share: Array, k: int, l: int) -> None:
+    """`share += transpose(x) @ y`, of shape [k, l]."""
+    tile, vectors = rows.tile, _vectors(rows, x.width // k)
+    y, share = Array(tile, y.address, l), Array(tile, share.address, l)
+    for panel, height in _panels(tile, l):
+        for first, count in _even_groups(k, height):
+            sums = [Running("sum", share[replace(panel, first=first + i)]) for i in range(count)]
+            for at in vectors.each(panel):
+                _add_multiples(sums, y[at], panel, x.address + (at.first * k + first) * tile.size, 1)
+            _store(sums, share, panel, first)
+
+
+def copy_columns(rows: Rows, count: int, x: Array, k: int, start: int, result: Array, l: int, place: int) -> None:
+    """`result[..., place : place + count] = x[..., start : start + count]`, for last axes of k and l."""
+    tile = rows.tile
+    source, target = Array(tile, x.address + start * tile.size, k), Array(tile, result.address + place * tile.size, l)
+    for at in _vectors(rows, x.width // k).strips(count):
+        target[at] = source[at]
+
+
+def _vectors(rows: Rows, per_row: int) -> Rows:
+    return Rows(rows.tile, rows.lo * per_row, rows.hi * per_row)
+
+
+def _panels(tile: Tile, width: int) -> Iterator[tuple[At, int]]:
+    """Strips of the result's columns, each with the number of rows whose sums fit in registers beside it."""
+    registers = machine().registers
+    needed = -(-width // tile.lanes)
+    panels = -(-needed // (registers // 8))
+    for panel in tile.first_row.strips(width, -(-needed // panels)):
+        vectors = -(-panel.columns // tile.lanes)
+        yield panel, min(8, registers * 3 // 4 // vectors)
+
+
+def _even_groups(total: int, most: int) -> Iterator[tuple[Int | int, int]]:
+    """Splits a known number of rows into groups of nearly one size: a small last group would wait on its sums."""
+    groups = -(-total // most)
+    size, larger = divmod(total, groups)
+    boundary = larger * (size + 1)
+    if larger:
+        yield from ((first, size + 1) for first in loop(0, boundary, size + 1))
+    yield from ((first, size) for first in loop(boundary, total, size))
+
+
+def _add_multiples(sums: list[Running], row: Block, panel: At, factors: Int, stride: int) -> None:
+    tile = panel.tile
+    for i, running in enumerate(sums):
+        factor = builder().load((factors + i * stride * tile.size).pointer(tile.element))
+        running.add(panel.fill(factor, panel.columns), row)
+
+
+def _store(sums: list[Running], target: Array, panel: At, first: Int | int) -> None:
+    for i, running in enumerate(sums):
+        target[replace(panel, first=first + i)] = running.now

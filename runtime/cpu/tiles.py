@@ -1,0 +1,276 @@
+"""What a kernel's text is made of. A kernel computes one tile: some consecutive rows, and the edges into them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from llvmlite import ir as llvm
+
+from .functions import fma, hashed_uniform, maximum, mix_bits
+from .native import I32, Int, Native, builder, least, loop, machine, prefetch, variable, when
+from .vectors import Block, assemble, broadcast, element_bytes, load_block, reduce_axis, splat, store_block
+
+CACHE_LINE = 64
+_LOOKAHEAD = 20
+_REDUCTIONS: dict[str, tuple[Callable[[Block, Block], Block], float]] = {
+    "sum": (Block.__add__, -0.0),
+    "max": (maximum, -math.inf),
+}
+
+
+def kernel(dtype: str) -> Callable[[Callable[[Tile], None]], Native]:
+    """Turns a function of a `Tile` into native code, for the vector unit of the machine that runs it."""
+    return lambda body: Native(lambda *args: body(Tile(dtype, *args)), body, dtype)
+
+
+class Tile:
+    """A kernel's view of one call. It takes its operands from the table one by one, in the plan's order."""
+
+    def __init__(self, dtype: str, table: Int, lo: Int, hi: Int, scratch: Int, chunk: Int, chunk_lo: Int) -> None:
+        self.element = llvm.FloatType() if dtype == "float32" else llvm.DoubleType()
+        self.size = element_bytes(self.element)
+        self.lanes = machine().vector_bytes // self.size
+        self.rows = Rows(self, lo, hi)
+        self._table, self._taken = table, 0
+        self._scratch, self._chunk, self._opens_chunk = scratch, chunk, lo.equals(chunk_lo)
+
+    def operand(self) -> Int:
+        self._taken += 1
+        return self._table[self._taken - 1]
+
+    def array(self, width: int) -> Array:
+        return Array(self, self.operand(), width)
+
+    def indices(self) -> Indices:
+        return Indices(self.operand())
+
+    def edges(self) -> SortedRows:
+        """The rows of another axis that belong to this tile's rows."""
+        return SortedRows(self, self.operand())
+
+    def constant(self) -> Any:
+        return builder().load(self.operand().pointer(self.element))
+
+    def noise_key(self) -> Block:
+        seed, salt = self.operand(), self.operand()
+        low, high, salted = (self.integers(number, 1, 1) for number in (seed, seed >> 32, salt))
+        return mix_bits(mix_bits(mix_bits(low) + high) + salted)
+
+    def scratch(self, rows: Rows, width: int) -> Array:
+        """Room for this tile's part of a value, indexed like the whole."""
+        start = self._scratch
+        self._scratch += ((rows.hi - rows.lo) * (width * self.size) + CACHE_LINE - 1) & -CACHE_LINE
+        return Array(self, start - rows.lo * (width * self.size), width)
+
+    def partial(self, width: int) -> Array:
+        """This chunk's share of a total over rows, which starts at zero."""
+        share = Array(self, self.operand() + self._chunk * partial_bytes(width, self.size), width)
+        with when(self._opens_chunk):
+            for at in self.first_row.strips(width):
+                share[at] = at.fill(0, at.columns)
+        return share
+
+    def partials(self) -> tuple[Int, Int, Int]:
+        """The shares that an earlier kernel left: their address, their distance in bytes, and their number."""
+        return self.operand(), self.operand(), self._table[self.operand()]
+
+    @property
+    def first_row(self) -> At:
+        return At(self, 0)
+
+    def integers(self, number: Int, rows: int, width: int) -> Block:
+        return splat(builder().trunc(number.value, I32), rows, width, self.lanes)
+
+
+def partial_bytes(width: int, size: int) -> int:
+    """Shares of a total fill whole cache lines, so that threads do not contend for them."""
+    return -(-width * size // CACHE_LINE) * CACHE_LINE
+
+
+@dataclass(frozen=True)
+class At:
+    """Where a loop stands: `rows` rows from `first`, or the rows `picked`; and perhaps a strip of the columns."""
+
+    tile: Tile
+    first: Int | int
+    rows: int = 1
+    picked: tuple[Int, ...] = ()
+    column: Int | int = 0
+    columns: int = 0
+    soon: Int | None = None  # a row that the loop will come to, which may be fetched from memory meanwhile
+
+    def strips(self, width: int, vectors: int = 8) -> Iterator[At]:
+        """Splits a wide row, so that code and live registers stay bounded whatever the width."""
+        most = vectors * self.tile.lanes
+        whole = width // most * most
+        for column in loop(0, whole, most) if whole > most else range(0, whole, most):
+            yield replace(self, column=column, columns=most)
+        if whole < width:
+            yield replace(self, column=whole, columns=width - whole)
+
+    def passes(self, width: int) -> Iterator[At]:
+        """The widest strips whose running sums still fit in registers."""
+        return self.strips(width, machine().registers // 2)
+
+    def fill(self, number: Any, width: int) -> Block:
+        scalar = self.tile.element(number) if isinstance(number, int) else number
+        return splat(scalar, self.rows, width, self.tile.lanes)
+
+    def row_numbers(self) -> Block:
+        start = self.tile.integers(Int(llvm.IntType(64)(0)) + self.first, self.rows, 1)
+        return start + self._counting(np.arange(self.rows)[:, None])
+
+    def noise(self, key: Block, rows: Block, width: int, columns: Block | None = None) -> Block:
+        """Uniform values that depend on the key and on the original row and column alone."""
+        row_keys = mix_bits(rows + key.rearranged(np.zeros((self.rows, 1), int)))
+        if columns is None:
+            columns = self._counting(np.tile(np.arange(width), (self.rows, 1)))
+            columns += self.tile.integers(self.column, 1, width) if isinstance(self.column, Int) else self.column
+        return hashed_uniform(broadcast(row_keys, (1,), (width,)), columns, self.tile.element)
+
+    def _counting(self, numbers: Any) -> Block:
+        block = splat(I32(0), len(numbers), numbers.shape[1], self.tile.lanes)
+        padded = iter([*numbers.ravel().tolist(), *[0] * self.tile.lanes])
+        return block.map(lambda vector: vector.type([next(padded) for _ in range(vector.type.count)]))
+
+
+class Rows:
+    def __init__(self, tile: Tile, lo: Int, hi: Int, end: Int | None = None) -> None:
+        """`end` is that of the rows which the tile goes on to."""
+        self.tile, self.lo, self.hi, self._end = tile, lo, hi, end or hi
+
+    def each(self, at: At | None = None) -> Iterator[At]:
+        """One row at a time, in the columns of `at`."""
+        for row in loop(self.lo, self.hi):
+            yield replace(at or At(self.tile, row), first=row, soon=least(row + _LOOKAHEAD, self._end - 1))
+
+    def strips(self, width: int) -> Iterator[At]:
+        return (strip for at in self.each() for strip in at.strips(width))
+
+    def passes(self, width: int) -> Iterator[At]:
+        return (strip for at in self.each() for strip in at.passes(width))
+
+    def blocks(self, narrowest: int, widest: int) -> Iterator[At]:
+        """Enough rows at a time for narrow values to fill a vector, then the remaining rows one by one."""
+        count = 1
+        while count * narrowest < self.tile.lanes and 2 * count * widest <= 4 * self.tile.lanes:
+            count *= 2
+        for first, rows in self.groups(count):
+            yield At(self.tile, first, rows)
+
+    def groups(self, count: int) -> Iterator[tuple[Int, int]]:
+        rest = self.hi - (self.hi - self.lo) % count
+        yield from ((first, count) for first in loop(self.lo, rest, count))
+        if count > 1:
+            yield from ((first, 1) for first in loop(rest, self.hi))
+
+
+class SortedRows(Rows):
+    """Rows of another axis, sorted by the tile's row that they belong to."""
+
+    def __init__(self, tile: Tile, offsets: Int) -> None:
+        super().__init__(tile, offsets.index(tile.rows.lo), offsets.index(tile.rows.hi))
+        self._offsets = offsets
+
+    def of(self, at: At) -> Rows:
+        return Rows(self.tile, self._offsets.index(at.first), self._offsets.index(at.first + 1), self.hi)
+
+
+class Indices:
+    def __init__(self, address: Int) -> None:
+        self._address = address
+
+    def __getitem__(self, at: At) -> At:
+        picked = tuple(self._address.index(at.first + i) for i in range(at.rows))
+        return replace(at, picked=picked, soon=at.soon and self._address.index(at.soon))
+
+    def numbers(self, at: At) -> Block:
+        return load_block(self._address + at.first * 4, I32, at.rows, 1, at.tile.lanes)
+
+
+class Array:
+    """Rows of `width` numbers in memory. Within a strip, an array one number wide is read whole."""
+
+    def __init__(self, tile: Tile, address: Int, width: int) -> None:
+        self.tile, self.address, self.width = tile, address, width
+
+    def __getitem__(self, at: At) -> Block:
+        if not at.picked:
+            return self._load(at, at.first, at.rows)
+        if at.soon and self.width * self.tile.size > CACHE_LINE:
+            for offset in range(0, (at.columns or self.width) * self.tile.size, CACHE_LINE):
+                prefetch(self._address(at, at.soon) + offset)
+        numbers = [number for row in at.picked for number in self._load(at, row, 1).numbers()]
+        return assemble(numbers, at.rows, self.tile.lanes)
+
+    def __setitem__(self, at: At, value: Block) -> None:
+        store_block(self._address(at, at.first), value)
+
+    def spread(self, at: At) -> Block:
+        """The array's only row, for each row of `at`."""
+        row = self._load(at, 0, 1)
+        return row.rearranged(np.tile(row.positions(), (at.rows, 1)))
+
+    def reduce_strip(self, kind: str, at: At, strip: Block) -> None:
+        """Folds a strip of a wide row into this array's single column."""
+        value = reduce_features(kind, strip, (strip.width,), 0)
+        if isinstance(at.column, Int):
+            opens = at.column.equals(0).value
+            value = value.map(lambda a, b: builder().select(opens, a, b), _REDUCTIONS[kind][0](self[at], value))
+        elif at.column:
+            value = _REDUCTIONS[kind][0](self[at], value)
+        self[at] = value
+
+    def _address(self, at: At, row: Int | int) -> Int:
+        return self.address + (row * self.width + (at.column if self.width > 1 else 0)) * self.tile.size
+
+    def _load(self, at: At, row: Int | int, rows: int) -> Block:
+        width = at.columns if at.columns and self.width > 1 else self.width
+        return load_block(self._address(at, row), self.tile.element, rows, width, self.tile.lanes)
+
+
+class Running:
+    """A sum or a maximum over the turns of a loop, held in registers."""
+
+    def __init__(self, kind: str, start: Block) -> None:
+        self._kind, self._form = kind, start
+        self._slots = [variable(vector) for vector in start.vectors]
+
+    @staticmethod
+    def empty(kind: str, at: At, width: int) -> Running:
+        return Running(kind, at.fill(0, width).filled(0 if kind == "sum" else -math.inf))
+
+    @property
+    def now(self) -> Block:
+        slots = iter(self._slots)
+        return self._form.map(lambda _: builder().load(next(slots)))
+
+    def add(self, term: Block, factor: Block | None = None) -> None:
+        value = fma(term, factor, self.now) if factor else _REDUCTIONS[self._kind][0](term, self.now)
+        for vector, slot in zip(value.vectors, self._slots, strict=True):
+            builder().store(vector, slot)
+
+    def over(self, rows: Rows) -> Block:
+        """The result, once the loop over `rows` has ended. A reduction over nothing is 0."""
+        if self._kind == "sum":
+            return self.now
+        return self.now.map(lambda value, zero: builder().select((rows.lo < rows.hi).value, value, zero), 0)
+
+
+def reduce_features(kind: str, x: Block, shape: tuple[int, ...], axis: int) -> Block:
+    return reduce_axis(*_REDUCTIONS[kind], x, shape, axis)
+
+
+def add_partials(tile: Tile) -> None:
+    """Adds up the chunks' shares of a total, always in the same order. Each number of the total is a row."""
+    total, (address, distance, chunks) = tile.array(1), tile.partials()
+    for first, count in tile.rows.groups(tile.lanes):
+        at = At(tile, first, count)
+        running = Running.empty("sum", at, 1)
+        for chunk in loop(0, chunks):
+            running.add(Array(tile, address + chunk * distance, 1)[at])
+        total[at] = running.now

@@ -1,0 +1,16 @@
+"""A user's faults, a missing extra among them."""
+
+import importlib
+from typing import Any
+
+
+class InputError(ValueError):
+    """A graph, an array or a parameter does not fit the model."""
+
+
+def optional(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise InputError(f'{purpose} needs {package}: run `pip install ".[{extra}]"` in a clone of paralang') from None

@@ -1,0 +1,187 @@
+import gzip
+import json
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from learning import EXAMPLES, para_cli, two_communities, write
+from scaling import NODE_MODELS, awkward_data, program
+
+import paralang as para
+from paralang.learn.data import incoming, pieces
+from paralang.learn.data.flat import flatten
+from paralang.learn.data.readers import direction, prepared, streaming
+from paralang.learn.scale import blockwise
+
+
+def shrink_pieces(monkeypatch, size):
+    """So that small data takes the ways that large data does."""
+    for module in (pieces, direction, streaming, prepared):
+        monkeypatch.setattr(module, "PIECE", size)
+    monkeypatch.setattr(incoming, "_EDGES_PER_PASS", size)
+    monkeypatch.setattr(blockwise, "BLOCK", 8 * size)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    shrink_pieces(monkeypatch, 48)
+
+
+def stored(data, folder):
+    prepared.prepare(lambda: data, folder / "prepared")
+    return para.read_data(folder / "prepared")
+
+
+def content(data):
+    """What a model can see of the data."""
+    tables = {
+        (axis, column.name): column.texts().tolist() for axis, table in data.tables.items() for column in table.columns
+    }
+    arrays = flatten(para.Data(data.graph, None, None, data.train, data.val, data.test, data.ids))[1]
+    given = [value.tolist() for value in (data.x, data.y) if isinstance(value, np.ndarray)]
+    return tables, [array.tolist() for array in arrays], given, data.listed, data.options
+
+
+@pytest.mark.parametrize("body", [*NODE_MODELS.values(), "linear[3] ; batch_norm ; appnp[3] ; linear[2]"])
+def test_prediction_in_blocks_is_exact(body, tmp_path, small_pieces):
+    data = awkward_data()
+    model = para.train(program(body), data, epochs=0, dtype="float64")
+    found = model.predict(stored(data, tmp_path))
+    assert pieces.is_mapped(found)
+    np.testing.assert_allclose(found, model.predict(data), atol=1e-12)
+
+
+def test_links_are_scored_in_blocks_for_pairs_given_later(tmp_path, small_pieces):
+    data = awkward_data()
+    data = para.Data(data.graph, data.x)
+    model = para.train(program("gcn[4] ; dot_decoder under pairs", result="[edges(pairs)]"), data, epochs=0)
+    pairs = pd.DataFrame(np.random.default_rng(0).integers(40, size=(60, 2)), columns=["source", "target"])
+    stored(data, tmp_path)
+    found = model.predict(para.read_data(tmp_path / "prepared", context={"pairs": pairs}))
+    graph = data.graph.with_context(pairs=para.Graph.from_edges(pairs.source, pairs.target, 40))
+    np.testing.assert_allclose(found, model.predict(para.Data(graph, data.x)), atol=1e-5)
+
+
+def test_a_model_that_pools_is_evaluated_at_once(tmp_path):
+    data, notes = awkward_data(), []
+    model = para.train(program("graph_norm ; linear[2]"), data, epochs=0)
+    np.testing.assert_array_equal(model.predict(stored(data, tmp_path), report=notes.append), model.predict(data))
+    assert "it pools over a whole graph" in notes[0]
+
+
+def test_a_negative_degree_is_reported_by_its_node_in_the_whole_graph(tmp_path, small_pieces):
+    data = awkward_data()
+    model = para.train(program("gcn[2]"), data, epochs=0)
+    negative = para.Data(para.Graph.from_edges([0], [37], 40, [-3.0]), data.x)
+    with pytest.raises(para.InputError, match="node 37 has a negative degree, -2"):
+        model.predict(stored(negative, tmp_path))
+
+
+def tables(folder, suffix="csv"):
+    source, target, x, y = two_communities()
+    # Text turns up late in one column; some edges are repeated or reversed, and one is a loop.
+    room = [*np.arange(100) % 3, *["attic", ""] * 10]
+    nodes = pd.DataFrame(
+        {"id": [f"{i:03}" for i in range(120)], "a": x[:, 0], "room": list(map(str, room)), "label": y}
+    )
+    source, target = np.r_[source, target[:20], source[:9], 5], np.r_[target, source[:20], target[:9], 5]
+    edges = pd.DataFrame(
+        {"source": nodes.id[source].values, "target": nodes.id[target].values, "w": 1 + source + target}
+    )
+    paths = folder / f"nodes.{suffix}", folder / f"edges.{suffix}"
+    for frame, path in zip((nodes, edges), paths, strict=True):
+        frame.to_parquet(path) if suffix == "parquet" else frame.to_csv(path, index=False)
+    return {"nodes": paths[0], "edges": paths[1], "target": "label", "weight": "w", "undirected": True}
+
+
+def arrays(folder):
+    source, target, x, y = two_communities()
+    np.savez_compressed(folder / "a.npz", edge_index=np.c_[source, target].T, x=x, y=y, edge_weight=1.0 + source)
+    return {"data": folder / "a.npz"}
+
+
+def ogb(folder):
+    source, target, x, y = two_communities()
+    files = {"edge": np.c_[source, target], "node-feat": x, "node-label": y, "num-node-list": [120]}
+    (folder / "raw").mkdir()
+    for name, values in (files | {"num-edge-list": [len(source)]}).items():
+        text = pd.DataFrame(values).to_csv(header=False, index=False)
+        (folder / "raw" / f"{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
+    return {"data": folder, "undirected": True}
+
+
+@pytest.mark.parametrize("files", [tables, lambda folder: tables(folder, "parquet"), arrays, ogb])
+def test_data_that_is_read_in_pieces_is_the_same_data(files, tmp_path, request):
+    options = files(tmp_path)
+    expected = para.read_data(**options)
+    request.getfixturevalue("small_pieces")
+    streamed = prepared.prepare(lambda: para.read_data(**options), tmp_path / "prepared")
+    assert pieces.is_mapped(streamed.graph.relation("A").source) and streamed.notes == expected.notes
+    assert content(para.read_data(tmp_path / "prepared")) == content(expected)
+
+
+def test_neither_the_edges_nor_the_features_are_ever_in_memory(tmp_path, monkeypatch):
+    rng, nodes, model = np.random.default_rng(0), 20_000, para.load(EXAMPLES / "sage_sampled.para")
+    edges, x = rng.integers(nodes, size=(2, 2_000_000), dtype=np.int32), rng.random((nodes, 200), np.float32)
+    np.savez(tmp_path / "a.npz", edge_index=edges, x=x, y=np.arange(nodes) % 2, train_mask=np.arange(nodes) < 50)
+    shrink_pieces(monkeypatch, 2**15)
+
+    def everything(folder):
+        prepared.prepare(lambda: para.read_data(tmp_path / "a.npz", undirected=True), folder)
+        data = para.read_data(folder)
+        return para.train(model, data, epochs=1, settings={"hidden": 4}).predict(data)
+
+    def peak(folder):
+        tracemalloc.start()
+        assert len(everything(folder)) == nodes
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    everything(tmp_path / "to compile")
+    # The interpreter's own tables are traced too, and now and then one of them grows by megabytes.
+    assert any(peak(tmp_path / name) < min(edges.nbytes, x.nbytes) / 2 for name in ("first", "second", "third"))
+
+
+def test_a_clash_is_reported_by_its_lines_when_edges_are_read_in_pieces(tmp_path, small_pieces):
+    edges = write(tmp_path, edges_csv="source,target,w\n" + "".join(f"{i},{i + 1},1\n" for i in range(200)) + "8,7,2\n")
+    message = para_cli("prepare", "--edges", edges, "--weight", "w", "--undirected", "-o", tmp_path / "out", status=1)
+    assert "edges.csv:9 and" in message.stderr and "edges.csv:202 list one" in message.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["edges.csv"]
+
+
+def test_the_commands_read_a_prepared_folder_as_they_read_its_files(tmp_path):
+    options, folder, model = tables(tmp_path), tmp_path / "prepared", tmp_path / "model.safetensors"
+    files = ["--nodes", options["nodes"], "--edges", options["edges"]]
+    para_cli("prepare", *files, "--target", "label", "--undirected", "-o", folder)
+    train = ["train", EXAMPLES / "sage_sampled.para", "--epochs", 3, "--json"]
+    in_place = json.loads(para_cli(*train, folder, "-o", model).stdout)["test"]
+    assert in_place == pytest.approx(
+        json.loads(para_cli(*train, *files, "--target", "label", "--undirected").stdout)["test"], abs=1e-5
+    )
+    for name, data in (("a.csv", [folder]), ("b.csv", files)):
+        para_cli("predict", model, *data, "-o", tmp_path / name)
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(tmp_path / name, dtype={"id": str}) for name in ("a.csv", "b.csv")), atol=1e-5
+    )
+    assert "`target` is settled" in para_cli(*train, folder, "--target", "a", status=1).stderr
+    assert "exists already" in para_cli("prepare", "karate", "-o", folder, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("0.npy", lambda old: old[:-4] + b"\xff\xff\xff\x7f", "0.npy is damaged"),
+        ("0.npy", lambda old: old[:-4], "0.npy cannot be read"),
+        ("prepared.json", lambda old: old.replace(b'"version": 1', b'"version": 2'), "format version 2"),
+        ("prepared.json", lambda old: old.replace(b'"graph", 40', b'"graph", 4'), "prepared.json is damaged"),
+        ("prepared.json", lambda old: old[:50], "cannot be read as prepared data"),
+    ],
+)
+def test_a_damaged_folder_is_refused(name, damage, message, tmp_path):
+    stored(awkward_data(), tmp_path)
+    path = tmp_path / "prepared" / name
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(para.InputError, match=message):
+        para.read_data(tmp_path / "prepared")
