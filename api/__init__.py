@@ -9,7 +9,7 @@ _HOMES = {
     "Diagram": "paralang.diagram",
     "Graph": "paralang.runtime.graph",
     "InputError": "paralang.runtime.errors",
-    "ParaError": "paralang.dsl.diagnostics",
+    "ParaError": "paralang.dsl.syntax.diagnostics",
     "Program": "paralang.diagram",
     "Trained": "paralang.learn.saving.trained",
     "explain": "paralang.learn.explain.attribution",

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paralang.dsl import program as checker
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.diagnostics import ParaError, suggestion
-from paralang.dsl.modules import Entity, library
+from paralang.dsl.elaborate.builtins import BUILT_IN
 from paralang.dsl.morphism import Morphism
-from paralang.dsl.overrides import constant, literal
 from paralang.dsl.printing import Quoted, as_main, standalone
-from paralang.dsl.tokens import RESERVED
+from paralang.dsl.resolve.modules import Entity, library
+from paralang.dsl.resolve.overrides import constant, literal
+from paralang.dsl.syntax.diagnostics import ParaError, suggestion
+from paralang.dsl.syntax.tokens import RESERVED
 
 if TYPE_CHECKING:
     from paralang.compiler.model import Model
@@ -26,18 +26,18 @@ SERIES, PARALLEL, POSTFIX, ATOM = range(4)  # how tightly an expression binds
 
 def load(path: str | PathLike[str]) -> Program:
     """Reads and checks a .para file. Raises `ParaError` with every fault that it finds."""
-    return Program(checker.Program.load(path))
+    return Program(checker.CheckedProgram.load(path))
 
 
 def loads(text: str) -> Program:
     """Like `load`, for text. Imports are relative to the working directory."""
-    return Program(checker.Program.loads(text, folder=Path()))
+    return Program(checker.CheckedProgram.loads(text, folder=Path()))
 
 
 class Program(Mapping[str, "Diagram"]):
     """A checked file: its definitions, and those of its imports, by name."""
 
-    def __init__(self, checked: checker.Program) -> None:
+    def __init__(self, checked: checker.CheckedProgram) -> None:
         self.checked = checked
 
     def __getitem__(self, name: str) -> Diagram:
@@ -65,7 +65,7 @@ class Program(Mapping[str, "Diagram"]):
 class Diagram:
     """A definition, or a composite of definitions. It is checked when its meaning is first needed."""
 
-    def __init__(self, pieces: Pieces, tightness: int = ATOM, home: checker.Program | None = None) -> None:
+    def __init__(self, pieces: Pieces, tightness: int = ATOM, home: checker.CheckedProgram | None = None) -> None:
         self._pieces, self._tightness, self._home = pieces, tightness, home
 
     def __call__(self, /, *settings: Any, **named: Any) -> Diagram:
@@ -111,7 +111,7 @@ class Diagram:
         """The checked form: types, boxes and IR."""
         if self._home and isinstance(entity := self._pieces[0], Entity):
             return self._home.diagram(entity.definition.name)
-        return checker.Program.loads(as_main(self._pieces), name="<python>").diagram()
+        return checker.CheckedProgram.loads(as_main(self._pieces), name="<python>").diagram()
 
     @property
     def type(self) -> str:
@@ -136,7 +136,7 @@ class Diagram:
         if self._home and isinstance(entity := self._pieces[0], Entity) and entity.module is not library():
             definition = entity.definition
             if definition.name == "main" or definition.needs_settings or definition.kind not in ("diagram", "layer"):
-                return standalone(entity, self._home, {})
+                return standalone(entity, self._home.module, {})
         return as_main(self._pieces)
 
     __str__ = source

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pygments.lexer import RegexLexer, bygroups
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.modules import library
-from paralang.dsl.tokens import DECLARING, DEFINING, RESERVED
+from paralang.dsl.elaborate.builtins import BUILT_IN
+from paralang.dsl.resolve.modules import library
+from paralang.dsl.syntax.tokens import DECLARING, DEFINING, RESERVED
 
 _NAME = r"[^\W\d](?:\w|[^\x00-\x7f\s⊗])*"
 

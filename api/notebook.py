@@ -8,7 +8,7 @@ from IPython.display import display
 
 from paralang.diagram import Program
 from paralang.dsl import program as checker
-from paralang.dsl.diagnostics import ParaError
+from paralang.dsl.syntax.diagnostics import ParaError
 
 
 class CellError(ParaError):
@@ -29,7 +29,7 @@ class ParaMagics(Magics):
         """
         try:
             # The magic's own line counts, so that line numbers are those that the editor shows.
-            checked = checker.Program.loads("\n" + cell, name="<cell>", folder=Path())
+            checked = checker.CheckedProgram.loads("\n" + cell, name="<cell>", folder=Path())
         except ParaError as error:
             raise CellError(error.diagnostics) from None
         kinds = {name: definition.kind for name, definition in checked.module.definitions.items()}

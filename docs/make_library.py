@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from paralang.dsl.modules import library_definitions
+from paralang.dsl.resolve.modules import library_definitions
 
 PAGE = Path(__file__).with_name("library.md")
 TOPICS = {

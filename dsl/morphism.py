@@ -7,22 +7,25 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..ir.network import Network, Objective
-from ..ir.sizes import Polynomial, Size, product, symbol
+from ..ir.sizes import Polynomial, Size, symbol
 from ..ir.types import GRAPHS, NODES, Axis, Edges, Type
-from . import composition, settings, signatures, training
-from .arithmetic import STAND_IN_COUNT
-from .boxes import ADJACENCY, Box, WireType, signature
-from .diagnostics import Diagnostic, ParaError, fault, listed, raise_any, suggestion
-from .driver import Outcome, Overrides, declared_inputs, settle, supply_inputs
-from .elaboration import Elaboration
-from .modules import Entity
-from .networks import both_modes, network_of
-from .overrides import overridden, whole_number
+from . import training
+from .claims.properties import size
+from .elaborate import composition, settings, signatures
+from .elaborate.arithmetic import STAND_IN_COUNT
+from .elaborate.boxes import ADJACENCY, Box, WireType, signature
+from .elaborate.driver import Outcome, declared_inputs, settle, supply_inputs
+from .elaborate.elaboration import Elaboration
+from .elaborate.networks import both_modes, network_of
+from .elaborate.values import UNKNOWN, Function
 from .printing import standalone
-from .values import UNKNOWN, Function
+from .resolve.modules import Entity
+from .resolve.overrides import Overrides, overridden, whole_number
+from .syntax import limits
+from .syntax.diagnostics import Diagnostic, ParaError, fault, listed, raise_any, suggestion
 
 if TYPE_CHECKING:
-    from .program import Program
+    from .program import CheckedProgram
 
 
 class _Checked(NamedTuple):
@@ -37,7 +40,7 @@ class Morphism:
 
     def __init__(
         self,
-        program: Program,
+        program: CheckedProgram,
         entity: Entity,
         overrides: Overrides,
         sizes: Mapping[str, Size] | None = None,
@@ -88,9 +91,7 @@ class Morphism:
 
     @property
     def size(self) -> Size:
-        """The number of parameters. A row axis counts as a symbol."""
-        types = (variable.value.type for variable in self._networks[0].params.values())
-        return sum((product(type_.shape) * (symbol(str(type_.rows)) if type_.rows else 1) for type_ in types), 0)
+        return size(self._networks[0]).value
 
     @property
     def has_network(self) -> bool:
@@ -123,11 +124,11 @@ class Morphism:
 
     def source(self) -> str:
         """Text that needs no other file, and keeps its meaning when the library changes."""
-        return standalone(self.entity, self.program, self.overrides, with_library=True)
+        return standalone(self.entity, self.program.module, self.overrides, with_library=True)
 
     def bind(self, values: Mapping[str, Any]) -> Morphism:
         """The diagram with values for some dims or consts. `features` and `classes` also go by their place."""
-        with self.program.within_limits():
+        with limits.enforced():
             result = self.with_values(values)
             raise_any(result.diagnostics or self.program.recheck(result))
         return result
@@ -172,7 +173,7 @@ class Morphism:
         dims = {
             value: symbol(name) for name, value in reversed(self.outcome.assumed.items()) if value != STAND_IN_COUNT
         }
-        return type_.shaped(*(dims.get(size, size) for size in type_.shape)) if isinstance(type_, Type) else type_
+        return type_.shaped(*(dims.get(axis, axis) for axis in type_.shape)) if isinstance(type_, Type) else type_
 
     def _settle(self) -> Outcome[_Checked | None]:
         """Inputs without a type are node values, unless only edge or graph values would do."""

@@ -6,33 +6,26 @@ in `module` blocks, so that no name can capture another; a reference across modu
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from textwrap import indent
-from typing import TYPE_CHECKING
 
-from . import syntax as s
-from .builtins import BUILT_IN
-from .modules import Entity, Module, library
-from .names import references
-from .overrides import literal
-from .paths import Numbering
-from .source import Span
-from .tokens import RESERVED
-from .values import Value
-
-if TYPE_CHECKING:
-    from .program import Program
+from .elaborate.builtins import BUILT_IN
+from .resolve.modules import Entity, Module, library
+from .resolve.names import references
+from .resolve.overrides import Overrides, literal
+from .resolve.paths import Numbering
+from .syntax import tree as s
+from .syntax.source import Span
+from .syntax.tokens import RESERVED
 
 
 class Quoted(str):
     """A piece of an expression that was given as text. Its names are the library's."""
 
 
-def standalone(
-    entity: Entity, program: Program, overrides: Mapping[s.Definition, Value], with_library: bool = False
-) -> str:
-    """A definition and its `train` block, with all that they use."""
-    train, home = program.train_block(entity), program.module
+def standalone(entity: Entity, home: Module, overrides: Overrides, with_library: bool = False) -> str:
+    """A definition and its `train` block, with all that they use. `home` is the program's own file."""
+    train = home.train_block(entity)
     homes = {definition: module for module in home.family() for definition in module.definitions.values()}
     wanted = [entity, *(Entity(definition, homes[definition]) for definition in overrides)]
     wanted += [used for _, used in references(train, home)] if train else []
@@ -76,9 +69,7 @@ def _is_standard(piece: str | Entity) -> bool:
 
 
 class Printer:
-    def __init__(
-        self, entities: Sequence[Entity], root: Module | None, overrides: Mapping[s.Definition, Value]
-    ) -> None:
+    def __init__(self, entities: Sequence[Entity], root: Module | None, overrides: Overrides) -> None:
         self.root, self._overrides = root, overrides
         self._members: dict[Module, list[s.Definition]] = {}
         for definition, module in entities:

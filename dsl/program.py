@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from . import syntax as s
 from . import training
-from .claims import Assertion, Claim
-from .diagnostics import Diagnostic, Label, ParaError, fault, listed, raise_any, suggestion
-from .elaboration import TooLarge
-from .expansion import refuse_explosions
-from .generic import check_generic
-from .modules import Entity, Loader, Module, as_source
+from .assertions import Assertion
+from .claims.cells import Claim
+from .elaborate.builtins import BUILT_IN
+from .elaborate.generic import check_generic
+from .elaborate.values import Value
 from .morphism import Morphism
-from .names import check_names, find_cycles, references
-from .overrides import overridden
-from .source import Span
-from .values import Value
+from .resolve.expansion import refuse_explosions
+from .resolve.modules import Entity, Loader, Module, as_source
+from .resolve.names import check_names, find_cycles, references
+from .resolve.overrides import overridden
+from .syntax import limits
+from .syntax import tree as s
+from .syntax.diagnostics import Diagnostic, Label, ParaError, fault, listed, raise_any, suggestion
+from .syntax.source import Span
 
 
 class NoSuchDefinition(ParaError, KeyError):
     pass
 
 
-class Program:
+class CheckedProgram:
     """Making one checks it, and raises a `ParaError` with every independent fault."""
 
     def __init__(self, module: Module, found: list[Diagnostic], values: Mapping[str, Any]) -> None:
@@ -41,7 +42,7 @@ class Program:
         self._by_place = {name: value for name, value in values.items() if not module.adjustable(name)}
         diagnostics = list(found)
         try:
-            with self.within_limits():
+            with limits.enforced():
                 for name, value in values.items():
                     self.overrides |= overridden(module, name, value, self.span)
                 for diagnostic in self._check():
@@ -52,14 +53,14 @@ class Program:
         self._refuse_unknown_values()
 
     @classmethod
-    def load(cls, path: str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> Program:
+    def load(cls, path: str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> CheckedProgram:
         loader = Loader()
         return cls(loader.file(Path(path)), loader.diagnostics, overrides or {})
 
     @classmethod
     def loads(
         cls, text: str, overrides: Mapping[str, Any] | None = None, name: str = "<string>", folder: Path | None = None
-    ) -> Program:
+    ) -> CheckedProgram:
         """Imports are relative to `folder`. Without one the text must stand on its own."""
         loader = Loader()
         return cls(loader.text(as_source(name, text), folder), loader.diagnostics, overrides or {})
@@ -79,7 +80,7 @@ class Program:
         entity = self.entity(name)
         if entity.definition.kind not in ("diagram", "layer"):
             raise fault(f"`{name}` is not a diagram or a layer", entity.definition.head.span)
-        with self.within_limits():
+        with limits.enforced():
             morphism = self.morphism(entity)
         raise_any(morphism.diagnostics)
         if not morphism.is_sound:
@@ -101,10 +102,6 @@ class Program:
             self._morphisms[entity] = Morphism(self, entity, self.overrides)
         return self._morphisms[entity]
 
-    def train_block(self, entity: Entity) -> s.Train | None:
-        blocks = (node for node in self.module.statements if isinstance(node, s.Train))
-        return next((block for block in blocks if self.module.candidates(block.head.text) == [entity]), None)
-
     def recheck(self, morphism: Morphism) -> Iterator[Diagnostic]:
         """The assertions on a diagram, now that more of its dims have values."""
         for node in (assertion.node for assertion in self.assertions):
@@ -112,18 +109,10 @@ class Program:
                 assertion = Assertion(self, node, morphism)
                 yield from assertion.diagnostics() if assertion.holds is False else ()
 
-    @staticmethod
-    @contextmanager
-    def within_limits() -> Iterator[None]:
-        try:
-            yield
-        except TooLarge as error:
-            raise ParaError([error.diagnostic]) from None
-
     def _check(self) -> Iterator[Diagnostic]:
         family = self.module.family()
         for module in family:
-            yield from check_names(module)
+            yield from check_names(module, BUILT_IN)
         for cycle, diagnostic in list(find_cycles(family)):
             yield diagnostic
             for module in family:
@@ -148,7 +137,8 @@ class Program:
     def _check_statement(self, node: s.Syntax) -> Iterator[Diagnostic]:
         match node:
             case s.Cell():
-                self.claims[node.head.text] = claim = Claim(self, node)
+                self.claims[node.head.text] = claim = Claim(node, self.module, self.overrides)
+                self.used |= claim.outcome.used
                 claim.check()
             case s.Assert():
                 self.assertions.append(assertion := Assertion(self, node))

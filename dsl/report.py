@@ -6,14 +6,13 @@ from typing import Any
 
 from ..ir.network import Variable
 from ..ir.sizes import Polynomial, product
-from .builtins import PROPERTIES
-from .claims import finding
-from .diagnostics import counted
+from .claims.properties import ANALYSES
 from .morphism import Morphism
-from .program import Program
+from .program import CheckedProgram
+from .syntax.diagnostics import counted
 
 
-def report(program: Program, only: str | None = None) -> dict[str, Any]:
+def report(program: CheckedProgram, only: str | None = None) -> dict[str, Any]:
     cells = {name: {"verdict": c.verdict.kind, "trials": c.verdict.trials} for name, c in program.claims.items()}
     return {
         "diagrams": {only: _diagram(program.diagram(only))} if only else dict(_diagrams(program)),
@@ -22,7 +21,7 @@ def report(program: Program, only: str | None = None) -> dict[str, Any]:
     }
 
 
-def _diagrams(program: Program) -> Iterator[tuple[str, dict[str, Any]]]:
+def _diagrams(program: CheckedProgram) -> Iterator[tuple[str, dict[str, Any]]]:
     for name in program.diagram_names:
         entity = program.entity(name)
         if entity.definition.needs_settings or not program.morphism(entity).is_sound:
@@ -42,7 +41,7 @@ def _diagram(morphism: Morphism) -> dict[str, Any]:
     }
     if not morphism.has_network:
         return entry
-    findings = {name: finding(morphism, name) for name in PROPERTIES}
+    findings = {name: analysis(morphism.network()) for name, analysis in ANALYSES.items()}
     return entry | {
         "parameters": _variables(morphism.network().params),
         "state": _variables(morphism.network().state),

@@ -12,20 +12,21 @@ from ..ir.leaves import leaf, name_of
 from ..ir.network import STEP, Objective, Update, gradient_of
 from ..ir.nodes import Node
 from ..ir.sizes import Polynomial
-from . import composition, expressions
-from . import syntax as s
-from .arithmetic import as_size
-from .boxes import Box, Port, Wire
-from .diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, raise_any, suggestion
-from .driver import settle
-from .effects import CONSTANT, OPTIMIZER
-from .elaboration import Elaboration
-from .layers import shaped_like
-from .modules import library
-from .paths import Scope, is_under
-from .solving import Solved
-from .source import Span
-from .values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
+from .elaborate import composition, expressions
+from .elaborate.arithmetic import as_size
+from .elaborate.boxes import Box, Port, Wire
+from .elaborate.driver import settle
+from .elaborate.effects import CONSTANT, OPTIMIZER
+from .elaborate.elaboration import Elaboration
+from .elaborate.layers import shaped_like
+from .elaborate.solving import Solved
+from .elaborate.values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
+from .resolve.modules import library
+from .resolve.paths import Scope, is_under
+from .syntax import limits
+from .syntax import tree as s
+from .syntax.diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, raise_any, suggestion
+from .syntax.source import Span
 
 if TYPE_CHECKING:
     from .morphism import Morphism
@@ -100,7 +101,7 @@ def objective_of(morphism: Morphism, default_loss: str) -> tuple[Objective, Box,
 
 
 def _read_block(morphism: Morphism) -> tuple[Schedule, list[Diagnostic]]:
-    block = morphism.program.train_block(morphism.entity)
+    block = morphism.program.module.train_block(morphism.entity)
     values: dict[str, Any] = {"optimizers": {}}
     seen: dict[tuple[str, str], s.Entry] = {}
     diagnostics: list[Diagnostic] = []
@@ -159,7 +160,7 @@ def _optimiser_for(schedule: Schedule, path: str) -> s.Syntax | None:
 
 
 def _taken(morphism: Morphism, step: Callable[[Elaboration], Result], span: Span) -> Result:
-    with morphism.program.within_limits():
+    with limits.enforced():
         outcome = settle(step, span, morphism.overrides, morphism.outcome.runs[0].sizes, modes=[True])
     morphism.program.used |= outcome.used
     if outcome.diagnostics and outcome.guessed and morphism.dims:

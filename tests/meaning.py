@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paralang.dsl.program import Program
+from paralang.dsl.program import CheckedProgram
 from paralang.ir.interpret import World, interpret
 from paralang.ir.leaves import INPUT
 from paralang.ir.nodes import topological
@@ -18,11 +18,11 @@ X = np.random.default_rng(0).normal(size=(NODES, 3))
 
 
 def checked(text, name="main", **dims):
-    return Program.loads(text).diagram(name).bind(dims)
+    return CheckedProgram.loads(text).diagram(name).bind(dims)
 
 
 def paths(expression, prelude=""):
-    return list(Program.loads(f"{prelude}\ndiagram main = {expression}").diagram().network().params)
+    return list(CheckedProgram.loads(f"{prelude}\ndiagram main = {expression}").diagram().network().params)
 
 
 def world(inputs=(), seed=0):

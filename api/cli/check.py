@@ -16,14 +16,16 @@ def check(
     diagram: Annotated[str | None, typer.Option(metavar="NAME", help="Report on this diagram alone.")] = None,
 ) -> None:
     """Check programs, and print each diagram's type, parameters, contexts and properties."""
-    from paralang.dsl.diagnostics import ParaError
-    from paralang.dsl.program import Program
+    from paralang.dsl.program import CheckedProgram
     from paralang.dsl.report import as_text, report
+    from paralang.dsl.syntax.diagnostics import ParaError
 
     values, reports = overrides(assignments), list[dict[str, Any]]()
     for file in files:
         try:
-            reports.append({"file": str(file), "ok": True, "errors": [], **report(Program.load(file, values), diagram)})
+            reports.append(
+                {"file": str(file), "ok": True, "errors": [], **report(CheckedProgram.load(file, values), diagram)}
+            )
         except (ParaError, OSError) as error:
             found = [d.as_json() for d in error.diagnostics] if isinstance(error, ParaError) else []
             reports.append({"file": str(file), "ok": False, "errors": found or [{"message": describe(error)}]})

@@ -34,9 +34,9 @@ def overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
 
 
 def open_diagram(file: Path, assignments: Sequence[str] | None, name: str) -> Morphism:
-    from paralang.dsl.program import Program
+    from paralang.dsl.program import CheckedProgram
 
-    return Program.load(file, overrides(assignments)).diagram(name)
+    return CheckedProgram.load(file, overrides(assignments)).diagram(name)
 
 
 def describe(error: Exception) -> str:

@@ -24,12 +24,12 @@ def render(
     from paralang.dsl.drawing import picture
     from paralang.dsl.drawing.graphviz_output import FORMATS, encode
     from paralang.dsl.drawing.layout import side_by_side
-    from paralang.dsl.program import Program
+    from paralang.dsl.program import CheckedProgram
 
     format_ = output.suffix.lower().removeprefix(".") if output else "svg"
     if format_ not in FORMATS:
         raise typer.BadParameter(f"{output} must end in one of .{', .'.join(FORMATS)}", param_hint="--output")
-    program = Program.load(file, overrides(assignments))
+    program = CheckedProgram.load(file, overrides(assignments))
     if diagram in program.claims:
         if training:
             raise typer.BadParameter(f"`{diagram}` is a cell, and only a diagram is trained", param_hint="--training")

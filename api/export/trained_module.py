@@ -118,7 +118,7 @@ def weights_path(module: Path) -> Path:
 
 
 def _emitted(diagram: Morphism, model: Model, more: Extension) -> str:
-    source = standalone(diagram.entity, diagram.program, diagram.overrides)
+    source = standalone(diagram.entity, diagram.program.module, diagram.overrides)
     return emit(model, diagram.name, source, {name: str(type_) for name, type_ in diagram.contexts.items()}, more)
 
 

@@ -7,7 +7,7 @@ Only the last step knows of Graphviz, so a layout can be tested as plain numbers
 
 from collections.abc import Mapping
 
-from ..boxes import Box
+from ..elaborate.boxes import Box
 from .geometry import Picture
 from .layout import lay_out
 from .sketcher import Sketcher

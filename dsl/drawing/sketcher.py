@@ -11,7 +11,7 @@ from typing import Any, cast
 from ...ir.build import Adjacency
 from ...ir.leaves import name_of, role_of
 from ...ir.nodes import Node, topological
-from ..boxes import ADJACENCY, Box, Port, Wire, WireType
+from ..elaborate.boxes import ADJACENCY, Box, Port, Wire, WireType
 from . import wording
 from .geometry import Ink
 from .sketch import Circuit, Part, PartKind, Rail, Strand, Term

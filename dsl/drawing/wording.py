@@ -8,7 +8,7 @@ from ...ir.leaves import SIZE, constant_of
 from ...ir.nodes import Node
 from ...ir.sizes import Size, product, terms_of
 from ...ir.types import Type
-from ..boxes import Box, Port, WireType
+from ..elaborate.boxes import Box, Port, WireType
 
 LONGEST_LINE = 22
 MOST_LISTED = 4

@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
+from ..leaves import role_of
+from ..network import Network
 from ..nodes import Node, topological
 from ..rows import GATHER, SEGMENT, TOTAL, map_of
 from ..types import MEMBERSHIP, Dst, Edges, Src
+from .findings import Finding, box_of
 
 
 class Reach(NamedTuple):
@@ -41,6 +44,25 @@ def reaches(results: Iterable[Node], of_leaf: Callable[[Node], Reach]) -> dict[N
                 seen = Reach((seen if at_target else Reach(seen.here, seen.dst, seen.src)).from_target)
         found[node] = seen
     return found
+
+
+def hops(network: Network) -> Finding:
+    """The most edges, in any direction and relation, between a result and input data that it depends on.
+
+    An edge's result is measured from its ends, and an edge's data is one hop from either.
+    """
+    reach = reaches(network.outputs, _data_reach)
+    farthest = max([0, *(max(reach[output]) for output in network.outputs)])
+    for node in (node for node in reach if reach[node].here == math.inf):
+        over = "pools the data of a whole graph" if node.op is SEGMENT else "sums the data over all rows"
+        return Finding(farthest, f"{box_of(network, node)} {over}")
+    return Finding(farthest)
+
+
+def _data_reach(leaf: Node) -> Reach:
+    if role_of(leaf) != "data":
+        return Reach()
+    return Reach(src=0, dst=0) if isinstance(leaf.type.rows, Edges) else Reach(0)
 
 
 def reads_senders(node: Node) -> bool:

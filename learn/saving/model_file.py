@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from ...dsl.morphism import Morphism
-from ...dsl.program import Program
+from ...dsl.program import CheckedProgram
 from ...ir.sizes import product
 from ...ir.types import NODES
 from ...runtime.errors import InputError
@@ -98,7 +98,7 @@ def _restored(text: str, arrays: dict[str, Array], name: str) -> Trained:
     saved = _checked(json.loads(text), _DESCRIPTION)
     _checked(saved["options"], {key: _OPTIONS.get(key) for key in saved["options"]})
     rows = _checked(json.loads(arrays.pop(_ANCHOR).tobytes()), _ROWS) if _ANCHOR in arrays else {}
-    diagram = Program.loads(saved["source"], name=name).diagram(saved["diagram"]).bind(saved["settings"])
+    diagram = CheckedProgram.loads(saved["source"], name=name).diagram(saved["diagram"]).bind(saved["settings"])
     model = Trained(
         diagram=diagram,
         params=_parameters(diagram, arrays, saved["dtype"]),

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...compiler.bound import in_best_form
 from ...compiler.transforms.sampled import cannot_sample, for_samples
-from ...dsl.properties import hops
+from ...ir.analysis.reach import hops
 from ...ir.leaves import INPUT
 from ...ir.network import Network, Objective
 from ...ir.nodes import Node

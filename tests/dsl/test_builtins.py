@@ -5,9 +5,9 @@ import pytest
 from meaning import CITES, MATRIX, SOURCE, TARGET, WEIGHTS, X, checked, evaluate, first_values, run, value_of
 from numpy.testing import assert_allclose
 
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.modules import library, library_definitions
-from paralang.dsl.names import uses
+from paralang.dsl.elaborate.builtins import BUILT_IN
+from paralang.dsl.resolve.modules import library, library_definitions
+from paralang.dsl.resolve.names import uses
 from paralang.ir.pointwise import like
 from paralang.ir.reverse import reverse
 

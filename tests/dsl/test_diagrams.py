@@ -4,7 +4,7 @@ from meaning import CITES, MATRIX, WEIGHTS, X, checked, evaluate, first_values, 
 from numpy.testing import assert_allclose
 
 import paralang as para
-from paralang.dsl.program import Program
+from paralang.dsl.program import CheckedProgram
 
 PRELUDE = """
 layer conv[l](x : [n, k]) -> [n, l] {
@@ -159,7 +159,7 @@ def test_an_error_that_only_a_bound_dim_shows_has_its_place():
 
 def test_dims_and_consts_can_be_set():
     text = "dim hidden = 16\nconst wide = 2 * hidden\nconst bias = true\ndiagram main = linear[wide, bias]"
-    morphism = Program.loads(text, {"hidden": 3, "bias": False, "features": 5}).diagram()
+    morphism = CheckedProgram.loads(text, {"hidden": 3, "bias": False, "features": 5}).diagram()
     assert (morphism.type, list(morphism.network().params)) == ("[n, 5] -> [n, 6]", ["linear.W"])
 
 

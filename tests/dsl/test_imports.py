@@ -1,8 +1,8 @@
 import pytest
 
 import paralang as para
-from paralang.dsl import modules
-from paralang.dsl.program import Program
+from paralang.dsl.program import CheckedProgram
+from paralang.dsl.resolve import modules
 
 FILES = {
     "main.para": """
@@ -43,20 +43,20 @@ def test_own_names_shadow_others_but_change_no_other_file(main):
 
 
 def test_an_import_brings_no_train_block(main):
-    assert Program.load(main).diagram("block").schedule.epochs == 200
+    assert CheckedProgram.load(main).diagram("block").schedule.epochs == 200
 
 
 def test_an_imported_dim_can_be_set(main):
-    assert Program.load(main, {"hidden": 9}).diagram("block").type == "[n, features] -> [n, 9]"
+    assert CheckedProgram.load(main, {"hidden": 9}).diagram("block").type == "[n, features] -> [n, 9]"
 
 
 def test_source_stands_alone_and_outlives_the_library(main, monkeypatch):
-    morphism = Program.load(main, {"hidden": 9}).diagram().bind({"features": 5})
+    morphism = CheckedProgram.load(main, {"hidden": 9}).diagram().bind({"features": 5})
     text, objective = morphism.source(), morphism.objective("mse")
     monkeypatch.setattr(modules.library(), "definitions", {})
     monkeypatch.setitem(modules.library().names, "relu", modules.library().names["gelu"])
     for _ in range(2):
-        reopened = Program.loads(text).diagram(morphism.name).bind(morphism.bound)
+        reopened = CheckedProgram.loads(text).diagram(morphism.name).bind(morphism.bound)
         assert reopened.network(True).outputs == objective.network.outputs
         assert reopened.objective("mse").updates == objective.updates
         text = reopened.source()
@@ -64,7 +64,7 @@ def test_source_stands_alone_and_outlives_the_library(main, monkeypatch):
 
 def test_text_without_a_folder_reads_no_file(main):
     with pytest.raises(para.ParaError, match="must stand on its own"):
-        Program.loads(f'import "{main}"')
+        CheckedProgram.loads(f'import "{main}"')
 
 
 def test_a_file_imported_twice_is_one_file(main):

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import paralang as para
-from paralang.dsl import limits
-from paralang.dsl.builtins import BUILT_IN
-from paralang.dsl.elaboration import Elaboration
-from paralang.dsl.program import Program
+from paralang.dsl.elaborate.builtins import BUILT_IN
+from paralang.dsl.elaborate.elaboration import Elaboration
+from paralang.dsl.program import CheckedProgram
 from paralang.dsl.report import as_text, report
+from paralang.dsl.syntax import limits
 
 FAULTS = Path(__file__).with_name("faults.txt").read_text("utf-8")
 SEEDS = [text for text in re.findall(r"(?ms)^=== .*?\n(.*?)^---", FAULTS) if not re.search(r"import|\d{4}", text)]
@@ -81,7 +81,7 @@ def ill_typed(seed):
 
 def outcome_of(text):
     try:
-        return as_text({"file": "fuzzed", **report(Program.loads(text))})
+        return as_text({"file": "fuzzed", **report(CheckedProgram.loads(text))})
     except para.ParaError as error:
         return str(error)
 

@@ -1,9 +1,9 @@
 import pytest
 from random_diagrams import random_program
 
-from paralang.dsl.cells import judge
-from paralang.dsl.program import Program
-from paralang.dsl.trials import Side, run_trials
+from paralang.dsl.claims.trials import Side, run_trials
+from paralang.dsl.claims.verdicts import judge
+from paralang.dsl.program import CheckedProgram
 from paralang.ir.normal import normalise
 
 PRELUDE = """
@@ -21,7 +21,7 @@ layer tally[by_how_much](x) {
 def verdict(left, right, definitions="", type_="[n, k]"):
     """The verdict on two diagrams, with parameters matched by wiring."""
     sides = f"layer entry(x : {type_}) {{ return x }}\ndiagram l = entry ; {left}\ndiagram r = entry ; {right}"
-    program = Program.loads(f"{PRELUDE}{definitions}\n{sides}")
+    program = CheckedProgram.loads(f"{PRELUDE}{definitions}\n{sides}")
     return judge(program.diagram("l").network, program.diagram("r").network, by_name=False)
 
 
@@ -122,7 +122,7 @@ def test_a_counterexample_is_small_and_repeats():
 
 
 def test_parameters_matched_by_name_are_not_matched_by_wiring():
-    program = Program.loads(
+    program = CheckedProgram.loads(
         """
         diagram one : [n, 4] -> [n, 4] = weight[4] as a ; weight[4] as b
         diagram two : [n, 4] -> [n, 4] = weight[4] as b ; weight[4] as a
@@ -141,14 +141,14 @@ def test_parameters_matched_by_name_are_not_matched_by_wiring():
 
 def test_fold_is_proved_only_with_the_right_map():
     cell = "cell fold : weight[7] as one => weight[16] as a ; weight[7] as b  by {{ one.W = {} }}"
-    assert Program.loads(cell.format("a.W @ b.W")).claim("fold").verdict.kind == "proved"
+    assert CheckedProgram.loads(cell.format("a.W @ b.W")).claim("fold").verdict.kind == "proved"
     with pytest.raises(ValueError, match="refuted"):
-        Program.loads(cell.format("2 * a.W @ b.W"))
+        CheckedProgram.loads(cell.format("2 * a.W @ b.W"))
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_normalising_keeps_values_and_gradients(seed):
-    network = Program.loads(random_program(seed, depth=3, noisy=True)).diagram("main").network(True)
+    network = CheckedProgram.loads(random_program(seed, depth=3, noisy=True)).diagram("main").network(True)
     (normal,) = normalise(network.outputs)
     trials, counterexample = run_trials([(Side(network.outputs, {}), Side(tuple(normal), {}))])
     assert counterexample == ()

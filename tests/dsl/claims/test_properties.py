@@ -2,8 +2,10 @@ import math
 
 import pytest
 
-from paralang.dsl.program import Program
-from paralang.dsl.properties import equivariant, gcnn, hops
+from paralang.dsl.program import CheckedProgram
+from paralang.ir.analysis.equivariance import equivariant
+from paralang.ir.analysis.gcnn import gcnn
+from paralang.ir.analysis.reach import hops
 
 PRELUDE = """
 dim k
@@ -18,12 +20,12 @@ layer hop(x) { return A @ x }
 
 
 def network(diagram):
-    return Program.loads(f"{PRELUDE}\ndiagram main = {diagram}").diagram("main").network(False)
+    return CheckedProgram.loads(f"{PRELUDE}\ndiagram main = {diagram}").diagram("main").network(False)
 
 
 def layer(body, wires="x : [n, k]"):
     text = f"{PRELUDE}\nlayer main({wires}) {{\n  param W : [k, k] = glorot\n  return {body}\n}}"
-    return Program.loads(text).diagram("main").network(False)
+    return CheckedProgram.loads(text).diagram("main").network(False)
 
 
 @pytest.mark.parametrize(

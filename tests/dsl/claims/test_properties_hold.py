@@ -8,13 +8,14 @@ from oracle import random_graph
 from random_diagrams import random_program
 
 from paralang.compiler.model import Model
-from paralang.dsl.program import Program
-from paralang.dsl.properties import equivariant, hops
+from paralang.dsl.program import CheckedProgram
+from paralang.ir.analysis.equivariance import equivariant
+from paralang.ir.analysis.reach import hops
 from paralang.runtime.graph import Graph
 
 
 def compiled(text):
-    morphism = Program.loads(text).diagram("main")
+    morphism = CheckedProgram.loads(text).diagram("main")
     return morphism.network(False), Model(morphism.network, "float64")
 
 

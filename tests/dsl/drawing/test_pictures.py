@@ -8,13 +8,15 @@ from picture_checks import crossings, faults, holds
 from random_diagrams import random_program
 
 from paralang.dsl.drawing import picture
-from paralang.dsl.program import Program
+from paralang.dsl.program import CheckedProgram
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").rglob("*.para"))
 
 
 def draw(diagram, definitions="", type_="", **options):
-    return picture(Program.loads(f"{definitions}\ndiagram main {type_} = {diagram}").diagram("main").box(), **options)
+    return picture(
+        CheckedProgram.loads(f"{definitions}\ndiagram main {type_} = {diagram}").diagram("main").box(), **options
+    )
 
 
 def shapes(drawn, form, ink=None):
@@ -32,7 +34,7 @@ def named(drawn, line):
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_examples(path):
-    program = Program.load(path)
+    program = CheckedProgram.load(path)
     for name in program.diagram_names:
         box = program.diagram(name).box()
         for depth, reverse in ((0, False), (1, True), (2, False)):
@@ -41,13 +43,13 @@ def test_examples(path):
 
 @pytest.mark.parametrize("name", ["gcn", "gin", "link"])
 def test_examples_in_training(name):
-    morphism = Program.load(gallery.ROOT / "examples" / f"{name}.para").diagram("main")
+    morphism = CheckedProgram.load(gallery.ROOT / "examples" / f"{name}.para").diagram("main")
     assert faults(picture(morphism.box(True), 0, True, morphism.training_boxes())) == []
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_diagrams(seed):
-    box = Program.loads(random_program(seed, depth=3, noisy=True)).diagram("main").box()
+    box = CheckedProgram.loads(random_program(seed, depth=3, noisy=True)).diagram("main").box()
     assert faults(picture(box, reverse=seed % 2 == 1)) == []
     assert faults(picture(box, depth=1, reverse=seed % 2 == 0)) == []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import paralang as para
-from paralang.dsl.modules import library_definitions
+from paralang.dsl.resolve.modules import library_definitions
 
 ROOT = Path(__file__).resolve().parents[3]
 

@@ -1,0 +1,1 @@
+"""What is claimed of diagrams: cells and properties."""

@@ -1,0 +1,254 @@
+"""Seeded trials of the claim that two networks are equal, run on the interpreter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ir.interpret import Indices, World, interpret
+from ...ir.leaves import INPUT, leaf, name_of, role_of
+from ...ir.nodes import Node, topological
+from ...ir.pointwise import EXP, like
+from ...ir.reverse import reverse
+from ...ir.sizes import Polynomial, substitute, symbols_of
+from ...ir.types import IllTyped
+from ..syntax import limits
+
+Array = NDArray[np.float64]
+
+# Nodes in each graph of the batch, and edges per node. Small ones come first, so that counterexamples are small.
+GRAPHS = (((2,), 1.0), ((3, 1, 4), 1.5), ((9, 5), 6.0))
+# Of the data and of the parameters.
+SCALES = ((1, 1), (10, 1), (0.1, 10), (1e3, 1), (1e-3, 0.1), (1e6, 1))
+RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-8, 1e-12
+
+
+@dataclass(frozen=True)
+class Side:
+    outputs: tuple[Node, ...]
+    next: Mapping[Node, Node]  # by the state that changes
+
+
+Sides = tuple[Side, Side]
+
+
+class Untriable(Exception):
+    """No trial can be made. The arguments are the reason and a hint."""
+
+
+class _Claim(NamedTuple):
+    subject: str
+    left: Node
+    right: Node
+
+
+def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...]]:
+    """How many trials were conclusive, and the lines of a counterexample if one was found.
+
+    `modes` holds the sides in evaluation and in training. What they have in common bears the same names.
+    """
+    count = 0
+    for stage, (graph_sizes, density) in enumerate(GRAPHS):
+        for training, sides in enumerate(modes):
+            random = np.random.default_rng([stage, training])
+            sizes, claims = _bind_sizes(_forward_claims(sides), stage)
+            trial = _Trial([*claims, *_reverse_claims(claims[: len(sides[0].outputs)])])
+            has_rows = any(node.type.rows for node in trial.order)  # without them, a trial samples few numbers
+            for round_, scales in enumerate(SCALES * (1 if has_rows else 5)):
+                world = _random_world(trial.order, graph_sizes, density, scales, round_ % 3 == 2, random)
+                try:
+                    found = trial.counterexample(world, random)
+                except _Inconclusive:
+                    continue
+                count += 1
+                if found:
+                    mode = "in training" if sides != modes[0] else "in evaluation"
+                    setting = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+                    return count, (f"{mode}{f', with {setting}' if sizes else ''}: {found[0]}", *found[1:])
+    if not count:
+        raise Untriable("every random input is refused by a side, or overflows", "claim it for a part of the diagram")
+    return count, ()
+
+
+def _forward_claims(sides: Sides) -> list[_Claim]:
+    left, right = sides
+    pairs = list(zip(left.outputs, right.outputs, strict=True))
+    claims = [_Claim("the result" if len(pairs) == 1 else f"result {i}", *pair) for i, pair in enumerate(pairs, 1)]
+    for state in {**left.next, **right.next}:
+        claims.append(_Claim(f"the next `{name_of(state)}`", *(side.next.get(state, state) for side in sides)))
+    return claims
+
+
+def _reverse_claims(results: Sequence[_Claim]) -> list[_Claim]:
+    seeds = [leaf("cotangent", f"the gradient of {claim.subject}", claim.left.type) for claim in results]
+    wrt = [node for node in _nodes_of(results) if role_of(node) in ("data", "param")]
+    left = reverse(zip((claim.left for claim in results), seeds, strict=True), wrt)
+    right = reverse(zip((claim.right for claim in results), seeds, strict=True), wrt)
+    return [
+        _Claim(f"the gradient of `{name_of(node)}`", left.get(node, like(node, 0)), right.get(node, like(node, 0)))
+        for node in wrt
+    ]
+
+
+def _nodes_of(claims: Iterable[_Claim]) -> list[Node]:
+    return topological(node for claim in claims for node in (claim.left, claim.right))
+
+
+def _bind_sizes(claims: list[_Claim], stage: int) -> tuple[dict[str, int], list[_Claim]]:
+    """Gives each unbound size a small value, or a larger one if a slice needs it."""
+    order = _nodes_of(claims)
+    names = sorted({name for node in order for name in _symbols((node.type, node.attrs))})
+    for least in (2**power for power in range(1, 17)):
+        sizes = {name: least + 2 * stage + (i + stage) % 3 for i, name in enumerate(names)}
+        new: dict[Node, Node] = {}
+        try:
+            for node in order:
+                new[node] = node.op(*(new[arg] for arg in node.args), attrs=_with_sizes(node.attrs, sizes))
+        except IllTyped:
+            continue
+        if all(size > 0 for node in new.values() for size in _with_sizes(node.type.shape, sizes)):
+            return sizes, [_Claim(claim.subject, new[claim.left], new[claim.right]) for claim in claims]
+    raise Untriable(f"no values of {', '.join(names)} were found that fit both sides", "give its dims values")
+
+
+def _symbols(value: Any) -> list[str]:
+    if isinstance(value, tuple):
+        return [name for part in value for name in _symbols(part)]
+    return symbols_of(value) if isinstance(value, Polynomial) else []
+
+
+def _with_sizes(value: Any, sizes: Mapping[str, int]) -> Any:
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(_with_sizes(part, sizes) for part in value)
+    return substitute(value, sizes) if isinstance(value, Polynomial) else value
+
+
+def _random_world(
+    order: Sequence[Node],
+    graph_sizes: Sequence[int],
+    density: float,
+    scales: tuple[float, float],
+    signed: bool,
+    random: np.random.Generator,
+) -> World:
+    """Directed graphs with loops, repeats and lone nodes. Edge weights and state are positive unless `signed`."""
+    names = sorted({node.rows.relation for node in order if node.type.rows and node.rows.relation})
+    relations = {name: _random_edges(graph_sizes, density, random) for name in names}
+    world = World(sum(graph_sizes), relations, graph_sizes=graph_sizes, seed=int(random.integers(2**32)))
+    if sum(math.prod(world.shape(node.type)) for node in order) > limits.TRIAL_NUMBERS:
+        raise Untriable(f"a trial may hold at most {limits.TRIAL_NUMBERS:,} numbers", "claim it for smaller sizes")
+    inputs = {}
+    for node in order:
+        if node.op is INPUT:
+            role, name, type_ = node.attrs
+            values = random.normal(size=world.shape(type_))
+            if role == "param":  # as an initialiser would, keep a product's size independent of its width
+                values = values * scales[1] / math.sqrt(math.prod(type_.shape[:-1]))
+            elif role in ("data", "context"):
+                values = values * scales[0]
+            elif role in ("weights", "state") and not signed:
+                values = np.exp(values)
+            inputs[role, name] = values
+    return replace(world, inputs=inputs)
+
+
+def _random_edges(graph_sizes: Sequence[int], density: float, random: np.random.Generator) -> tuple[Indices, Indices]:
+    starts = np.cumsum([0, *graph_sizes[:-1]])
+    parts = [
+        start + random.integers(n, size=(2, int(n * density))) for start, n in zip(starts, graph_sizes, strict=True)
+    ]
+    source, target = np.concatenate(parts, axis=1)
+    return source, target
+
+
+class _Inconclusive(Exception):
+    """A trial's input is refused by a side, or float64 is too coarse to tell the sides apart on it."""
+
+
+class _Trial:
+    def __init__(self, claims: list[_Claim]) -> None:
+        self.claims, self.order = claims, _nodes_of(claims)
+
+    def counterexample(self, world: World, random: np.random.Generator) -> list[str]:
+        values = self._values(world)
+        failed = [claim for claim in self.claims if _gaps(claim, values).any()]
+        if not failed:
+            return []
+        if self._left_the_range(values):
+            raise _Inconclusive
+        # Rounding errors change with the last bits of the input, and a true difference does not.
+        shaken = [self._values(_mapped(world, lambda x: x * random.normal(1, 1e-14, np.shape(x)))) for _ in range(3)]
+        for claim in failed:
+            wobble = max(_spread(values[node], other[node]) for node in claim[1:] for other in shaken)
+            if _gaps(claim, values).max() > 1e3 * wobble:
+                return self._report(claim, world, values)
+        raise _Inconclusive
+
+    def _values(self, world: World) -> dict[Node, Array]:
+        try:
+            return dict(zip(self.order, interpret(self.order, world), strict=True))
+        except ValueError:  # a negative degree
+            raise _Inconclusive from None
+
+    def _left_the_range(self, values: Mapping[Node, Array]) -> bool:
+        """Whether a number overflowed or underflowed, or is about to."""
+        for node, value in values.items():
+            limit, watched = (300, values[node.args[0]]) if node.op is EXP else (1e150, value)
+            if (np.isfinite(watched) & (abs(watched) > limit)).any():
+                return True
+        return False
+
+    def _report(self, claim: _Claim, world: World, values: Mapping[Node, Array]) -> list[str]:
+        """The difference and its input, in round numbers if those show it too."""
+        rounded = _mapped(world, np.vectorize(lambda x: float(f"{x:.2g}"), otypes=[float]))
+        if _gaps(claim, simpler := self._values(rounded)).any():
+            values = simpler
+        at = np.unravel_index(_gaps(claim, values).argmax(), values[claim.left].shape)
+        place = f" at {list(map(int, at))}" if at else ""
+        left, right = _told_apart(values[claim.left][at], values[claim.right][at])
+        lines = [f"{claim.subject}{place} is {left} on the left and {right} on the right"]
+        if any(node.type.rows for node in self.order):
+            lines.append(f"nodes in each graph: {', '.join(map(str, world.graph_sizes or ()))}")
+        for name, ends in world.relations.items():
+            lines.append(f"edges of {name}: {_some([f'{i}→{j}' for i, j in zip(*ends, strict=True)])}")
+        shown = [node for node in _nodes_of([claim]) if node.op is INPUT]
+        for node in sorted(shown, key=lambda node: role_of(node) != "data")[:8]:
+            name = f"weights({name_of(node)})" if role_of(node) == "weights" else name_of(node)
+            lines.append(f"{name} = {_array_text(values[node])}")
+        return lines + [f"and {len(shown) - 8} more arrays"] * (len(shown) > 8)
+
+
+def _mapped(world: World, change: Callable[[Any], Any]) -> World:
+    return replace(world, inputs={key: change(value) for key, value in world.inputs.items()})
+
+
+def _gaps(claim: _Claim, values: Mapping[Node, Array]) -> Array:
+    """How far apart the sides are, or 0 where that is within the tolerance."""
+    left, right = values[claim.left], values[claim.right]
+    largest = np.abs(left).max(initial=0, where=np.isfinite(left))
+    close = np.isclose(left, right, 0, RELATIVE_TOLERANCE * largest + ABSOLUTE_TOLERANCE, equal_nan=True)
+    with np.errstate(all="ignore"):
+        return np.where(close, 0, np.nan_to_num(abs(left - right), nan=np.inf, posinf=np.inf))
+
+
+def _spread(a: Array, b: Array) -> float:
+    finite = np.isfinite(a) & np.isfinite(b)
+    return abs(a[finite] - b[finite]).max(initial=0)
+
+
+def _told_apart(left: Any, right: Any) -> tuple[str, str]:
+    texts = ((f"{left:.{digits}g}", f"{right:.{digits}g}") for digits in (6, 10, 17))
+    return next(pair for pair in texts if pair[0] != pair[1])
+
+
+def _array_text(array: Array) -> str:
+    return f"[{_some([_array_text(part) for part in array[:5]], 4)}]" if array.ndim else f"{array:.6g}"
+
+
+def _some(texts: Sequence[str], most: int = 12) -> str:
+    return ", ".join([*texts[:most], *["..."] * (len(texts) > most)])

@@ -1,0 +1,171 @@
+"""Every built-in name. To add a function, add a row to `_FUNCTIONS`."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...ir import build
+from ...ir.build import Adjacency
+from ...ir.features import CONCAT, TRANSPOSE, reshape, slice_last
+from ...ir.leaves import constant
+from ...ir.nodes import Node
+from ...ir.rows import NONNEGATIVE, TOTAL, Check, gather, segment
+from ...ir.sizes import Size, product
+from ...ir.types import MEMBERSHIP, NODES, IllTyped
+from ..syntax.source import Span
+from . import initialisers
+from .arithmetic import on_nodes
+from .effects import read_of
+from .elaboration import Elaboration
+from .solving import quotient
+from .values import BuiltIn, Value
+
+
+class Site(NamedTuple):
+    """One use of a built-in, with the places of its arguments."""
+
+    run: Elaboration
+    span: Span
+    settings: tuple[Value, ...]
+    arguments: Sequence[Span]
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda site, *arguments: function(*arguments)
+
+
+def _pooling(function: Callable[[Node], Node]) -> Callable[[Site, Node], Node]:
+    """Which graph a node belongs to is part of the context."""
+
+    def pool(site: Site, x: Node) -> Node:
+        site.run.box_contexts["A"] = None
+        site.run.contexts.setdefault("A", "[n, n]")
+        return function(x)
+
+    return pool
+
+
+def _at_end(end: str) -> Callable[[Site, Adjacency, Node], Node]:
+    return lambda site, M, x: gather(getattr(M, end), x)
+
+
+def _into_nodes(kind: str) -> Callable[[Site, Adjacency, Node], Node]:
+    return lambda site, M, message: segment(kind, M.dst, message)
+
+
+def _matmul(site: Site, a: Node | Adjacency, b: Node | Adjacency) -> Node:
+    if isinstance(b, Adjacency):
+        raise IllTyped("an adjacency can stand only on the left of `@`, with node values on the right")
+    if isinstance(a, Adjacency):
+        if b.type.rows != NODES:
+            raise IllTyped(f"an adjacency multiplies node values, not {b.type}")
+        return a.times(b)
+    if a.type.shape and b.type.shape:
+        site.run.reconcile([(a.type.shape[-1], b.type.shape[-2:][0])])
+    return build.matmul(a, b)
+
+
+def _reshape(site: Site, x: Node) -> Node:
+    shape, numbers = site.settings, product(x.type.shape)
+    if any(isinstance(size, int) and size < 1 and size != -1 for size in shape) or shape.count(-1) > 1:
+        raise IllTyped("the sizes of `reshape` must be positive, except that one may be -1")
+    if -1 in shape:
+        if (rest := quotient(numbers, -product(shape))) is None:
+            site.run.guessed |= not isinstance(numbers * product(shape), int)
+            raise IllTyped(f"cannot reshape {x.type}: {numbers} is not a multiple of {-product(shape)}")
+        shape = tuple(rest if size == -1 else size for size in shape)
+    site.run.reconcile([(numbers, product(shape))])
+    return reshape(x, shape)
+
+
+def _slice(site: Site, x: Node) -> Node:
+    width: Size = x.type.shape[-1] if x.type.shape else 0
+    return slice_last(x, *(end + width if isinstance(end, int) and end < 0 else end for end in site.settings))
+
+
+def _concat(site: Site, *parts: Node) -> Node:
+    for part in parts[1:]:
+        site.run.reconcile(zip(parts[0].type.shape[:-1], part.type.shape[:-1], strict=False))
+    return CONCAT(*parts)
+
+
+def _require_nonnegative(site: Site, x: Node) -> Node:
+    """The runtime's message calls the numbers by the first word of the argument: `degree`, for `degree(M)`."""
+    return NONNEGATIVE(x, attrs=Check(site.arguments[0].brief.partition("(")[0]))
+
+
+def note_effect(run: Elaboration, name: str, span: Span) -> None:
+    if name in ("pool_sum", "pool_max", "unpool"):
+        run.effects.note(read_of("context", "the graphs of the batch", span))
+    elif name == "noise":
+        run.effects.note(read_of("noise", "noise", span))
+
+
+POINTWISE = {
+    **dict.fromkeys(("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "floor", "abs", "softplus", "detach"), "x"),
+    **dict.fromkeys(("maximum", "minimum"), "xx"),
+    "where": "xxx",
+}
+WIRING: dict[str, tuple[str, Callable[..., Any]]] = {
+    "id": ("_", lambda site, x: x),
+    "copy": ("_", lambda site, x: (x, x)),
+    "discard": ("_", lambda site, x: ()),
+    "swap": ("__", lambda site, a, b: (b, a)),
+    "add": ("xx", _plain(partial(on_nodes, "+"))),
+    "mul": ("xx", _plain(partial(on_nodes, "*"))),
+    "concat": ("xx+", _concat),
+}
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    **WIRING,
+    **{name: (wires, _plain(partial(on_nodes, name))) for name, wires in POINTWISE.items()},
+    "sum": ("x", _plain(partial(build.reduce_last, "sum"))),
+    "max": ("x", _plain(partial(build.reduce_last, "max"))),
+    "expand": ("x", _plain(build.expand)),
+    "reshape": ("x", _reshape, ("*",)),
+    "transpose": ("x", _plain(TRANSPOSE)),
+    "slice": ("x", _slice, ("a", "b")),
+    "src": ("Mx", _at_end("src")),
+    "dst": ("Mx", _at_end("dst")),
+    "weights": ("M", lambda site, M: M.weights),
+    "sum_in": ("Mx", _into_nodes("sum")),
+    "max_in": ("Mx", _into_nodes("max")),
+    "loops": ("M", _plain(Adjacency.loops)),
+    "reverse": ("M", _plain(Adjacency.reverse)),
+    "reweight": ("Mx", _plain(Adjacency.reweight)),
+    "pad_loops": ("Mxx", _plain(Adjacency.pad_loops)),
+    "pool_sum": ("x", _pooling(partial(segment, "sum", MEMBERSHIP))),
+    "pool_max": ("x", _pooling(partial(segment, "max", MEMBERSHIP))),
+    "unpool": ("x", _pooling(partial(gather, MEMBERSHIP))),
+    "rows_sum": ("x", _plain(TOTAL)),
+    "noise": ("x", lambda site, x: site.run.fresh_noise(x.type)),
+    "ones_like": ("x", lambda site, x: constant(1, x.type)),
+    "zeros_like": ("x", lambda site, x: constant(0, x.type)),
+    "require_nonnegative": ("x", _require_nonnegative),
+}
+ON_LISTS: dict[str, Callable[..., Any]] = {"len": len, "sum": sum, "max": max}
+INITIALISING = {"uniform": ("a", "b"), "normal": ("std",)}
+PROPERTIES = ("gcnn", "equivariant", "hops", "size")
+
+
+def _only_lists(site: Site, x: Node) -> Node:
+    raise IllTyped(f"`len` takes a list, not {x.type}")
+
+
+def operator_of(sign: str, operands: int) -> BuiltIn:
+    if sign == "@":
+        return BuiltIn(sign, "__", _matmul)
+    return BuiltIn(sign, "x" * operands, _plain(partial(on_nodes, sign)))
+
+
+BUILT_IN: dict[str, Value] = {
+    **{name: BuiltIn(name, *row) for name, row in _FUNCTIONS.items()},
+    **{name: BuiltIn(name, "", getattr(initialisers, name), settings) for name, settings in INITIALISING.items()},
+    **{initialiser.name: initialiser for initialiser in initialisers.PLAIN},
+    **dict.fromkeys(("training", *PROPERTIES)),  # `expressions` answers for these
+    "len": BuiltIn("len", "x", _only_lists),
+    "true": True,
+    "false": False,
+    "pi": math.pi,
+    "inf": math.inf,
+}

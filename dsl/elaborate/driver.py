@@ -1,0 +1,183 @@
+"""Runs an elaboration to its end: supplies the inputs, and settles the sizes that are open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Generic, NamedTuple, TypeVar
+
+from ...ir.build import Adjacency
+from ...ir.leaves import leaf
+from ...ir.sizes import Size
+from ...ir.types import NODES, Axis, Type
+from ..resolve.modules import Module
+from ..resolve.names import feature_axes, is_row_axis
+from ..resolve.overrides import Overrides
+from ..syntax import limits
+from ..syntax import tree as s
+from ..syntax.diagnostics import Diagnostic, ParaError
+from ..syntax.source import Span
+from . import expressions, signatures
+from .boxes import Wire
+from .composition import Expected
+from .elaboration import Elaboration
+from .solving import Solved
+from .values import UNKNOWN, Binding, Env, Value
+
+Result = TypeVar("Result")
+
+# Stand-ins for unbound dims, as a factor with many divisors and a multiplier for each dim.
+_SAMPLES = [(24, (5, 7, 11, 13, 17, 19)), (1680, (11, 13, 17, 19, 23, 29)), (240, (1,)), (1, (2,))]
+
+
+class Outcome(NamedTuple, Generic[Result]):
+    """`runs` and `results` are for evaluation and then, if `training` was read, for training."""
+
+    runs: list[Elaboration]
+    results: list[Result]
+    assumed: dict[str, Size]  # values that were made up for unbound dims, since symbols would not do
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return [diagnostic for run in self.runs for diagnostic in run.diagnostics]
+
+    @property
+    def unbound(self) -> list[str]:
+        return list(dict.fromkeys(name for run in self.runs for name in run.unbound))
+
+    @property
+    def used(self) -> set[s.Definition]:
+        return {definition for run in self.runs for definition in run.used}
+
+    @property
+    def guessed(self) -> bool:
+        return any(run.guessed for run in self.runs)
+
+
+def settle(
+    step: Callable[[Elaboration], Result],
+    span: Span,
+    overrides: Overrides,
+    sizes: Mapping[str, Size],
+    modes: Sequence[bool] = (False, True),
+    exact: bool = False,
+) -> Outcome[Result]:
+    """Takes `step` with symbols for the unbound dims.
+
+    Polynomials cannot say that `k // 4 * 4` may be `k`. So after a guess about sizes, an error counts only if it is
+    also there with numbers for the dims. With `exact`, numbers are used after any guess.
+    """
+    symbolic = _solve(step, span, overrides, sizes, modes)
+    if not (symbolic.guessed and symbolic.unbound and (symbolic.diagnostics or exact)):
+        return symbolic
+    fewest = None
+    for factor, multipliers in _SAMPLES:
+        samples = {name: factor * multipliers[i % len(multipliers)] for i, name in enumerate(symbolic.unbound)}
+        sampled = _solve(step, span, overrides, {**sizes, **samples}, modes)
+        if not sampled.diagnostics:
+            return sampled._replace(assumed=sampled.assumed | samples)
+        fewest = min(fewest or sampled, sampled, key=lambda outcome: len(outcome.diagnostics))
+    assert fewest
+    places = [{diagnostic.main.span for diagnostic in outcome.diagnostics} for outcome in (symbolic, fewest)]
+    return symbolic if places[0] == places[1] else fewest
+
+
+def _solve(
+    step: Callable[[Elaboration], Result],
+    span: Span,
+    overrides: Overrides,
+    sizes: Mapping[str, Size],
+    modes: Sequence[bool],
+) -> Outcome[Result]:
+    solutions: dict[str, Size] = {}
+    assumed: dict[str, Size] = {}
+    while True:
+        outcome: Outcome[Result] = Outcome([], [], assumed)
+        try:
+            for training in modes:
+                outcome.runs.append(run := Elaboration(training, overrides, {**sizes, **solutions}))
+                try:
+                    outcome.results.append(step(run))
+                except ParaError as error:
+                    run.report(error)
+                if not run.read_training:
+                    break
+            return outcome
+        except Solved as solved:
+            solutions = solved.added_to(solutions)
+            if solved.is_made_up:
+                assumed[solved.name] = solved.size
+        except RecursionError:
+            raise limits.TooLarge("this is nested too deeply to check", span, "write it as a flat chain") from None
+
+
+def supply_inputs(
+    run: Elaboration, expected: Sequence[Expected], module: Module, span: Span, rows: Sequence[Axis] = ()
+) -> list[Value]:
+    """Wires for a diagram that no signature types. They are `[n, features]` as far as its first boxes allow."""
+    names = ("features" if i == 1 else f"features_{i}" for i in count(1))
+
+    def fresh() -> Size:
+        name = next(names)
+        entity = module.find(s.Name(span, name))
+        run.flexible += (name,)
+        if entity and entity.definition.kind == "dim":
+            return expressions.entity_value(run, entity, span).value
+        return run.free_size(name)
+
+    axes: Iterator[Axis] = iter(rows)
+    return [_input(i, _guessed_type(run, *wanted, next(axes, NODES), fresh), span) for i, wanted in enumerate(expected)]
+
+
+def declared_inputs(run: Elaboration, inputs: Sequence[s.Input], env: Env, flexible: bool) -> list[Value]:
+    """Wires of a signature's own types, whose open sizes become symbols. Where it gives no type, they are unknown."""
+    wires = []
+    for i, wire in enumerate(inputs):
+        if wire.type is None or signatures.has_leading(wire.type):
+            wires.append(UNKNOWN)
+        else:
+            names = signatures.open_sizes(wire.type, env)
+            env.local.update({name: Binding(run.free_size(name)) for name in names})
+            run.flexible += tuple(names) if flexible else ()
+            wires.append(_input(i, signatures.declared_type(run, wire.type, env), wire.type.span))
+        if wire.name:
+            env.local[wire.name.text] = Binding(wires[-1])
+    return wires
+
+
+def _input(position: int, type_: Value, span: Span) -> Value:
+    if type_ is UNKNOWN:
+        return UNKNOWN
+    if not isinstance(type_, Type):
+        return Wire(Adjacency.declared("A"), span)
+    return Wire(leaf("data", f"x_{position + 1}" if position else "x", type_), span)
+
+
+def _guessed_type(
+    run: Elaboration, written: s.Items | None, env: Env | None, rows: Axis, fresh: Callable[[], Value]
+) -> Value:
+    leading = Type(rows)
+    if written is None or env is None or (signatures.has_leading(written) and not feature_axes(written)):
+        sizes = [fresh()]
+    elif signatures.is_adjacency_type(written):
+        return signatures.declared_type(run, written, env)
+    else:
+        sizes = [_guessed_size(run, axis, env, fresh) for axis in feature_axes(written)]
+        if not (written.items and is_row_axis(written.items[0]) and _is_open(written.items[0], env)):
+            leading = signatures.leading_axes(run, written, env)
+    return UNKNOWN if any(part is UNKNOWN for part in (leading, *sizes)) else leading.shaped(*sizes)
+
+
+def _is_open(row_axis: s.Syntax, env: Env) -> bool:
+    """Whether a row axis is `...`, or the edges of an adjacency that is itself a wire."""
+    names = [node.text for node in row_axis.nodes if isinstance(node, s.Name)]
+    return names == ["..."] or (len(names) > 1 and not env.module.candidates(names[-1]))
+
+
+def _guessed_size(run: Elaboration, axis: s.Syntax, env: Env, fresh: Callable[[], Value]) -> Value:
+    if not signatures.open_sizes(s.Items(axis.span, (axis,)), env):
+        return signatures.size_of(run, axis, env)
+    size = fresh()
+    if isinstance(axis, s.Name):
+        env.local[axis.text] = Binding(size)
+    return size

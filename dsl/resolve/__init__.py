@@ -1,0 +1,1 @@
+"""What each name means: files, imports, values from outside, and the paths of parameters."""
