@@ -11,7 +11,7 @@ _HOMES = {
     "InputError": "paralang.runtime.errors",
     "ParaError": "paralang.dsl.syntax.diagnostics",
     "Program": "paralang.diagram",
-    "Trained": "paralang.learn.saving.trained",
+    "Trained": "paralang.trained",
     "explain": "paralang.learn.explain.attribution",
     "load": "paralang.diagram",
     "load_model": "paralang.training",

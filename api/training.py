@@ -17,7 +17,7 @@ from paralang.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from paralang.diagram import Diagram, Program
-    from paralang.learn.saving.trained import Trained
+    from paralang.trained import Trained
 
 
 def read_data(
@@ -79,6 +79,7 @@ def train(
     from paralang.learn.fitting.checkpoints import Checkpoints
     from paralang.learn.fitting.session import Session
     from paralang.learn.scale.cluster import Cluster
+    from paralang.trained import Trained
 
     diagram = program["main"] if isinstance(program, Program) else program
     if not isinstance(diagram, Diagram):
@@ -91,9 +92,9 @@ def train(
     if resume and checkpoint is None:
         raise InputError("`resume` needs the `checkpoint` to go on from")
     cluster = Cluster(comm)
-    checkpoints = Checkpoints(Path(checkpoint), checkpoint_every, resume, True, cluster) if checkpoint else None
-    session = Session(morphism, data, start, np.dtype(dtype).name, cluster=cluster, checkpoints=checkpoints)
-    trained = session.run(seed, epochs)
+    checkpoints = Checkpoints(Path(checkpoint), cluster, every=checkpoint_every, resume=resume) if checkpoint else None
+    session = Session(morphism, data, init=start, dtype=np.dtype(dtype).name, cluster=cluster, checkpoints=checkpoints)
+    trained = Trained(**vars(session.run(seed, epochs)))
     if profile:
         trained.profile = session.profile(trained)
     if trained.mishap:
@@ -104,14 +105,15 @@ def train(
 def load_model(path: str | Path) -> Trained:
     """A model that `trained.save` or `para train -o` wrote."""
     from paralang.learn.saving.model_file import load
+    from paralang.trained import Trained
 
-    return load(Path(path))
+    return Trained(**vars(load(Path(path))))
 
 
 def _model(name: str, given: Trained | str | Path | None) -> Trained | None:
     if given is None:
         return None
-    from paralang.learn.saving.trained import Trained
+    from paralang.trained import Trained
 
     if not isinstance(given, Trained | str | Path):
         raise InputError(f"`{name}` takes a trained model, or the path of a saved one, not {type(given).__name__}")

@@ -8,6 +8,11 @@ class InputError(ValueError):
     """A graph, an array or a parameter does not fit the model."""
 
 
+def printable(text: str) -> str:
+    """With escapes for line breaks and control characters, so that a user's text stays text."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def optional(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)

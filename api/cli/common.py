@@ -39,6 +39,15 @@ def open_diagram(file: Path, assignments: Sequence[str] | None, name: str) -> Mo
     return CheckedProgram.load(file, overrides(assignments)).diagram(name)
 
 
+def picture_format(output: Path | None) -> str:
+    from paralang.dsl.drawing.graphviz_output import FORMATS
+
+    format_ = output.suffix.lower().removeprefix(".") if output else "svg"
+    if format_ not in FORMATS:
+        raise typer.BadParameter(f"{output} must end in one of .{', .'.join(FORMATS)}", param_hint="--output")
+    return format_
+
+
 def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: error: {error.strerror}"

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
+from paralang.runtime.errors import printable
+
 if TYPE_CHECKING:
     from paralang.dsl.morphism import Morphism
     from paralang.learn.data.dataset import Data
@@ -86,7 +88,7 @@ class DataOptions:
 
 def report(note: str) -> None:
     """Progress goes to standard error. Control characters in users' text must not reach the terminal."""
-    print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in note), file=sys.stderr)
+    print(printable(note), file=sys.stderr)
 
 
 def takes_data(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from paralang.cli.common import SetOption
+from paralang.cli.common import SetOption, picture_format
 from paralang.cli.data_options import DataOptions, report, takes_data
-from paralang.cli.saved import data_for, open_model
+from paralang.cli.saved import ModelArgument, model_and_data
 
 
 @takes_data
 def explain(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `para train -o`.")],
+    model: ModelArgument,
     source: DataOptions,
     node: Annotated[str | None, typer.Option("--node", metavar="ID", help="The node to explain.")] = None,
     graph: Annotated[
@@ -37,19 +37,15 @@ def explain(
     assignments: SetOption = None,
 ) -> None:
     """Split one prediction into contributions by neighbour and by feature, and rank the edges."""
-    from paralang.dsl.drawing.graphviz_output import FORMATS
     from paralang.learn.data.files import check_writable, replacing
     from paralang.learn.explain import attribution as explaining
 
     if [node, graph, edge].count(None) != 2:
         raise typer.BadParameter("give one of --node, --graph and --edge")
-    format_ = output.suffix.lower().removeprefix(".") if output else "svg"
-    if format_ not in FORMATS:
-        raise typer.BadParameter(f"{output} must end in one of .{', .'.join(FORMATS)}", param_hint="--output")
+    format_ = picture_format(output)
     if output:
         check_writable(output, [model, *source.files()])
-    trained = open_model(model, assignments)
-    data = data_for(trained, source)
+    trained, data = model_and_data(model, source, assignments)
     explanation = explaining.explain(trained, data, node, graph=graph, edge=edge, target=class_, report=report)
     typer.echo(json.dumps(explanation.as_json()) if as_json else explanation.report(top))
     if output:

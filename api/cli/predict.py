@@ -11,14 +11,14 @@ import typer
 
 from paralang.cli.common import SetOption
 from paralang.cli.data_options import DataOptions, report, takes_data
-from paralang.cli.saved import data_for, open_model
+from paralang.cli.saved import ModelArgument, model_and_data
 
 _OTHER_FORMATS = (".parquet", ".pq", ".gz", ".xlsx", ".json", ".npy", ".npz", ".safetensors", ".para")
 
 
 @takes_data
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `para train -o`.")],
+    model: ModelArgument,
     source: DataOptions,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Write here, not to standard output.")
@@ -37,8 +37,7 @@ def predict(
         raise typer.BadParameter("predictions are plain text: end the name in .csv or .tsv", param_hint="-o")
     if output:
         check_writable(output, [model, *source.files()])
-    trained = open_model(model, assignments)
-    data = data_for(trained, source)
+    trained, data = model_and_data(model, source, assignments)
     columns = prediction_table(trained, data, at, report)
     if output is None:
         write_table(columns, sys.stdout)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from paralang.cli.common import SetOption, overrides
+from paralang.cli.common import SetOption, overrides, picture_format
 
 
 def render(
@@ -22,13 +22,11 @@ def render(
 ) -> None:
     """Draw a diagram, or the two sides of a cell."""
     from paralang.dsl.drawing import picture
-    from paralang.dsl.drawing.graphviz_output import FORMATS, encode
+    from paralang.dsl.drawing.graphviz_output import encode
     from paralang.dsl.drawing.layout import side_by_side
     from paralang.dsl.program import CheckedProgram
 
-    format_ = output.suffix.lower().removeprefix(".") if output else "svg"
-    if format_ not in FORMATS:
-        raise typer.BadParameter(f"{output} must end in one of .{', .'.join(FORMATS)}", param_hint="--output")
+    format_ = picture_format(output)
     program = CheckedProgram.load(file, overrides(assignments))
     if diagram in program.claims:
         if training:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from paralang.cli.common import overrides
 from paralang.cli.data_options import DataOptions
@@ -14,8 +16,10 @@ if TYPE_CHECKING:
     from paralang.learn.data.dataset import Data
     from paralang.learn.saving.trained import Trained
 
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `para train -o`.")]
 
-def open_model(file: Path, assignments: Sequence[str] | None) -> Trained:
+
+def open_model(file: Path, assignments: Sequence[str] | None = None) -> Trained:
     """`--set` may change whatever leaves the trained parameters fitting, such as a number of propagation steps."""
     from paralang.learn.saving.model_file import load
 
@@ -33,6 +37,7 @@ def open_model(file: Path, assignments: Sequence[str] | None) -> Trained:
     return replace(trained, diagram=diagram)
 
 
-def data_for(trained: Trained, source: DataOptions) -> Data:
+def model_and_data(file: Path, source: DataOptions, assignments: Sequence[str] | None) -> tuple[Trained, Data]:
     """New data seldom has the columns that only training needs."""
-    return replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)
+    trained = open_model(file, assignments)
+    return trained, replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)

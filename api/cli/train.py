@@ -15,6 +15,7 @@ import typer
 
 from paralang.cli.common import DiagramOption, SetOption, describe, open_diagram
 from paralang.cli.data_options import DataOptions, report, takes_data
+from paralang.cli.saved import open_model
 
 if TYPE_CHECKING:
     from paralang.learn.fitting.session import Session
@@ -51,29 +52,30 @@ def train(
 
     cluster = Cluster.launched()
     with cluster.failing_together(_fault):
-        from paralang.learn.fitting.loop import DIVERGED
-        from paralang.training import load_model
-
         inputs = [file, *source.files(), *filter(None, [init])]
         if cluster.leads:
             _check_outputs(output, plot, checkpoint, resume, inputs)
         morphism = open_diagram(file, assignments, diagram)
-        start = load_model(init) if init else None
+        start = open_model(init) if init else None
         data = source.read(morphism, start.options if start else {}, quiet=not cluster.leads)
 
         from paralang.learn.fitting import curves, summary
         from paralang.learn.fitting.checkpoints import Checkpoints, beside
         from paralang.learn.fitting.session import Session
+        from paralang.learn.saving import model_file
+        from paralang.learn.saving.trained import DIVERGED
 
         tell = report if cluster.leads else lambda note: None
-        path = checkpoint or beside(output)
-        checkpoints = Checkpoints(path, checkpoint_every, resume, bool(checkpoint), cluster, tell) if path else None
+        checkpoints, kept = None, bool(checkpoint)
+        if path := checkpoint or beside(output):
+            checkpoints = Checkpoints(path, cluster, every=checkpoint_every, resume=resume, kept=kept, report=tell)
         epochs = morphism.schedule.epochs if epochs is None else epochs
-        session = Session(morphism, data, start, report=tell, cluster=cluster, checkpoints=checkpoints)
+        session = Session(morphism, data, init=start, report=tell, cluster=cluster, checkpoints=checkpoints)
         done, last = _run_all(session, range(seed, seed + runs), epochs, cluster)
         if cluster.leads:
             if output:
-                _save(done, seed, output)
+                model_file.save(best := summary.best_run(done), output)
+                report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
             outcome = summary.summarise(done, seed)
             if profile and last:
                 outcome["profile"] = [kernel._asdict() for kernel in session.profile(last)]
@@ -86,14 +88,6 @@ def train(
         checkpoints.finish()
     if last.mishap:
         raise typer.Exit(1)
-
-
-def _save(done: list[Trained], seed: int, output: Path) -> None:
-    from paralang.learn.fitting import summary
-
-    best = summary.best_run(done)
-    best.save(output)
-    report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
 
 
 def _fault(error: BaseException) -> str:
@@ -124,7 +118,7 @@ def _check_outputs(
 
 def _run_all(session: Session, seeds: range, epochs: int, cluster: Cluster) -> tuple[list[Trained], Trained | None]:
     """The runs to report, and the last one begun, or None if Ctrl-C came outside its epochs."""
-    from paralang.learn.fitting.loop import INTERRUPTED
+    from paralang.learn.saving.trained import INTERRUPTED
 
     done: list[Trained] = []
     last, due = None, 0.0

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from paralang.runtime.errors import printable
 from paralang.runtime.plan import Plan
 
 WIDTH = 120
@@ -41,21 +42,17 @@ def _arguments(record: Any) -> Iterator[str]:
 
 
 def docstring(text: str) -> str:
-    lines = (_printable(line.replace("\\", "\\\\").replace('"""', '\\"\\"\\"')) for line in _lines(text))
+    lines = (printable(line.replace("\\", "\\\\").replace('"""', '\\"\\"\\"')) for line in _lines(text))
     return '"""' + "\n".join(lines) + '\n"""\n'
 
 
 def comment(text: str, indent: str = "") -> str:
-    lines = textwrap.wrap(_printable(text), WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
+    lines = textwrap.wrap(printable(text), WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
     return "".join(f"{line}\n" for line in lines)
 
 
 def _lines(text: str) -> list[str]:
     return [line.rstrip().expandtabs(4) for line in text.rstrip().split("\n")]
-
-
-def _printable(line: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line)
 
 
 def listed(items: Iterable[str], indent: str = "    ") -> str:

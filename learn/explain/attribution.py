@@ -1,11 +1,9 @@
 """Explains one prediction of a trained model, under the user's own ids and column names."""
 
-from __future__ import annotations
-
 import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +15,11 @@ from ...runtime.model import unpacked
 from ..data.columns import Array, category_key, listing
 from ..data.dataset import Data
 from ..data.encoding import Report
+from ..saving.trained import Trained
 from ..tasks.feeds import Feed
 from ..tasks.task import LINKS, VALUES, Task
 from .explanation import EdgeEffect, Explanation, Term
 from .probe import EDGE_WEIGHTS, UNIT, Probe, differentiable, is_explained, probe
-
-if TYPE_CHECKING:
-    from ..saving.trained import Trained
 
 
 class _Subject(NamedTuple):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...runtime.errors import printable
+
 
 class Term(NamedTuple):
     """`contribution` is `coefficient * value`, where the value is the feature as the network reads it."""
@@ -48,9 +50,7 @@ class Explanation:
     terms: list[Term]
     edges: list[EdgeEffect]
     edges_weigh: str  # `weights`, or `messages` if the network ignores the weights of A
-    gradients: tuple[
-        Any, ...
-    ]  # the affine map's coefficients for each input; for a sparse one, maybe only its entries'
+    gradients: tuple[Any, ...]  # the coefficients for each input; for a sparse one, maybe only its entries'
 
     @property
     def headline(self) -> str:
@@ -79,7 +79,7 @@ class Explanation:
             _table("By feature", list(self.by_feature.items()), top, summed=True),
             _table(f"Edges, by the gradient with respect to their {by}", edges, top, summed=False),
         ]
-        return "\n\n".join([_printable(self.headline), f"{_printable(self.note)}\n{summary}", *sections])
+        return "\n\n".join([printable(self.headline), f"{printable(self.note)}\n{summary}", *sections])
 
     def draw(self, format_: str = "svg", top: int = 20) -> bytes:
         """The neighbourhood, with its `top` nodes, as the contents of an svg, png, pdf or dot file."""
@@ -98,12 +98,8 @@ class Explanation:
 
 
 def _table(title: str, entries: list[tuple[str, float]], top: int, summed: bool) -> str:
-    lines = [f"{value:+12.4g}  {_printable(name)}" for name, value in entries[:top]]
+    lines = [f"{value:+12.4g}  {printable(name)}" for name, value in entries[:top]]
     if rest := entries[top:]:
         total = f"{sum(value for _, value in rest):+.4g}" if summed else ""
         lines.append(f"{total:>12}  ({len(rest):,} more)")
     return "\n".join([f"{title}:", *(lines or [f"{'':12}  (none)"])])
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

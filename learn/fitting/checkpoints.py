@@ -1,34 +1,30 @@
 """Where the runs of a training stand, saved now and then, so that a killed one goes on as if nothing had happened."""
 
-from __future__ import annotations
-
-import json
 import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_type_hints
 
 import numpy as np
-import safetensors.numpy
 
+from ...compiler.training import Run
+from ...dsl.morphism import Morphism
 from ...runtime.errors import InputError
 from ..data.columns import Array
+from ..data.dataset import Data
 from ..data.encoding import Report
-from ..data.files import check_writable, replacing
+from ..data.files import check_writable
 from ..data.flat import flatten
 from ..data.readers.prepared import checksum
-from ..saving.model_file import digest
+from ..saving.storage import Format, digest, restored
+from ..saving.trained import Trained
 from ..scale.cluster import Cluster
-from .loop import Progress
+from .loop import Progress, Rank, silent
 
-if TYPE_CHECKING:
-    from ...compiler.training import Run
-    from ...dsl.morphism import Morphism
-    from ..data.dataset import Data
-    from ..saving.trained import Trained
-
-FORMAT = "paralang checkpoint 1"
+_FORMAT = Format(name="paralang checkpoint 1", key="state", title="a checkpoint of this version of paralang")
+_FIELDS = get_type_hints(Progress) | {"kept": tuple[Rank, int], "run": int}  # a `Progress` without its arrays
+del _FIELDS["before"]
 
 Snapshot = tuple[dict[str, Any], dict[str, Array]]  # what JSON can hold, and arrays named `GROUP PATH`
 
@@ -48,14 +44,14 @@ def subject_of(diagram: Morphism, data: Data, init: Trained | None, dtype: str) 
 
 
 class Checkpoints:
-    """One file for all seeds, which only the first rank touches. Unless it is `kept`, a short run writes none."""
+    """One file for all seeds, which the first rank writes `every` so many seconds, and after a run if `kept`."""
 
     def __init__(
-        self, path: Path, seconds: float, resume: bool, kept: bool, cluster: Cluster, report: Report = lambda note: None
+        self, path: Path, cluster: Cluster, *, every: float, resume: bool, kept: bool = True, report: Report = silent
     ) -> None:
-        self._path, self._seconds, self._kept, self._cluster, self._report = path, seconds, kept, cluster, report
+        self._path, self._every, self._kept, self._cluster, self._report = path, every, kept, cluster, report
         self._snapshots: dict[str, Snapshot] = {}
-        self._due = time.monotonic() + seconds
+        self._due = time.monotonic() + every
         self._subject: Callable[[], dict[str, str]] = dict
         self._saved_subject: dict[str, str] = {}
         if not cluster.leads:
@@ -84,7 +80,7 @@ class Checkpoints:
         fields, groups = dict(snapshot[0]), _grouped(snapshot[1])
         run.restore(groups.get("run", {}), fields.pop("run"))
         rank, epoch = fields.pop("kept")
-        progress = Progress((tuple(rank), epoch, groups.get("kept", {})), before=groups.get("before", {}), **fields)
+        progress = Progress((rank, epoch, groups.get("kept", {})), before=groups.get("before", {}), **fields)
         self._report(f"seed {seed} resumes after step {run.steps:,}")
         return progress
 
@@ -105,26 +101,16 @@ class Checkpoints:
             self._path.unlink(missing_ok=True)
 
     def _write(self) -> None:
-        text = json.dumps({"subject": self._subject(), "runs": {seed: run[0] for seed, run in self._snapshots.items()}})
+        runs = {seed: run[0] for seed, run in self._snapshots.items()}
         arrays = {f"{seed} {name}": array for seed, run in self._snapshots.items() for name, array in run[1].items()}
-        with replacing(self._path) as file:
-            file.write(
-                safetensors.numpy.save(arrays, {"format": FORMAT, "state": text, "sha256": digest(text, arrays)})
-            )
-        self._due = time.monotonic() + self._seconds
+        _FORMAT.write(self._path, {"subject": self._subject(), "runs": runs}, arrays)
+        self._due = time.monotonic() + self._every
 
     def _read(self) -> None:
-        try:
-            with safetensors.safe_open(self._path, "numpy") as file:
-                metadata = file.metadata() or {}
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        except (safetensors.SafetensorError, TypeError):
-            metadata, arrays = {}, {}
-        if metadata.get("format") != FORMAT or metadata.get("sha256") != digest(metadata.get("state", ""), arrays):
-            raise InputError(f"{self._path} is damaged, or is not a checkpoint of this version of paralang")
-        saved, by_seed = json.loads(metadata["state"]), _grouped(arrays)
-        self._saved_subject = saved["subject"]
-        self._snapshots = {seed: (fields, by_seed.get(seed, {})) for seed, fields in saved["runs"].items()}
+        with _FORMAT.reading(self._path) as (saved, arrays):
+            self._saved_subject, by_seed = saved["subject"], _grouped(arrays)
+            for seed, fields in saved["runs"].items():
+                self._snapshots[seed] = restored(fields, _FIELDS), by_seed.get(seed, {})
 
 
 def _snapshot(run: Run, progress: Progress) -> Snapshot:

@@ -1,16 +1,12 @@
 """Learning curves as a picture."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...runtime.errors import optional
 from ..data.files import replacing
-
-if TYPE_CHECKING:
-    from ..saving.trained import Trained
+from ..saving.trained import Trained
 
 FORMATS = (".svg", ".png", ".pdf")
 

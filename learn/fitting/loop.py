@@ -10,12 +10,11 @@ from itertools import islice
 from typing import Any, Protocol
 
 from ..data.columns import Array
+from ..saving.trained import DIVERGED, INTERRUPTED, OUT_OF_PATIENCE, Record
 
 Values = Mapping[str, Array]
 Rank = tuple[float, float]  # the higher, the better
-Record = dict[str, float]
 WORST: Rank = (-math.inf, -math.inf)
-INTERRUPTED, DIVERGED, OUT_OF_PATIENCE = "interrupted", "diverged", "patience"
 
 
 class Run(Protocol):
@@ -59,6 +58,10 @@ class Progress:
     @classmethod
     def start(cls, run: Run) -> Progress:
         return cls((WORST, 0, _copied(run.values)))
+
+
+def silent(news: Any) -> None:
+    """For a caller who wants to be told nothing."""
 
 
 def fit(

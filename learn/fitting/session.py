@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...compiler.model import Model
+from ...compiler.report import KernelProfile
 from ...compiler.training import Run, Trainer
+from ...dsl.morphism import Morphism
 from ...ir.leaves import leaf
 from ...ir.network import Objective
 from ...ir.nodes import substitution
@@ -21,7 +23,7 @@ from ...runtime.model import checked_seed
 from ..data.columns import Array, listing
 from ..data.dataset import Data
 from ..data.encoding import Report
-from ..saving.trained import Anchor, Trained
+from ..saving.trained import INTERRUPTED, Anchor, Record, Trained
 from ..scale.blockwise import Evaluator, within_bounds
 from ..scale.cluster import ALONE, Cluster
 from ..scale.sampling import SampledBatches
@@ -29,11 +31,7 @@ from ..tasks import metrics
 from ..tasks.batches import Batch, Batches, GraphBatches
 from ..tasks.problem import Problem, pose
 from .checkpoints import Checkpoints, subject_of
-from .loop import INTERRUPTED, WORST, Fit, Progress, Rank, Record, Values, fit
-
-if TYPE_CHECKING:
-    from ...compiler.report import KernelProfile
-    from ...dsl.morphism import Morphism
+from .loop import WORST, Fit, Progress, Rank, Values, fit, silent
 
 
 class Session:
@@ -43,9 +41,10 @@ class Session:
         self,
         diagram: Morphism,
         data: Data,
+        *,
         init: Trained | None = None,
         dtype: str = "float32",
-        report: Report = lambda note: None,
+        report: Report = silent,
         cluster: Cluster = ALONE,
         checkpoints: Checkpoints | None = None,
     ) -> None:
@@ -59,9 +58,7 @@ class Session:
         self._programs: dict[Any, _Programs] = {}
         self._bound: _Bound | None = None
 
-    def run(
-        self, seed: int, epochs: int | None = None, on_epoch: Callable[[Record], None] = lambda record: None
-    ) -> Trained:
+    def run(self, seed: int, epochs: int | None = None, on_epoch: Callable[[Record], None] = silent) -> Trained:
         epochs = self._diagram.schedule.epochs if epochs is None else epochs
         if not isinstance(epochs, int | np.integer) or epochs < 0:
             raise InputError(f"epochs must be a whole number, at least 0, not {epochs!r}")
@@ -71,7 +68,7 @@ class Session:
 
     def _fit(self, bound: _Bound, seed: int, epochs: int, on_epoch: Callable[[Record], None]) -> Fit:
         run, checkpoints = bound.start(self._initial_values(bound, seed), seed), self._checkpoints
-        self._report = lambda note: None
+        self._report = silent
         progress = (checkpoints and checkpoints.resumed(seed, run)) or Progress.start(run)
         on_step = partial(checkpoints.after_step, seed, run, progress) if checkpoints else lambda: None
         batches, patience = partial(bound.epoch, seed), self._diagram.schedule.patience
@@ -90,13 +87,13 @@ class Session:
         except KeyboardInterrupt:  # the model is worth more than its metrics
             outcome.stopped = INTERRUPTED
         return Trained(
-            problem.diagram,
-            self._dtype,
-            outcome.values,
-            problem.task,
-            problem.encodings,
-            self._data.options,
-            Anchor.of(problem.diagram, self._data),
+            diagram=problem.diagram,
+            dtype=self._dtype,
+            params=outcome.values,
+            task=problem.task,
+            encodings=problem.encodings,
+            options=self._data.options,
+            anchor=Anchor.of(problem.diagram, self._data),
             metrics=measured,
             baseline={
                 part: metrics.baseline(problem.task, problem.labels["train"], labels) if len(labels) else {}

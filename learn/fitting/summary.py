@@ -1,20 +1,14 @@
 """The outcome of one or more runs, as an object for JSON and as a table."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..data.columns import listing
 from ..data.dataset import row_noun
+from ..saving.trained import HELD_OUT, Trained
 from ..tasks.metrics import LOWER_IS_BETTER
-
-if TYPE_CHECKING:
-    from ..saving.trained import Trained
-
-HELD_OUT = ("val", "test")
 
 
 def best_run(runs: Sequence[Trained]) -> Trained:

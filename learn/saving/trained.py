@@ -6,29 +6,28 @@ import hashlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ...compiler.model import Model
+from ...compiler.report import KernelProfile
+from ...dsl.morphism import Morphism
 from ...ir.interpret import World, interpret
 from ...ir.types import NODES, Edges
 from ...runtime.errors import InputError
 from ..data.columns import Array, listing
 from ..data.dataset import Data
 from ..data.encoding import Encoding, Report
-from ..fitting.loop import DIVERGED, INTERRUPTED, Record
 from ..scale.blockwise import Evaluator, is_large, within_bounds
 from ..tasks import ports
 from ..tasks.feeds import Feed
 from ..tasks.problem import tied_to_rows
 from ..tasks.task import LINKS, Task
 
-if TYPE_CHECKING:
-    from ...compiler.report import KernelProfile
-    from ...dsl.morphism import Morphism
-    from ..explain.explanation import Explanation
+Record = dict[str, int | float]  # of one epoch
+HELD_OUT = ("val", "test")
+INTERRUPTED, DIVERGED, OUT_OF_PATIENCE = "interrupted", "diverged", "patience"
 
 
 @dataclass(frozen=True)
@@ -53,26 +52,33 @@ class Anchor:
         )
 
 
-@dataclass(eq=False, repr=False)
-class Trained:
-    """`params` holds parameters and state by path. `metrics` and `baseline` map `val` and `test` to named values."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class Description:
+    """What a model file holds as JSON, besides the program. A change here changes the file's format."""
 
-    diagram: Morphism
-    dtype: str
-    params: dict[str, Array]
     task: Task
     encodings: Mapping[str, Encoding]
+    dtype: str
     options: Mapping[str, Any]  # how the training data was read
-    anchor: Anchor
     metrics: dict[str, dict[str, float]]
     baseline: dict[str, dict[str, float]]
     metric: str | None  # the one that chose the epoch
     history: list[Record]
     best_epoch: int
     stopped: str | None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Trained(Description):
+    diagram: Morphism
+    params: dict[str, Array]  # and state, by path
+    anchor: Anchor
     split: Mapping[str, Array] = field(default_factory=dict)  # not saved
     profile: list[KernelProfile] = field(default_factory=list)  # if asked for; not saved
-    _predictors: dict[str | None, Evaluator] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def _predictors(self) -> dict[str | None, Evaluator]:
+        return {}
 
     @property
     def classes(self) -> list[str] | None:
@@ -159,23 +165,6 @@ class Trained:
         arrays = interpret(list(network.merged.values()), world)
         merged = {path: array.astype(self.dtype) for path, array in zip(network.merged, arrays, strict=True)}
         return merged | {path: self.params[path].copy() for path in network.state}
-
-    def explain(self, data: Data, node: Any = None, **choices: Any) -> Explanation:
-        """Why a `node`, a `graph=` or an `edge=` gets its prediction, or the score of the class `target=`."""
-        from ..explain.attribution import explain
-
-        return explain(self, data, node, **choices)
-
-    def to_torch(self) -> Any:
-        """A `torch.nn.Module` in evaluation mode, on a copy of the parameters. `feed` gives its inputs."""
-        params = {path: array.copy() for path, array in self.params.items()}
-        return Model(self.diagram.network, self.dtype).to_torch(params).eval()
-
-    def save(self, path: str | Path) -> None:
-        """Writes one safetensors file, atomically, from which `load_model` needs nothing else."""
-        from .model_file import save
-
-        save(self, Path(path))
 
     def __repr__(self) -> str:
         test = "".join(f", test {name} {value:.4f}" for name, value in list(self.metrics["test"].items())[:1])

@@ -11,7 +11,7 @@ import safetensors.numpy
 from learning import para_cli, rows_of
 
 import paralang as para
-from paralang.learn.saving.model_file import digest
+from paralang.learn.saving.storage import digest
 
 # Written by the first release, with the tables that it trained on and what it predicted. Never write it again.
 VERSION_1 = Path(__file__).with_name("version_1")
