@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paralang.learn.data import readers
-from paralang.learn.data.columns import Names
 from paralang.learn.data.dataset import Data, is_pyg
 from paralang.learn.data.readers.source import Options
 from paralang.runtime.errors import InputError
+from paralang.runtime.serve.columns import Names
 
 if TYPE_CHECKING:
     from paralang.diagram import Diagram, Program

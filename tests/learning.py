@@ -8,7 +8,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 from paralang.cli import application
-from paralang.learn.data.encoding import Encoding
+from paralang.learn.data.encoding import apply_encoding, fit_encoding
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -39,8 +39,8 @@ def named_edges(data, relation="A"):
 
 def encoded(data, rows=None):
     """The features by name, fitted on `rows`."""
-    encoding = Encoding.fit(data.x, rows)
-    matrix = encoding.apply("x", data.x, data.graph, "float64", lambda note: None)
+    encoding = fit_encoding(data.x, rows)
+    matrix = apply_encoding(encoding, "x", data.x, data.graph, "float64", lambda note: None)
     matrix = matrix.toarray() if hasattr(matrix, "toarray") else matrix
     return dict(zip(encoding.names, np.round(matrix.T, 6).tolist(), strict=True))
 

@@ -29,9 +29,9 @@ def predict(
     assignments: SetOption = None,
 ) -> None:
     """Write a saved model's predictions, for its own graph or a new one."""
-    from paralang.learn.data.columns import counted
     from paralang.learn.data.files import check_writable, replacing
     from paralang.learn.saving.predictions import prediction_table, write_table
+    from paralang.runtime.serve.columns import counted
 
     if output and output.suffix.lower() in _OTHER_FORMATS:
         raise typer.BadParameter("predictions are plain text: end the name in .csv or .tsv", param_hint="-o")

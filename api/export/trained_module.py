@@ -7,6 +7,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +20,10 @@ from paralang.export.text import listed, literal
 from paralang.ir.types import Axis, Edges
 from paralang.learn.data.columns import Array
 from paralang.learn.tasks.ports import array_contexts, ports_of
-from paralang.learn.tasks.task import LINKS, VALUES
+from paralang.learn.tasks.task import LINKS
 from paralang.runtime.errors import InputError
+from paralang.runtime.serve.decoding import VALUES, Decoding
+from paralang.runtime.serve.direction import Direction
 from paralang.runtime.serve.standalone import NODE_IDS, Intake
 
 if TYPE_CHECKING:
@@ -28,12 +31,7 @@ if TYPE_CHECKING:
     from paralang.learn.saving.trained import Trained
 
 WEIGHTS_SUFFIX = ".weights.npz"
-_HOMES = (
-    "paralang.runtime.serve.standalone",
-    "paralang.learn.data.encoding",
-    "paralang.learn.tasks.task",
-    "paralang.ir.types",
-)
+_HOMES = tuple(f"paralang.runtime.serve.{name}" for name in ("standalone", "encoding", "decoding", "direction"))
 
 _USE = f"""\
     A = graph(source, target, ids)                  # edges between the nodes' own ids
@@ -123,29 +121,29 @@ def _emitted(diagram: Morphism, model: Model, more: Extension) -> str:
 
 
 def _setup(trained: Trained, checksum: str) -> str:
-    intakes: dict[bool, list[Intake]] = {True: [], False: []}
+    task, intakes = trained.task, {}
     for port in ports_of(trained.diagram):
-        shape = tuple(int(str(size)) for size in port.type.shape) if port.type.rows else None
-        intakes[port.is_input].append(
-            Intake(port.name, trained.encodings[port.key], shape, _relation_of(port.type.rows))
-        )
-    scored = _relation_of(trained.task.axis)
-    edges = scored if trained.task.kind == LINKS else None, scored, _undirected(trained), trained.options.get("weight")
-    data = checksum, trained.task, tuple(intakes[True]), tuple(intakes[False]), *edges
-    weights = f"Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
-    return f"_TRAINED = Standalone(\n{listed(['_MODEL', weights, *map(literal, data)])})\n"
+        intakes[port] = Intake(port.name, trained.encodings[port.key], port.row_axes, _relation_of(port.type.rows))
+    scored, direction = _relation_of(task.axis), Direction.given(None, trained.options)
+    others = [name for name in trained.diagram.contexts if name not in ("A", scored, *array_contexts(trained.diagram))]
+    data = {
+        "checksum": checksum,
+        "decoding": Decoding(**{field.name: getattr(task, field.name) for field in fields(Decoding)}),
+        "inputs": tuple(intake for port, intake in intakes.items() if port.is_input),
+        "contexts": tuple(intake for port, intake in intakes.items() if not port.is_input),
+        "pairs": scored if task.kind == LINKS else None,
+        "scored": scored,
+        "relations": ("A", *others) if False in direction else (),  # directed edges, and pairs, stay as listed
+        "direction": direction,
+        "weighted_by": trained.options.get("weight"),
+    }
+    weights = f"weights_file=Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
+    arguments = ["model=_MODEL", weights, *(f"{name}={literal(value)}" for name, value in data.items())]
+    return f"_TRAINED = Standalone(\n{listed(arguments)})\n"
 
 
 def _relation_of(axis: Axis | None) -> str | None:
     return axis.relation if axis and isinstance(axis, Edges) and not axis.looped else None
-
-
-def _undirected(trained: Trained) -> tuple[str, ...]:
-    """The reader remembers the direction of A. `--undirected` speaks of every relation but the pairs to score."""
-    no_messages = {"A", _relation_of(trained.task.axis), *array_contexts(trained.diagram)}
-    others = [name for name in trained.diagram.contexts if name not in no_messages]
-    asked = others if trained.options.get("asked_directed") is False else []
-    return ("A", *asked) if trained.options.get("directed") is False else tuple(asked)
 
 
 def _archive(arrays: Mapping[str, Array]) -> bytes:

@@ -1,187 +1,32 @@
-"""Tables as they were read: named columns of numbers or text, which remember where each row came from."""
+"""Columns and tables from arrays and DataFrames, with pandas to find their distinct cells quickly."""
 
 from __future__ import annotations
 
-import difflib
-import fnmatch
-import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.errors import InputError
-from .pieces import is_mapped, occurrences, taken
+from ...runtime.serve.columns import Column, Table, row_place
 
 Array = NDArray[Any]
-Names = str | Sequence[str]
-
-MISSING = frozenset({"", "nan", "n/a", "#n/a", "null", "<na>"})
-MISSING_NUMBER = MISSING | {"na", "none", "?", "-", "."}
-TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
-_DECIMAL_POINT = re.compile(r"[+-]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}([. ]\d{3})+)(,\d+)?(e[+-]?\d+)?", re.ASCII)
-_NUMBER_WITH_SIGNS = re.compile(r"[-($€£ ]*\d[\d.,]*[-)%$€£ ]*")
 
 
-def folded(text: str) -> str:
-    """What all spellings of a name share, whatever their case, width and spaces."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-").split())
+def column_of(name: Any, values: Any, **details: Any) -> Column:
+    return Column.of(name, values, _distinct, **details)
 
 
-def cell_text(value: Any) -> str:
-    return unicodedata.normalize("NFC", str(value)).strip(" \t\r\n\0\xa0")
-
-
-def category_key(text: str) -> str:
-    """What all spellings of a category share. A lone letter keeps its case: the atoms `C` and `c` differ."""
-    key = folded(text)
-    if _PLAIN.fullmatch(key):
-        return str(int(key)) if key.isdigit() else number_text(float(key))
-    return text if len(text) == 1 else key
-
-
-def number_text(number: float) -> str:
-    return "" if number != number else str(int(number)) if float(number).is_integer() else repr(float(number))
-
-
-def listing(names: Iterable[Any], most: int = 12) -> str:
-    texts = [str(name) for name in names]
-    return ", ".join(texts if len(texts) <= most else [*texts[: most - 2], f"... ({len(texts):,} in all)"])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
-def _row(row: int) -> str:
-    return f"row {row + 1}"
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """`values` are numbers, with NaN for a blank, or else indices into the distinct texts `words`."""
-
-    name: str
-    values: Array
-    words: Array | None = None
-    place: Callable[[int], str] = _row  # a row's file and line, worked out only for an error
-    decimal_comma: bool = False  # how to read 1,234 and 1.234 when nothing else in the column tells
-    enumerated: bool = False  # the format says that these are categories, and that no other occurs
-
-    @classmethod
-    def of(cls, name: Any, values: Any, **details: Any) -> Column:
-        """From an array, a list or a pandas Series."""
-        array = np.asarray(values)
-        if array.dtype.kind in "iuf":
-            return cls(str(name), array, **details)
-        codes, found = _distinct_bytes(array) if array.dtype.kind == "S" else _distinct(array)
-        words = list(map(cell_text, found))
-        if words == found and codes.min(initial=0) == 0:
-            return cls(str(name), codes.astype(np.int32), np.array(words, object), **details)
-        # The code of a blank is -1, which picks the last word.
-        merged, words = _distinct(np.array([*words, ""], object))
-        return cls(str(name), merged.astype(np.int32)[codes], np.array(words, object), **details)
-
-    def take(self, rows: Array) -> Column:
-        return replace(self, values=taken(self.values, rows), place=lambda row: self.place(int(rows[row])))
-
-    def coded(self) -> tuple[Array, Array]:
-        """An index for each row into a list of distinct texts, each of which occurs."""
-        if self.words is None:
-            numbers, codes = np.unique(self.values, return_inverse=True)
-            return codes, np.array([number_text(number) for number in numbers.tolist()], object)
-        occurs = occurrences(self.values, len(self.words)) > 0
-        if occurs.all():
-            return self.values, self.words
-        return taken(np.cumsum(occurs, dtype=np.int32) - 1, self.values), self.words[occurs]
-
-    def texts(self) -> Array:
-        codes, words = self.coded()
-        return words[codes]
-
-    def blank(self) -> Array:
-        if self.words is None:
-            return np.isnan(self.values)
-        return self.values == np.append(self.words == "", True).argmax()
-
-    @cached_property
-    def is_numeric(self) -> bool:
-        """Whether most cells are numbers. `numbers` then objects to the others."""
-        if self.words is None:
-            return True
-        codes, words = self.coded()
-        keys, counts = [folded(word) for word in words], np.bincount(codes)
-        filled = np.array([key not in MISSING_NUMBER for key in keys], bool)
-        if all(key in TRUTHS or key in MISSING_NUMBER for key in keys):
-            return True
-        numeric = np.array([bool(_PLAIN.fullmatch(key) or _reads_as_number(key)) for key in keys], bool)
-        strays = filled & ~numeric
-        # Rooms 1, 2, 3 and "4+" are categories; a stray word among measurements is a mistake.
-        is_scale = filled.sum() <= 12 and counts[strays].sum() > 2
-        return bool(counts[numeric].sum() > counts[strays].sum() and not is_scale)
-
-    def numbers(self) -> Array:
-        """Finite numbers, with NaN for a blank."""
-        values = (
-            self.values.astype(np.float64, copy=not is_mapped(self.values)) if self.words is None else self._parsed()
-        )
-        if np.isinf(values).any():
-            raise self.error(int(np.isinf(values).argmax()), "is not a finite number")
-        return values
-
-    def categories(self) -> tuple[Array, list[str]]:
-        """An index for each row into the sorted names, or -1 for a blank. The commonest spelling names a category."""
-        codes, words = self.coded()
-        keys = [category_key(word) for word in words]
-        missing = MISSING_NUMBER if self.is_numeric else MISSING
-        if not all(word.isupper() and len(word) <= 4 for word in words if word):
-            missing = missing | {"na"}  # among EU and SA, NA is North America
-        names = {keys[i]: words[i] for i in np.argsort(np.bincount(codes), kind="stable") if keys[i] not in missing}
-        if all(_PLAIN.fullmatch(key) for key in names):
-            names = {key: names[key] if names[key].isdigit() else key for key in sorted(names, key=float)}
-        else:
-            names = dict(sorted(names.items()))
-        position = {key: i for i, key in enumerate(names)}
-        return np.array([position.get(key, -1) for key in keys], np.int64)[codes], list(names.values())
-
-    def error(self, row: int, problem: str) -> InputError:
-        value = number_text(self.values[row]) if self.words is None else self.words[self.values[row]]
-        return InputError(
-            f"{self.place(row)}: {f'`{value}`' if value else 'a blank'} in the column `{self.name}` {problem}"
-        )
-
-    def _parsed(self) -> Array:
-        codes, words = self.coded()
-        keys = [folded(word) for word in words]
-        point, comma = (np.array([_number(key, style) for key in keys], object) for style in (False, True))
-        unread = [np.array([number is None for number in style], bool) for style in (point, comma)]
-        if unread[0].any() and unread[1].any():
-            fewer = min((bad[codes] for bad in unread), key=np.sum)
-            row = int(fewer.argmax())
-            if not set(keys[codes[row]]).isdisjoint("%$€£"):
-                raise self.error(row, "has a unit. Save the column as plain numbers")
-            raise self.error(row, "is not a number like the others. Correct it, or leave it blank")
-        if unread[0].any() or unread[1].any():
-            return (comma if unread[0].any() else point).astype(np.float64)[codes]
-        unclear = np.array(["," in key for key in keys], bool)
-        if unclear.any() and not self.decimal_comma:
-            problem = (
-                "may have a decimal comma or a thousands separator. Write it with a decimal point, or with neither"
-            )
-            raise self.error(int(unclear[codes].argmax()), problem)
-        return (comma if self.decimal_comma else point).astype(np.float64)[codes]
+def table_of(title: str, frame: Any) -> Table:
+    columns = (column_of(name, cells, place=lambda row: f"{title}, {row_place(row)}") for name, cells in frame.items())
+    return Table(title, len(frame), tuple(columns))
 
 
 def _distinct(array: Array) -> tuple[Array, list[Any]]:
     import pandas as pd
 
+    if array.dtype.kind == "S":
+        return _distinct_bytes(array)
     codes, found = pd.factorize(array)
     return codes, found.tolist()
 
@@ -203,110 +48,3 @@ def _distinct_bytes(array: Array) -> tuple[Array, list[Any]]:
     if words > 1 and not np.array_equal(parts[example].take(codes, axis=0), parts):  # two texts share a hash
         example, codes = np.unique(array, return_index=True, return_inverse=True)[1:]
     return codes, [word.decode() for word in array[example].tolist()]
-
-
-def _number(key: str, decimal_comma: bool) -> float | None:
-    if key in MISSING_NUMBER or key in TRUTHS:
-        return TRUTHS.get(key, np.nan)
-    if decimal_comma:
-        return float(re.sub("[. ]", "", key).replace(",", ".")) if _DECIMAL_COMMA.fullmatch(key) else None
-    if _PLAIN.fullmatch(key):
-        return float(key)
-    return float(re.sub("[, ']", "", key)) if _DECIMAL_POINT.fullmatch(key) else None
-
-
-def _reads_as_number(key: str) -> bool:
-    if key.count(".") == 2 and not _DECIMAL_COMMA.fullmatch(key):
-        return False  # a date or a version
-    return any(pattern.fullmatch(key) for pattern in (_DECIMAL_POINT, _DECIMAL_COMMA, _NUMBER_WITH_SIGNS))
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """`columns` are those in use. A saved model may ask by name for one that is `spare`."""
-
-    title: str
-    rows: int
-    columns: tuple[Column, ...] = ()
-    spare: tuple[Column, ...] = ()
-
-    @classmethod
-    def of(cls, title: str, frame: Any, **details: Any) -> Table:
-        """From a pandas DataFrame."""
-        details.setdefault("place", lambda row: f"{title}, {_row(row)}")
-        return cls(title, len(frame), tuple(Column.of(name, cells, **details) for name, cells in frame.items()))
-
-    @property
-    def names(self) -> list[str]:
-        return [column.name for column in self.columns]
-
-    def __len__(self) -> int:
-        return self.rows
-
-    def __repr__(self) -> str:
-        return f"Table({counted(self.rows, 'row')} of {self.title}: {listing(self.names)})"
-
-    def find(self, *names: str) -> Column | None:
-        """The column with the first of these names that occurs, in any letter case."""
-        for name in names:
-            found = self._by_name.get(folded(name), [])
-            if len(found) > 1 and len(found := [column for column in found if column.name == name]) != 1:
-                raise InputError(f"{self.title} has more than one column named `{name}`")
-            if found:
-                return found[0]
-        return None
-
-    def matching(self, name: str) -> list[Column]:
-        """The columns that a name, a pattern with `*`, or a position from 1 (from the end, if negative) stands for."""
-        if column := self.find(name):
-            return [column]
-        if re.fullmatch(r"-?[1-9]\d*", name) and abs(position := int(name)) <= len(self.columns):
-            return [self.columns[position - (position > 0)]]
-        return [column for column in self.columns if fnmatch.fnmatchcase(folded(column.name), folded(name))]
-
-    def select(self, names: Names) -> list[Column]:
-        found: list[Column] = []
-        for name in [names] if isinstance(names, str) and self.find(names) else split_names(names):
-            if not (columns := self.matching(name)):
-                raise no_such_column(name, [self])
-            found += columns
-        return list(dict.fromkeys(found))
-
-    def one(self, name: str) -> Column:
-        first, *others = self.select([name])
-        if others:
-            raise InputError(f"`{name}` stands for {len(others) + 1} columns of {self.title}, but one is needed")
-        return first
-
-    def using(self, columns: Iterable[Column]) -> Table:
-        used = dict.fromkeys(columns)
-        spare = tuple(column for column in (*self.columns, *self.spare) if column not in used)
-        return Table(self.title, self.rows, tuple(used), spare)
-
-    def without(self, columns: Iterable[Column | None]) -> Table:
-        dropped = set(columns)
-        return self.using(column for column in self.columns if column not in dropped)
-
-    def take(self, rows: Array) -> Table:
-        columns, spare = (tuple(column.take(rows) for column in part) for part in (self.columns, self.spare))
-        return Table(self.title, len(rows), columns, spare)
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[Column]]:
-        found: dict[str, list[Column]] = {}
-        for column in (*self.columns, *self.spare):
-            found.setdefault(folded(column.name), []).append(column)
-        return found
-
-
-def split_names(names: Names | None) -> list[str]:
-    parts = () if names is None else str(names).split(",") if isinstance(names, str | int) else names
-    return [str(part).strip() for part in parts if str(part).strip()]
-
-
-def no_such_column(name: str, tables: Sequence[Table]) -> InputError:
-    known = {table.title: [column.name for column in (*table.columns, *table.spare)] for table in tables}
-    close = difflib.get_close_matches(name, [each for names in known.values() for each in names], 1)
-    has = "; ".join(f"{title} has {listing(names)}" for title, names in known.items() if names)
-    hint = f". Did you mean `{close[0]}`?" if close else ""
-    return InputError(f"there is no column `{name}`: {has or 'the data has no named columns'}{hint}")

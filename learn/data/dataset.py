@@ -11,7 +11,8 @@ import numpy as np
 from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, is_sparse
-from .columns import Array, Column, Table, counted
+from ...runtime.serve.columns import Table, counted
+from .columns import Array, column_of, table_of
 from .relevance import features_of
 
 EDGES = Edges("A")
@@ -97,11 +98,6 @@ def restored_axis(kind: str, detail: Sequence[Any]) -> Axis:
     return Edges(*detail) if kind == "edges" else {"n": NODES, "graphs": GRAPHS}[kind]
 
 
-def pair_keys(source: Array, target: Array, nodes: int) -> Array:
-    """One number for each unordered pair of nodes."""
-    return np.minimum(source, target).astype(np.int64) * nodes + np.maximum(source, target)
-
-
 def is_networkx(value: Any) -> bool:
     return hasattr(value, "is_multigraph")
 
@@ -150,7 +146,7 @@ def _features(x: Any) -> Any:
     if x is None or isinstance(x, Table | IndexSets):
         return x
     if is_frame(x):
-        return features_of(Table.of("x", x))[0]
+        return features_of(table_of("x", x))[0]
     return x.tocsr() if is_sparse(x) else _rows("x", x)
 
 
@@ -158,14 +154,13 @@ def _target(y: Any) -> Any:
     if y is None or isinstance(y, Table):
         return y
     if is_frame(y):
-        return Table.of("y", y)
+        return table_of("y", y)
     array = _rows("y", y.toarray() if is_sparse(y) else y)
     if array.dtype.kind in "biuf":
         return array
     if array.ndim != 1:
         raise InputError(f"class names must be a list with one for each row, not of the shape {array.shape}")
-    # From the list itself: among texts, NumPy would turn a NaN into the word.
-    return Table("y", len(array), (Column.of(getattr(y, "name", None) or "y", np.asarray(y, object)),))
+    return Table("y", len(array), (column_of(getattr(y, "name", None) or "y", y),))
 
 
 def _rows(name: str, value: Any) -> Array:

@@ -1,182 +1,57 @@
-"""How features become numbers. An encoding is fitted on training rows, and saved with the model."""
+"""Fitting an encoding to the training rows, and applying it where the features stay sparse."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...runtime.errors import InputError
-from ...runtime.graph import Graph, is_sparse, numbers
-from .columns import Array, Column, Table, category_key, counted, listing
+from ...runtime.graph import Graph
+from ...runtime.serve.columns import Column, Table
+from ...runtime.serve.encoding import DEGREE_RANGES, ColumnCode, Encoding, Report
+from .columns import Array
 from .dataset import IndexSets
-from .pieces import occurrences, pieces, zeros
-
-Report = Callable[[str], None]
-
-# Each degree has its own feature up to 8, and ranges widen from there.
-DEGREE_RANGES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 24, 32, 64, 128)
-_FARTHEST = 1e18  # deviations from the mean; beyond it, a square overflows float32
 
 
-@dataclass(frozen=True)
-class ColumnCode:
-    """One feature for each of `categories`, or else the one feature `(number - shift) / scale`. A blank is `fill`."""
+def fit_encoding(features: Any, rows: Array | None) -> Encoding:
+    if features is None:
+        return Encoding("degrees", (len(DEGREE_RANGES),))
+    if not isinstance(features, Table):
+        return Encoding("indices" if isinstance(features, IndexSets) else "array", tuple(map(int, features.shape[1:])))
+    codes = tuple(code for column in features.columns if (code := _fit_column(column, rows)).names)
+    if not codes:
+        raise InputError(f"no column of {features.title} gives a feature for the training rows")
+    return Encoding("columns", (sum(len(code.names) for code in codes),), codes)
 
-    name: str
-    categories: list[str] | None = None
-    shift: float = 0.0
-    scale: float = 1.0
-    fill: float = 0.0
 
-    @classmethod
-    def fit(cls, column: Column, rows: Array | None) -> ColumnCode:
-        if column.enumerated or not column.is_numeric:
-            codes, names = column.categories()
-            seen = np.unique(codes if rows is None or column.enumerated else codes[rows])
-            return cls(column.name, [names[code] for code in seen if code >= 0])
-        values = column.numbers() if rows is None else column.numbers()[rows]
-        if not len(values := values[~np.isnan(values)]):
-            return cls(column.name)
-        mean = float(values.mean())
-        if ((values == 0) | (values == 1)).all():  # flags and word indicators stay as they are, and sparse
-            return cls(column.name, fill=mean)
-        return cls(column.name, None, mean, float(values.std()) if np.ptp(values) else 1.0, mean)
-
-    @property
-    def names(self) -> list[str]:
-        return [self.name] if self.categories is None else [f"{self.name}={name}" for name in self.categories]
-
-    def entries(self, column: Column, report: Report) -> tuple[Array, Array]:
-        """The one feature that each row sets, and its value."""
-        if self.categories is None:
-            values = np.nan_to_num(column.numbers(), nan=self.fill)
-            if (vast := np.abs(values - self.shift) > _FARTHEST * self.scale).any():
-                raise column.error(int(vast.argmax()), "is too far from the training values to compute with")
-            return np.zeros(len(values), np.int64), (values - self.shift) / self.scale
+def _fit_column(column: Column, rows: Array | None) -> ColumnCode:
+    if column.enumerated or not column.is_numeric:
         codes, names = column.categories()
-        known = {category_key(name): i for i, name in enumerate(self.categories)}
-        position = np.array([*(known.get(category_key(name), -1) for name in names), -1])[codes]
-        if unseen := [name for name in names if category_key(name) not in known]:
-            rows = counted(int(((position < 0) & (codes >= 0)).sum()), "row")
-            report(f"`{self.name}` has categories unseen in training, which count as blank ({rows}): {listing(unseen)}")
-        return np.maximum(position, 0), position >= 0
+        seen = np.unique(codes if rows is None or column.enumerated else codes[rows])
+        return ColumnCode(column.name, [names[code] for code in seen if code >= 0])
+    values = column.numbers() if rows is None else column.numbers()[rows]
+    if not len(values := values[~np.isnan(values)]):
+        return ColumnCode(column.name)
+    mean = float(values.mean())
+    if ((values == 0) | (values == 1)).all():  # flags and word indicators stay as they are, and sparse
+        return ColumnCode(column.name, fill=mean)
+    return ColumnCode(column.name, None, mean, float(values.std()) if np.ptp(values) else 1.0, mean)
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """`kind` is `array` (used as given), `indices`, `columns` or `degrees`. `shape` is that of one row."""
-
-    kind: str
-    shape: tuple[int, ...]
-    columns: tuple[ColumnCode, ...] = ()
-
-    @classmethod
-    def fit(cls, features: Any, rows: Array | None) -> Encoding:
-        if features is None:
-            return cls("degrees", (len(DEGREE_RANGES),))
-        if not isinstance(features, Table):
-            return cls("indices" if isinstance(features, IndexSets) else "array", tuple(map(int, features.shape[1:])))
-        codes = tuple(code for column in features.columns if (code := ColumnCode.fit(column, rows)).names)
-        if not codes:
-            raise InputError(f"no column of {features.title} gives a feature for the training rows")
-        return cls("columns", (sum(len(code.names) for code in codes),), codes)
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> Encoding:
-        return cls(saved["kind"], tuple(saved["shape"]), tuple(ColumnCode(**code) for code in saved["columns"]))
-
-    @property
-    def names(self) -> list[str]:
-        """A name for each feature."""
-        if self.kind == "degrees":
-            ranges = zip(DEGREE_RANGES, DEGREE_RANGES[1:], strict=False)
-            spans = [str(low) if high == low + 1 else f"{low}..{high - 1}" for low, high in ranges]
-            return [f"degree={span}" for span in (*spans, f"{DEGREE_RANGES[-1]}+")]
-        return [name for code in self.columns for name in code.names] or list(map(str, range(self.width)))
-
-    @property
-    def width(self) -> int:
-        return int(np.prod(self.shape))
-
-    def __str__(self) -> str:
-        names = (
-            f"{code.name} ({len(code.categories)} categories)" if code.categories else code.name
-            for code in self.columns
-        )
-        origin = {
-            "columns": f"from the columns {listing(names, 40)}",
-            "degrees": "from node degrees, as the data has none",
-        }
-        return f"{self.width:,} {origin.get(self.kind, 'as given')}"
-
-    def apply(self, what: str, features: Any, graph: Graph, dtype: str, report: Report) -> Any:
-        if self.kind == "degrees":
-            return degree_features(graph, dtype)
-        if self.kind == "columns":
-            return self._from_columns(what, features, dtype, report)
-        if features is None or isinstance(features, Table):
-            raise InputError(
-                f"the model takes {what} as {counted(self.width, 'number')} for each row, which this data lacks. "
-                "If they came from a file in training, give one again (--features FILE, --context NAME=FILE)"
-            )
-        if isinstance(features, IndexSets):
-            return self._widened(features.matrix, report)
-        if tuple(features.shape[1:]) != self.shape:
-            raise InputError(f"the model takes {what} with rows of the shape {self.shape}, not {features.shape[1:]}")
-        return finite(what, features)
-
-    def _widened(self, matrix: Any, report: Report) -> Any:
-        if beyond := int((matrix.indices >= self.width).sum()):
-            report(f"{beyond:,} feature indices exceed those seen in training, and are left out")
-        matrix = matrix.copy()
-        matrix.resize(matrix.shape[0], self.width)
-        return matrix
-
-    def _from_columns(self, what: str, table: Any, dtype: str, report: Report) -> Any:
-        indices, values = self.entries(what, table, dtype, report)
-        if self.width <= 16 * len(self.columns) + 64:
-            return self.dense(indices, values)
+def apply_encoding(encoding: Encoding, what: str, features: Any, graph: Graph, dtype: str, report: Report) -> Any:
+    """`encoding.apply`, but sets of indices and columns with many categories give a sparse matrix."""
+    width, columns = encoding.width, len(encoding.columns)
+    if encoding.kind == "columns" and width > 16 * columns + 64:
         import scipy.sparse
 
-        offsets = np.arange(len(indices) + 1) * len(self.columns)
-        return scipy.sparse.csr_array((values.ravel(), indices.ravel(), offsets), (len(indices), self.width))
-
-    def entries(self, what: str, table: Any, dtype: str, report: Report) -> tuple[Array, Array]:
-        """For each row and column of the table, the feature that it sets and the value."""
-        found = [table.find(code.name) if isinstance(table, Table) else None for code in self.columns]
-        if absent := [code.name for code, column in zip(self.columns, found, strict=True) if column is None]:
-            lacks = table.title if isinstance(table, Table) else "this data"
-            raise InputError(f"the model makes {what} from columns that {lacks} lacks: {listing(absent)}")
-        indices = zeros((table.rows, len(found)), np.int32)
-        values, start = zeros(indices.shape, dtype), 0
-        for i, (code, column) in enumerate(zip(self.columns, found, strict=True)):
-            assert column is not None
-            position, values[:, i] = code.entries(column, report)
-            indices[:, i] = start + position
-            start += len(code.names)
-        return indices, values
-
-    def dense(self, indices: Array, values: Array) -> Array:
-        matrix = zeros((len(indices), self.width), values.dtype)
-        for rows in pieces(*indices.shape):
-            np.put_along_axis(matrix[rows], indices[rows], values[rows], axis=1)
+        indices, values = encoding.entries(what, features, dtype, report)
+        offsets = np.arange(len(indices) + 1) * columns
+        return scipy.sparse.csr_array((values.ravel(), indices.ravel(), offsets), (len(indices), width))
+    if encoding.kind in ("array", "indices") and isinstance(features, IndexSets):
+        matrix = features.matrix.copy()
+        if beyond := int((matrix.indices >= width).sum()):
+            report(f"{beyond:,} feature indices exceed those seen in training, and are left out")
+        matrix.resize(matrix.shape[0], width)
         return matrix
-
-
-def degree_features(graph: Graph, dtype: str) -> Array:
-    degrees = occurrences(graph.relation("A").target, graph.nodes)
-    return np.eye(len(DEGREE_RANGES), dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
-
-
-def finite(what: str, features: Any) -> Any:
-    values = numbers(what, features.data if is_sparse(features) else features)
-    if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):  # with no array of flags
-        at = np.argwhere(~np.isfinite(values))[0, 0]
-        row = np.searchsorted(features.indptr, at, "right") - 1 if is_sparse(features) else at
-        raise InputError(
-            f"row {row} of {what} holds NaN or infinity. Arrays are used as given; a table's blanks are filled"
-        )
-    return features
+    return encoding.apply(what, features, graph, dtype, report)

@@ -11,7 +11,8 @@ import numpy as np
 
 from ...ir.types import Axis
 from ...runtime.graph import Graph, Relation, is_sparse
-from .columns import Array, Column, Table
+from ...runtime.serve.columns import Column, Table
+from .columns import Array
 from .dataset import Data, IndexSets, plain, restored_axis, stored_axis
 from .incoming import MappedGraph
 

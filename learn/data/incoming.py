@@ -11,8 +11,8 @@ import numpy as np
 
 from ...runtime.graph import Graph, Relation, numbers
 from ...runtime.jit import READ, WRITTEN, index_loop
+from ...runtime.serve.pieces import PIECE, Pile, indices_below, is_mapped, is_on_disk, pieces_of, piecewise
 from .columns import Array
-from .pieces import PIECE, Pile, indices_below, is_mapped, is_on_disk, pieces_of, piecewise
 
 _EDGES_PER_PASS = 8 * PIECE
 

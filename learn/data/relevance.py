@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from .columns import Column, Table, folded, listing
+from ...runtime.serve.columns import Column, Table, folded, listing
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "idx"}
 _ID_NAMES = {"", "index", "key", "row", "node", "userid", "nodeid"}

@@ -12,12 +12,14 @@ from ...ir.types import NODES
 from ...runtime.errors import InputError
 from ...runtime.graph import is_sparse
 from ...runtime.model import unpacked
-from ..data.columns import Array, category_key, listing
+from ...runtime.serve.columns import category_key, listing
+from ...runtime.serve.decoding import VALUES
+from ...runtime.serve.encoding import Report
+from ..data.columns import Array
 from ..data.dataset import Data
-from ..data.encoding import Report
 from ..saving.trained import Trained
 from ..tasks.feeds import Feed
-from ..tasks.task import LINKS, VALUES, Task
+from ..tasks.task import LINKS, Task
 from .explanation import EdgeEffect, Explanation, Term
 from .probe import EDGE_WEIGHTS, UNIT, Probe, differentiable, is_explained, probe
 

@@ -11,9 +11,9 @@ import numpy as np
 from ...compiler.training import Run
 from ...dsl.morphism import Morphism
 from ...runtime.errors import InputError
+from ...runtime.serve.encoding import Report
 from ..data.columns import Array
 from ..data.dataset import Data
-from ..data.encoding import Report
 from ..data.files import check_writable
 from ..data.flat import flatten
 from ..data.readers.prepared import checksum

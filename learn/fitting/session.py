@@ -20,9 +20,10 @@ from ...ir.network import Objective
 from ...ir.nodes import substitution
 from ...runtime.errors import InputError
 from ...runtime.model import checked_seed
-from ..data.columns import Array, listing
+from ...runtime.serve.columns import listing
+from ...runtime.serve.encoding import Report
+from ..data.columns import Array
 from ..data.dataset import Data
-from ..data.encoding import Report
 from ..saving.trained import INTERRUPTED, Anchor, Record, Trained
 from ..scale.blockwise import Evaluator, within_bounds
 from ..scale.cluster import ALONE, Cluster

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..data.columns import listing
+from ...runtime.serve.columns import listing
 from ..data.dataset import row_noun
 from ..saving.trained import HELD_OUT, Trained
 from ..tasks.metrics import LOWER_IS_BETTER

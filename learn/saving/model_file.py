@@ -12,10 +12,11 @@ from ...dsl.program import CheckedProgram
 from ...ir.sizes import product
 from ...ir.types import NODES
 from ...runtime.errors import InputError
+from ...runtime.serve.decoding import LABELS, VALUES
 from ..data.columns import Array
 from ..tasks.ports import ports_of, result_of
 from ..tasks.problem import tied_to_rows
-from ..tasks.task import CLASSES, LABELS, LINKS, VALUES
+from ..tasks.task import CLASSES, LINKS
 from .storage import Format, as_json, malformed, restored
 from .trained import HELD_OUT, Anchor, Description, Trained
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
+from ...runtime.serve.decoding import VALUES
+from ...runtime.serve.encoding import Report
+from ...runtime.serve.pieces import piecewise
 from ..data.columns import Array
 from ..data.dataset import EDGES, Data
-from ..data.encoding import Report
-from ..data.pieces import piecewise
 from ..scale.blockwise import within_bounds
-from ..tasks.task import CLASSES, LINKS, VALUES, Task
+from ..tasks.task import CLASSES, LINKS, Task
 from .trained import Trained
 
 Columns = list[tuple[str, Array]]

@@ -16,9 +16,10 @@ from ...dsl.morphism import Morphism
 from ...ir.interpret import World, interpret
 from ...ir.types import NODES, Edges
 from ...runtime.errors import InputError
-from ..data.columns import Array, listing
+from ...runtime.serve.columns import listing
+from ...runtime.serve.encoding import Encoding, Report
+from ..data.columns import Array
 from ..data.dataset import Data
-from ..data.encoding import Encoding, Report
 from ..scale.blockwise import Evaluator, is_large, within_bounds
 from ..tasks import ports
 from ..tasks.feeds import Feed

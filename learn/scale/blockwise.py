@@ -20,9 +20,9 @@ from ...ir.nodes import Node
 from ...ir.types import NODES
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, is_sparse
+from ...runtime.serve.pieces import PIECE, Pile, on_disk, pieces, piecewise
 from ..data.columns import Array
 from ..data.incoming import Incoming, MappedGraph, ranges
-from ..data.pieces import PIECE, Pile, on_disk, pieces, piecewise
 from ..tasks.feeds import Feed, rows_at
 from .sampler import ALL_NEIGHBOURS, Sampler, portion_of
 

@@ -17,9 +17,10 @@ from ...ir.nodes import Node
 from ...ir.types import GRAPHS, NODES
 from ...runtime.errors import InputError
 from ...runtime.graph import Relation, is_sparse
-from ..data.columns import Array, counted
+from ...runtime.serve.columns import counted
+from ...runtime.serve.pieces import is_mapped
+from ..data.columns import Array
 from ..data.incoming import MappedGraph
-from ..data.pieces import is_mapped
 from ..tasks.batches import Batch, Batches
 from ..tasks.feeds import Feed
 from .blockwise import Evaluator, array_of, as_kernels_read, input_for, unweighted

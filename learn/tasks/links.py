@@ -6,8 +6,9 @@ import numpy as np
 
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph
-from ..data.columns import Array, counted
-from ..data.dataset import pair_keys
+from ...runtime.serve.columns import counted
+from ...runtime.serve.direction import pair_keys
+from ..data.columns import Array
 
 VALIDATION_SHARE, TEST_SHARE = 0.05, 0.10
 

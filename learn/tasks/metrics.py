@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...runtime.errors import InputError
-from ..data.columns import Array, listing
-from ..data.pieces import piecewise
-from .task import CLASSES, LABELS, LINKS, VALUES, Task, log_softmax
+from ...runtime.serve.columns import listing
+from ...runtime.serve.decoding import LABELS, VALUES, log_softmax
+from ...runtime.serve.pieces import piecewise
+from ..data.columns import Array
+from .task import CLASSES, LINKS, Task
 
 Metric = Callable[[Array, Array], float]
 LOWER_IS_BETTER = ("loss", "log_loss", "mse", "rmse", "mae")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...ir.sizes import Size, substitute, symbols_of
 from ...ir.types import NODES, Axis, Edges, Type
 from ...runtime.errors import InputError
-from ...runtime.graph import is_sparse
-from ..data.columns import Array, Table, counted, listing
+from ...runtime.serve.columns import Table, counted, listing
+from ...runtime.serve.encoding import Encoding, Report, as_dense, with_row_axes
+from ..data.columns import Array
 from ..data.dataset import EDGES, Data, row_noun
-from ..data.encoding import Encoding, Report
+from ..data.encoding import apply_encoding, fit_encoding
 from ..data.relevance import features_of
 from .feeds import Feed
 
@@ -29,6 +29,10 @@ class Port(NamedTuple):
 
     def __str__(self) -> str:
         return "the features" if self.name == "x" else f"the {'input' if self.is_input else 'context'} `{self.name}`"
+
+    @property
+    def row_axes(self) -> int | None:
+        return len(self.type.shape) if self.type.rows else None
 
     @property
     def key(self) -> str:
@@ -66,7 +70,7 @@ def fit_encodings(diagram: Morphism, data: Data, training: Mapping[Axis, Array])
     """`training` has the rows to fit on. All rows count on an axis that it lacks."""
     ports = ports_of(diagram)
     return {
-        port.key: Encoding.fit(_features(port, ports, data), training.get(port.type.rows) if port.type.rows else None)
+        port.key: fit_encoding(_features(port, ports, data), training.get(port.type.rows) if port.type.rows else None)
         for port in ports
     }
 
@@ -86,7 +90,8 @@ def encode(
     for port in ports:
         encoding, axis = encodings[port.key], port.type.rows
         features = None if encoding.kind == "degrees" else _features(port, ports, data, encoding)
-        array = _shaped(encoding.apply(str(port), features, visible, dtype, report), port.type)
+        array = apply_encoding(encoding, str(port), features, visible, dtype, report)
+        array = with_row_axes(array, port.row_axes)
         if axis is not None and not axis.looped and array.shape[0] != data.count(axis):
             raise InputError(
                 f"{port}: {counted(array.shape[0], 'row')} for {counted(data.count(axis), row_noun(axis))}"
@@ -94,7 +99,7 @@ def encode(
         if port.is_input:
             inputs.append(array)
         else:
-            contexts[port.name] = array.toarray() if is_sparse(array) else array
+            contexts[port.name] = as_dense(array)
     input_axes = tuple(port.type.rows for port in ports if port.is_input)
     context_axes = {port.name: port.type.rows for port in ports if not port.is_input}
     feed = Feed(graph.with_context(**contexts) if contexts else graph, tuple(inputs), input_axes, context_axes)
@@ -174,13 +179,6 @@ def _unnamed(port: Port, ports: list[Port], data: Data) -> Any:
         return data.graph.context("edge_attr")
     table = features_of(data.tables[axis])[0] if axis in data.tables else None
     return table if table and table.columns else None
-
-
-def _shaped(array: Any, type_: Type) -> Any:
-    """One number for each row fits both `[n]` and `[n, 1]`."""
-    if type_.rows and math.prod(array.shape[1:]) == 1 and len(array.shape) != 1 + len(type_.shape):
-        return (array.toarray() if is_sparse(array) else array).reshape(-1, *[1] * len(type_.shape))
-    return array
 
 
 def _advice(name: str, form: str) -> str:

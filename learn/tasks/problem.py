@@ -13,16 +13,18 @@ import numpy as np
 from ...ir.sizes import Size, product, substitute
 from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
-from ..data.columns import Array, Table, counted, listing
+from ...runtime.serve.columns import Table, counted, listing
+from ...runtime.serve.decoding import VALUES
+from ...runtime.serve.encoding import Encoding, Report
+from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
-from ..data.encoding import Encoding, Report
 from ..scale.cluster import Cluster
 from . import ports
 from .batches import Batches, FullBatch, GraphBatches, LinkBatches
 from .feeds import Feed, GraphSet
 from .links import LinkSplit
 from .splits import Split, drawn_split, given_split, has_split
-from .task import VALUES, Task, check_loss, continued, infer_task, link_task
+from .task import Task, check_loss, continued, infer_task, link_task
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism

@@ -3,47 +3,37 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ...ir.types import Axis
 from ...runtime.errors import InputError
-from ..data.columns import Array, Column, Table, category_key, counted, listing
+from ...runtime.serve.columns import Column, Table, category_key, counted, listing
+from ...runtime.serve.decoding import LABELS, VALUES, Decoding
+from ...runtime.serve.pieces import zeros
+from ..data.columns import Array
 from ..data.dataset import restored_axis, row_noun
-from ..data.pieces import zeros
 
-CLASSES, LABELS, VALUES, LINKS = "classification", "multi-label classification", "regression", "link prediction"
+CLASSES, LINKS = "classification", "link prediction"
 REGRESSION_WORDS = ("mse", "mae", "huber", "rmse", "r2")  # losses and metrics
 FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
-class Task:
-    """`names` are the classes, or else the targets. `width` numbers are predicted for each row of `axis`.
+class Task(Decoding):
+    """What is predicted for each row of `axis`.
 
     The *labels* of a task are class indices, with -1 for a blank, or else a column for each target, with NaN.
-    A regression on a table learns `(value - shift) / scale`.
     """
 
-    kind: str
-    axis: Axis
-    names: tuple[str, ...]
-    width: int
-    shift: tuple[float, ...] = ()
-    scale: tuple[float, ...] = ()
+    axis: Axis = field(kw_only=True)
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> Task:
-        axis = restored_axis(*saved["axis"])
-        return cls(
-            saved["kind"], axis, tuple(saved["names"]), saved["width"], tuple(saved["shift"]), tuple(saved["scale"])
-        )
-
-    @property
-    def has_classes(self) -> bool:
-        return self.kind in (CLASSES, LINKS)
+        lists = {name: tuple(saved[name]) for name in ("names", "shift", "scale")}
+        return cls(kind=saved["kind"], width=saved["width"], axis=restored_axis(*saved["axis"]), **lists)
 
     @property
     def default_loss(self) -> str:
@@ -76,36 +66,11 @@ class Task:
         one_hot[np.arange(len(labels)), labels] = labels >= 0
         return one_hot
 
-    def in_units(self, result: Array) -> Array:
-        if not self.scale:
-            return result
-        return (result.reshape(-1, self.width) * self.scale + self.shift).reshape(result.shape)
-
-    def scores(self, result: Array) -> Array:
-        """A column for each name: logits, or values in the target's units."""
-        return self.columns(self.in_units(result))
-
-    def columns(self, result: Array) -> Array:
-        """One logit for two classes is that of the second, against 0 for the first."""
-        matrix = result.reshape(-1, self.width)
-        return np.hstack([np.zeros_like(matrix), matrix]) if self.has_classes and self.width == 1 else matrix
-
-    def probabilities(self, scores: Array) -> Array:
-        if self.kind == VALUES:
-            raise InputError("a regression predicts values, which have no probabilities")
-        return np.exp(log_softmax(scores) if self.has_classes else -np.logaddexp(0, -scores.astype(np.float64)))
-
-
-def log_softmax(scores: Array) -> Array:
-    by_class = np.array(scores.T, np.float64, order="C")  # NumPy is slow along a short last axis
-    by_class -= by_class.max(axis=0, initial=-np.inf)
-    return (by_class - np.log(np.exp(by_class).sum(axis=0))).T
-
 
 def link_task(axis: Axis, width: int | None) -> Task:
     if width not in (None, 1, 2):
         raise InputError(f"link prediction needs one score for each pair, but the diagram gives {width}")
-    return Task(LINKS, axis, ("0", "1"), width or 1)
+    return Task(LINKS, ("0", "1"), width or 1, axis=axis)
 
 
 def infer_task(y: Any, axis: Axis, width: int | None, loss: str | None, metric: str | None) -> tuple[Task, Array]:
@@ -117,10 +82,10 @@ def infer_task(y: Any, axis: Axis, width: int | None, loss: str | None, metric: 
     elif _holds_classes(columns[0], width, loss, regress):
         binary = width == 1 or (width is None and loss == "binary_cross_entropy")
         labels, names = columns[0].categories() if isinstance(y, Table) else _numbered(columns[0], width, binary)
-        task = Task(CLASSES, axis, tuple(names), 1 if binary and len(names) == 2 else len(names))
+        task = Task(CLASSES, tuple(names), 1 if binary and len(names) == 2 else len(names), axis=axis)
         _check_classes(columns[0], task, int((labels >= 0).sum()), width)
     else:
-        task, labels = Task(VALUES, axis, (columns[0].name,), 1), columns[0].numbers()[:, None]
+        task, labels = Task(VALUES, (columns[0].name,), 1, axis=axis), columns[0].numbers()[:, None]
     check_loss(task, loss)
     if width not in (None, task.width):
         raise InputError(
@@ -165,12 +130,12 @@ def _several(columns: tuple[Column, ...], axis: Axis, loss: str | None, regress:
     names, matrix = tuple(column.name for column in columns), np.stack([column.numbers() for column in columns], 1)
     blank = np.isnan(matrix)
     if regress or not (blank | (matrix == 0) | (matrix == 1)).all():
-        return Task(VALUES, axis, names, len(names)), matrix
+        return Task(VALUES, names, len(names), axis=axis), matrix
     ones = (matrix == 1).sum(axis=1)
     one_hot = ones.max(initial=0) == 1 and (loss == "cross_entropy" or ((ones == 1) != blank.all(axis=1)).all())
     if one_hot and loss != "binary_cross_entropy":
-        return Task(CLASSES, axis, names, len(names)), np.where(ones, (matrix == 1).argmax(axis=1), -1)
-    return Task(LABELS, axis, names, len(names)), matrix
+        return Task(CLASSES, names, len(names), axis=axis), np.where(ones, (matrix == 1).argmax(axis=1), -1)
+    return Task(LABELS, names, len(names), axis=axis), matrix
 
 
 def _holds_classes(column: Column, width: int | None, loss: str | None, regress: bool) -> bool:

@@ -13,132 +13,154 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...learn.data.columns import Array, Table
-from ...learn.data.encoding import Encoding, degree_features, finite
-from ...learn.tasks.task import Task
 from ..errors import InputError
 from ..graph import Graph, is_sparse, numbers
 from ..model import CompiledModel, checked_graph, unpacked
-from .standalone_graphs import BothWays, raw_column, rows_by_id, rows_of_ends
+from .columns import Column, Table
+from .decoding import Decoding
+from .direction import Direction, Links, Oriented, orient
+from .encoding import Encoding, as_dense, with_row_axes
+from .ids import Ids, distinct_ids
 
 NODE_IDS = "node ids"  # among the weights; no path holds a space
 
 
 class Intake(NamedTuple):
-    """How an input or a context is encoded. `shape` is that of a row as the network reads it, if it has rows."""
+    """How an input or a context is encoded."""
 
     name: str
     encoding: Encoding
-    shape: tuple[int, ...] | None
+    row_axes: int | None  # of a row as the network reads it, if it has rows
     relation: str | None  # if its rows are edges
 
     def encoded(self, given: Any, graph: Graph, dtype: str) -> Any:
         what, encoding = f"`{self.name}`", self.encoding
-        if encoding.kind == "degrees":
-            return degree_features(graph, dtype)
         if encoding.kind == "columns":
-            array = encoding.dense(*encoding.entries(what, self._table(given), dtype, warnings.warn))
-        elif given is None:
+            given = self._table(given)
+        elif given is not None:
+            given = given.tocsr() if is_sparse(given) else numbers(what, given)
+        elif encoding.kind != "degrees":
             raise InputError(f"the model takes {what} as an array with rows of the shape {encoding.shape}")
-        else:
-            array = finite(what, given.tocsr() if is_sparse(given) else numbers(what, given))
-        # One number for each row fits both [n] and [n, 1].
-        if self.shape is None or is_sparse(array) or array.shape[1:] not in ((), (1,)) or encoding.width != 1:
-            return array
-        return array.reshape(-1, *self.shape)
+        return with_row_axes(encoding.apply(what, given, graph, dtype, warnings.warn), self.row_axes)
 
     def _table(self, given: Any) -> Table:
         if not hasattr(given, "items"):
             names = [code.name for code in self.encoding.columns]
             raise InputError(f"the model makes `{self.name}` from the columns {names}: give a dict or a DataFrame")
-        columns = tuple(raw_column(str(name), cells) for name, cells in given.items())
+        columns = tuple(_listed_column(str(name), cells) for name, cells in given.items())
         if len(lengths := {len(column.values) for column in columns}) > 1:
             raise InputError(f"the columns of `{self.name}` differ in length: {sorted(lengths)}")
         return Table(f"`{self.name}`", max(lengths, default=0), columns)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Standalone:
     model: CompiledModel
     weights_file: Path
     checksum: str
-    task: Task
+    decoding: Decoding
     inputs: tuple[Intake, ...]
     contexts: tuple[Intake, ...]
     pairs: str | None  # the relation that a link predictor scores
     scored: str | None  # the relation whose edges are the result's rows
-    undirected: tuple[str, ...]  # the relations whose edges ran both ways in training
+    relations: tuple[str, ...]  # those that `direction` speaks of
+    direction: Direction
     weighted_by: str | None  # the column that gave the weights of A
 
     @cached_property
-    def stored(self) -> dict[str, Array]:
+    def stored(self) -> dict[str, NDArray[Any]]:
         contents = self.weights_file.read_bytes()
         if hashlib.sha256(contents).hexdigest() != self.checksum:
             raise InputError(f"{self.weights_file} is damaged, or was not written together with this module")
         with np.load(io.BytesIO(contents)) as arrays:
             return dict(arrays)
 
-    def params(self) -> dict[str, Array]:
+    def params(self) -> dict[str, NDArray[Any]]:
         return {path: array for path, array in self.stored.items() if path != NODE_IDS}
 
     def node_ids(self) -> list[str] | None:
         return json.loads(self.stored[NODE_IDS].tobytes()) if NODE_IDS in self.stored else None
 
     def graph(self, source: Any, target: Any, ids: Any, weights: Any) -> Graph:
-        rows, own = rows_by_id(ids), self.node_ids()
-        if own is not None and list(rows) != own:
+        nodes, own = Ids(distinct_ids(_listed_column("ids", ids)), "`ids`"), self.node_ids()
+        if own is not None and nodes.names.tolist() != own:
             raise InputError("some parameters have a row for each node, so `ids` must be `node_ids()`, in that order")
-        ends = rows_of_ends("source", source, rows), rows_of_ends("target", target, rows)
-        return Graph.from_edges(*ends, len(rows), weights)
+        ends = nodes.locate(_listed_column("source", source)), nodes.locate(_listed_column("target", target))
+        return Graph.from_edges(*ends, len(nodes.names), weights)
 
     def encode(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> tuple[Graph, Any]:
+        return self._encoded(graph, x, contexts)[:2]
+
+    def _encoded(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> tuple[Graph, Any, Any]:
+        """With the rows of the result that the caller listed."""
         graph, dtype, contexts = checked_graph(graph), self.model.dtype.name, dict(contexts or {})
         if self.weighted_by and graph.edges and graph.relation("A").weights is None:
             raise InputError(f"the model trained on the edge weights `{self.weighted_by}`: give the graph `weights=`")
+        inputs = unpacked("input", (None,) * len(self.inputs) if x is None else x, len(self.inputs))
+        given = list(zip(self.inputs, inputs, strict=True))
+        for intake in self.contexts:
+            has_own = intake.name in contexts or intake.encoding.kind == "columns"
+            if has_own or intake.relation in self.relations:
+                given.append((intake, contexts.pop(intake.name, None) if has_own else graph.context(intake.name)))
         if self.pairs and self.pairs not in (*graph.relations, *contexts):
             contexts[self.pairs] = Graph.from_edges(*graph.relation("A")[:2], nodes=graph.nodes)
-        arrays = {each.name: contexts.pop(each.name) for each in self.contexts if each.name in contexts}
-        graph, completed = self._both_ways(graph.with_context(**contexts) if contexts else graph)
+        graph = graph.with_context(**contexts) if contexts else graph
 
-        def encoded(intake: Intake, given: Any) -> Any:
-            array = intake.encoded(given, graph, dtype)
-            both = completed.get(intake.relation or "")
-            return both.carry(f"`{intake.name}`", _dense(array)) if both else array
+        # What lies on edges has a say in their direction, and degrees are counted once that is settled.
+        on_edges: dict[str | None, dict[str, NDArray[Any]]] = {}
+        for intake, value in given:
+            if intake.relation in self.relations:
+                on_edges.setdefault(intake.relation, {})[intake.name] = as_dense(intake.encoded(value, graph, dtype))
+        graph, oriented, listed = self._oriented(graph, on_edges)
+        encoded = [
+            oriented[intake.relation].carry(on_edges[intake.relation][intake.name])
+            if intake.relation in oriented
+            else intake.encoded(value, graph, dtype)
+            for intake, value in given
+        ]
+        count = len(inputs)
+        arrays = {each.name: as_dense(array) for (each, _), array in zip(given[count:], encoded[count:], strict=True)}
+        return (
+            graph.with_context(**arrays) if arrays else graph,
+            encoded[0] if count == 1 else (*encoded[:count],),
+            listed,
+        )
 
-        given = unpacked("input", (None,) * len(self.inputs) if x is None else x, len(self.inputs))
-        inputs = tuple(map(encoded, self.inputs, given))
-        for intake in self.contexts:
-            if intake.name in arrays or intake.encoding.kind == "columns":
-                arrays[intake.name] = _dense(encoded(intake, arrays.get(intake.name)))
-            elif intake.relation in completed:
-                arrays[intake.name] = encoded(intake, graph.context(intake.name))
-        return graph.with_context(**arrays) if arrays else graph, inputs[0] if len(inputs) == 1 else inputs
-
-    def _both_ways(self, graph: Graph) -> tuple[Graph, dict[str, BothWays]]:
-        names = [name for name in self.undirected if name in graph.relations]
-        if names and self not in graph.derived:
-            completed = {name: BothWays.from_listed(name, graph.relation(name), graph.nodes) for name in names}
-            relations = {name: Graph(graph.nodes, {"A": both.relation}) for name, both in completed.items()}
-            graph.derived[self] = graph.with_context(**relations), completed
-        return graph.derived.get(self, (graph, {}))
+    def _oriented(self, graph: Graph, on_edges: Mapping[Any, Any]) -> tuple[Graph, dict[Any, Oriented], Any]:
+        if not self.relations:
+            return graph, {}, slice(None)
+        if not on_edges and self in graph.derived:
+            return graph.derived[self]
+        oriented, relations = {}, {}
+        listed: NDArray[Any] | slice = slice(None)
+        for name in self.relations:
+            source, target, weights = graph.relation(name)
+            links = Links(title=f"`{name}`", source=source, target=target, directed=None, weights=weights)
+            edges = oriented[name] = orient(links, graph.nodes, self.direction, on_edges.get(name, {}))
+            relations[name] = Graph.from_edges(edges.source, edges.target, graph.nodes, edges.carry(weights))
+            listed = edges.places(links, graph.nodes) if name == self.scored else listed
+        graph.derived[self] = graph.with_context(**relations), oriented, listed
+        return graph.derived.pop(self) if on_edges else graph.derived[self]
 
     def predict(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> Any:
-        result = self.model.forward(self.params(), *self.encode(graph, x, contexts))
+        graph, x, listed = self._encoded(graph, x, contexts)
+        result = self.model.forward(self.params(), graph, x)
         first, *others = result if isinstance(result, tuple) else (result,)
-        first = self.task.in_units(first)
-        if self.scored == "A" and "A" in self.undirected:
-            first = first[self._both_ways(graph)[1]["A"].places]
+        first = self.decoding.in_units(first)[listed]
         return (first, *others) if others else first
 
-    def probabilities(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> Array:
+    def probabilities(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> NDArray[Any]:
         result = self.predict(graph, x, contexts)
-        return self.task.probabilities(self.task.columns(result[0] if isinstance(result, tuple) else result))
+        return self.decoding.probabilities(self.decoding.columns(result[0] if isinstance(result, tuple) else result))
 
-    def classes(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> Array:
-        probabilities = self.probabilities(graph, x, contexts)
-        return np.array(self.task.names)[probabilities.argmax(axis=1)] if self.task.has_classes else probabilities > 0.5
+    def classes(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> NDArray[Any]:
+        probabilities, names = self.probabilities(graph, x, contexts), np.array(self.decoding.names)
+        return names[probabilities.argmax(axis=1)] if self.decoding.has_classes else probabilities > 0.5
 
 
-def _dense(array: Any) -> Array:
-    return array.toarray() if is_sparse(array) else array
+def _listed_column(name: str, cells: Any) -> Column:
+    if np.ndim(cells) != 1:
+        raise InputError(f"`{name}` must be a list with one cell for each row")
+    return Column.of(name, cells, place=lambda row: f"{name}[{row}]")

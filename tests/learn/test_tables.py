@@ -6,7 +6,7 @@ import pytest
 from learning import encoded, named_edges, write
 
 import paralang as para
-from paralang.learn.data.encoding import Encoding
+from paralang.learn.data.encoding import fit_encoding
 from paralang.learn.tasks.splits import given_split
 from paralang.learn.tasks.task import infer_task
 
@@ -279,7 +279,7 @@ def test_a_frames_columns_may_be_named_by_number():
 
 
 def test_a_number_that_would_overflow_at_prediction_is_an_error(tmp_path):
-    encoding, data = Encoding.fit(read(tmp_path).x, None), read(tmp_path, NODES.replace(",50,", ",1e300,"))
+    encoding, data = fit_encoding(read(tmp_path).x, None), read(tmp_path, NODES.replace(",50,", ",1e300,"))
     with pytest.raises(para.InputError, match=r"nodes.csv:3: .* `age` is too far"):
         encoding.apply("x", data.x, data.graph, "float32", print)
 

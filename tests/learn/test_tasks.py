@@ -9,13 +9,15 @@ from learning import two_communities
 
 import paralang as para
 from paralang.ir.types import GRAPHS, NODES
-from paralang.learn.data.dataset import EDGES, pair_keys
+from paralang.learn.data.dataset import EDGES
 from paralang.learn.fitting.loop import Progress, fit
 from paralang.learn.tasks import metrics
 from paralang.learn.tasks.feeds import Feed, GraphSet
 from paralang.learn.tasks.links import LinkSplit
 from paralang.learn.tasks.splits import drawn_split
-from paralang.learn.tasks.task import CLASSES, LABELS, VALUES, Task, infer_task
+from paralang.learn.tasks.task import CLASSES, Task, infer_task
+from paralang.runtime.serve.decoding import LABELS, VALUES
+from paralang.runtime.serve.direction import pair_keys
 
 NAN = np.nan
 
@@ -97,14 +99,18 @@ def test_ranking_metrics_agree_with_their_definitions_under_ties():
 
 
 def test_metrics_on_worked_examples():
-    classes = metrics.measure(Task(CLASSES, NODES, ("a", "b", "c"), 3), np.eye(3)[[0, 0, 1, 2]], np.array([0, 1, 1, 1]))
+    classes = metrics.measure(
+        Task(CLASSES, ("a", "b", "c"), 3, axis=NODES), np.eye(3)[[0, 0, 1, 2]], np.array([0, 1, 1, 1])
+    )
     assert (classes["accuracy"], classes["macro_f1"]) == pytest.approx((0.5, (2 / 3 + 1 / 2 + 0) / 3))
     assert classes["log_loss"] == pytest.approx(math.log(math.e + 2) - 0.5)
     labels = metrics.measure(
-        Task(LABELS, NODES, ("a", "b"), 2), np.array([[1, 1], [1, -1]]), np.array([[1, NAN], [0, 1]])
+        Task(LABELS, ("a", "b"), 2, axis=NODES), np.array([[1, 1], [1, -1]]), np.array([[1, NAN], [0, 1]])
     )
     assert (labels["accuracy"], labels["micro_f1"]) == pytest.approx((1 / 3, 0.5))
-    values = metrics.measure(Task(VALUES, NODES, ("y",), 1), np.array([[1], [2], [9]]), np.array([[0], [4], [NAN]]))
+    values = metrics.measure(
+        Task(VALUES, ("y",), 1, axis=NODES), np.array([[1], [2], [9]]), np.array([[0], [4], [NAN]])
+    )
     assert values == pytest.approx({"rmse": 2.5**0.5, "mae": 1.5, "r2": 1 - 2.5 / 4, "mse": 2.5})
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ....runtime.errors import InputError
-from ..columns import listing
+from ....runtime.serve.columns import listing
 from ..dataset import Data, is_frame, is_networkx, is_pyg
 from . import named
 from .assembly import assemble

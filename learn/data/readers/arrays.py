@@ -10,10 +10,12 @@ import numpy as np
 
 from ....runtime.errors import InputError
 from ....runtime.graph import numbers, row_indices
-from ..columns import Array, listing
+from ....runtime.serve.columns import listing
+from ....runtime.serve.direction import Links
+from ....runtime.serve.pieces import is_on_disk
+from ..columns import Array
 from ..dataset import PARTS, is_pyg, plain
-from ..pieces import is_on_disk
-from .source import Links, Source, reading, suffix
+from .source import Source, reading, suffix
 from .streaming import streamed_npz
 
 _CSR = ("data", "indices", "indptr", "shape")

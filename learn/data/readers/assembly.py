@@ -10,13 +10,14 @@ import numpy as np
 from ....ir.types import NODES, Axis
 from ....runtime.errors import InputError
 from ....runtime.graph import Graph
-from ..columns import Array, Column, Table, counted, folded, listing, no_such_column, split_names
+from ....runtime.serve.columns import Column, Table, counted, folded, listing, no_such_column, split_names
+from ....runtime.serve.direction import Links, Oriented, orient
+from ....runtime.serve.pieces import is_on_disk
+from ..columns import Array
 from ..dataset import EDGES, Data
 from ..incoming import MappedGraph
-from ..pieces import is_on_disk
 from ..relevance import features_of
-from .direction import Oriented, orient
-from .source import Links, Options, Source, names_a_file
+from .source import Options, Source, names_a_file
 
 _PART_NAMES = {
     "train": ("train", "training"),
@@ -46,10 +47,10 @@ def assemble(source: Source, options: Options) -> Data:
     if links.weights is None and EDGES in tables and not options.remembered:
         source.notes += _unused_weights(tables[EDGES])
 
-    values = _edge_values(source, links, y if axis == EDGES else None)
-    if axis == EDGES and split and options.asked_directed is False:  # or an edge could both train and be tested
+    values = _edge_values(source, y if axis == EDGES else None)
+    if axis == EDGES and split and options.direction.asked is False:  # or an edge could both train and be tested
         values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
-    edges = orient(links, source.nodes, options, values)
+    edges = orient(links, source.nodes, options.direction, values)
     if axis == EDGES:
         y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
     listed: dict[Axis, Array | slice] = {EDGES: slice(edges.listed)}
@@ -57,7 +58,7 @@ def assemble(source: Source, options: Options) -> Data:
         "target": [column.name for column in _columns(y)],
         "weight": weight and weight.name,
         "directed": edges.directed if source.links else None,
-        "asked_directed": options.asked_directed,
+        "asked_directed": options.direction.asked,
     }
     return Data(
         _graph(source, links, edges),
@@ -88,17 +89,11 @@ def _graph(source: Source, links: Links, edges: Oriented) -> Graph:
     return Graph(source.nodes, relations, contexts, source.graph_sizes)
 
 
-def _edge_values(source: Source, links: Links, y: Any) -> dict[str, Array]:
-    """All that the model may see of a listed edge, by name."""
+def _edge_values(source: Source, y: Any) -> dict[str, Array]:
+    """All that the model may see of a listed edge besides its weight, by name."""
     tables = [y, *(table for axis, table in source.context_tables.values() if axis == EDGES)]
-    values = {"weight": links.weights, "y": None if isinstance(y, Table) else y, **source.edge_arrays}
+    values = {"y": None if isinstance(y, Table) else y, **source.edge_arrays}
     values |= {column.name: column.values for table in tables for column in _columns(table)}
-    for name, array in values.items():
-        if array is not None and len(array) != len(links.source):
-            raise InputError(
-                f"`{name}` has {counted(len(array), 'row')}, "
-                f"but {links.title} lists {counted(len(links.source), 'edge')}"
-            )
     return {name: array for name, array in values.items() if array is not None}
 
 

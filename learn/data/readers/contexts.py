@@ -11,13 +11,15 @@ import pandas as pd
 
 from ....ir.types import GRAPHS, NODES, Axis, Edges
 from ....runtime.errors import InputError
-from ..columns import Array, Table, split_names
-from ..dataset import EDGES, is_frame, pair_keys
+from ....runtime.serve.columns import Table, split_names
+from ....runtime.serve.direction import orient, pair_keys
+from ....runtime.serve.ids import Ids
+from ..columns import Array
+from ..dataset import EDGES, is_frame
 from ..relevance import features_of
 from .arrays import read_matrix
 from .delimited import read_sheet
-from .direction import orient
-from .edge_list import ENDPOINT_NAMES, ID_NAMES, Ids, named_ends, read_edge_list
+from .edge_list import ENDPOINT_NAMES, ID_NAMES, named_ends, read_edge_list
 from .features import joined, node_ids
 from .source import Options, Source, suffix
 from .tables import GRAPH_NAMES
@@ -70,12 +72,12 @@ def _add_relation(source: Source, name: str, file: Any, columns: Any, options: O
     ids, names = node_ids(source), split_names(columns)
     listed = read_edge_list(file, names[:2], split_names(options.target), ids)
     links = listed.links(*(ids.locate(end) for end in listed.ends))
-    weights = listed.table.one(names[2]).numbers() if len(names) > 2 else None
+    links.weights = weights = listed.table.one(names[2]).numbers() if len(names) > 2 else None
     table = listed.table
     if options.result == Edges(name) or (options.result is None and name == "pairs"):
         source.relations[name] = links.source, links.target, weights  # pairs to score stay as they are listed
     else:
-        oriented = orient(links, source.nodes, options, {} if weights is None else {"weight": weights})
+        oriented = orient(links, source.nodes, options.direction, {})
         source.relations[name] = oriented.source, oriented.target, oriented.carry(weights)
         table = oriented.carry(table)
         source.notes.append(f"`{name}` from {links.title}: {oriented.note}")
@@ -105,7 +107,7 @@ def _joined_by_ends(file: Any, source: Source, options: Options) -> Table:
     own = [ids.locate(end) for end in listed.ends]
     if all(np.array_equal(a, b) for a, b in zip(own, (links.source, links.target), strict=True)):
         return listed.table
-    by_direction = links.directed if options.asked_directed is None else options.asked_directed
+    by_direction = links.directed if options.direction.asked is None else options.direction.asked
 
     def keys(start: Array, end: Array) -> Array:
         return 2 * pair_keys(start, end, source.nodes) + (by_direction is not False) * (start > end)

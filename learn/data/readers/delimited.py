@@ -16,9 +16,10 @@ import numpy as np
 import pandas as pd
 
 from ....runtime.errors import InputError, optional
-from ..columns import Array, Column, Table, counted, folded
+from ....runtime.serve.columns import Table, counted, folded
+from ....runtime.serve.pieces import is_on_disk, piece_rows, rows_where, stacked
+from ..columns import Array, column_of, table_of
 from ..dataset import is_frame
-from ..pieces import is_on_disk, piece_rows, rows_where, stacked
 from .source import open_text, reading, suffix
 from .streaming import streamed_columns
 
@@ -58,7 +59,7 @@ def read_sheet(
 ) -> Sheet:
     """A row with as many `known` names as `marks` is the header. Those columns are kept as text, like the first two."""
     if is_frame(file):
-        return Sheet(Table.of(title, _with_index(file)))
+        return Sheet(table_of(title, _with_index(file)))
     if not isinstance(file, str | Path):
         raise InputError(f"{title} must be a path or a DataFrame, not {type(file).__name__}")
     path = Path(file)
@@ -102,7 +103,7 @@ def _read_parquet(path: Path) -> Table:
             frames = (batch.to_pandas() for batch in file.iter_batches(piece_rows(len(names))))
             columns = streamed_columns(frames, names, place=lambda row: f"{path}, row {row + 1}")
             return Table(str(path), file.metadata.num_rows, tuple(columns))
-    return Table.of(str(path), _with_index(pd.read_parquet(path.absolute())))
+    return table_of(str(path), _with_index(pd.read_parquet(path.absolute())))
 
 
 def _with_index(frame: Any) -> Any:
@@ -243,7 +244,7 @@ def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
         columns = streamed_columns(frames, layout.names, **details)
     else:
         cells = zip(layout.names, _cells(path, layout, as_text), strict=True)
-        columns = [Column.of(name, array, **details) for name, array in cells]
+        columns = [column_of(name, array, **details) for name, array in cells]
     rows = len(columns[0].values)
     columns = [column for column in columns if column.name or not column.blank().all()]
     columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]

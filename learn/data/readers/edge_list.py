@@ -11,10 +11,13 @@ import numpy as np
 import pandas as pd
 
 from ....runtime.errors import InputError
-from ..columns import Array, Column, Names, Table, folded, listing, split_names
-from ..pieces import taken
+from ....runtime.serve.columns import Column, Names, Table, folded, listing, split_names
+from ....runtime.serve.direction import Links
+from ....runtime.serve.ids import Ids
+from ....runtime.serve.pieces import taken
+from ..columns import Array
 from .delimited import Sheet, read_sheet
-from .source import Links, suffix
+from .source import suffix
 
 ID_NAMES = ("id", "node_id", "nodeid", "node id", "node")
 ENDPOINT_NAMES = (
@@ -44,43 +47,6 @@ class EdgeList:
 
     def links(self, source: Array, target: Array) -> Links:
         return Links(self.table.title, source, target, self.directed, table=self.table)
-
-
-@dataclass(frozen=True)
-class Ids:
-    """The names of the nodes or graphs, in order. `table` is searched for a column that would match better."""
-
-    names: Array
-    title: str
-    table: Table | None = None
-
-    def locate(self, column: Column) -> Array:
-        """The position of each of the column's ids."""
-        codes, words = column.coded()
-        found = pd.Index(self.names, object).get_indexer(pd.Index(words, object)).astype(np.int32)
-        if (found < 0).any():
-            row = int((found < 0)[codes].argmax())
-            word = words[codes[row]]
-            raise column.error(row, f"is not an id in {self.title}{self._hint(word, words) if word else ''}")
-        return taken(found, codes)
-
-    def _hint(self, word: str, words: Array) -> str:
-        for column in (*self.table.columns, *self.table.spare) if self.table else ():
-            if set(column.coded()[1]).issuperset(words):
-                return f". Its column `{column.name}` has all of these ids: give --id {column.name}"
-        alike = (name for name in self.names if folded(name).removesuffix(".0") == folded(word).removesuffix(".0"))
-        return f". Ids are compared as text, so it differs from `{similar}`" if (similar := next(alike, None)) else ""
-
-
-def distinct_ids(column: Column, advice: str = "") -> Array:
-    if column.blank().any():
-        raise column.error(int(column.blank().argmax()), f"is no id{advice}")
-    codes, words = column.coded()
-    if len(words) < len(codes):
-        row = int(pd.Index(codes).duplicated().argmax())
-        earlier = column.place(int((codes == codes[row]).argmax()))
-        raise column.error(row, f"is listed twice: it is also at {earlier}{advice}")
-    return words[codes]
 
 
 def named_ends(table: Table) -> tuple[Column, Column] | None:

@@ -12,11 +12,13 @@ import scipy.sparse
 
 from ....runtime.errors import InputError
 from ....runtime.graph import is_sparse
-from ..columns import Array, Column, Table, counted, split_names
+from ....runtime.serve.columns import Table, counted, split_names
+from ....runtime.serve.ids import Ids, distinct_ids
+from ..columns import Array, column_of
 from ..dataset import IndexSets, is_frame
 from .arrays import read_matrix
 from .delimited import read_sheet
-from .edge_list import ID_NAMES, Ids, distinct_ids
+from .edge_list import ID_NAMES
 from .source import Source, open_text, reading, suffix
 
 MOST_FEATURES = 2**24
@@ -79,7 +81,7 @@ def _index_sets(pairs: Any, title: str, source: Source) -> IndexSets:
             raise InputError(
                 f"{title}: the features of `{name}` must be a list of whole numbers from 0 to {MOST_FEATURES - 1:,}"
             )
-    keys = Column.of("id", np.array([name for name, _ in pairs], object), place=lambda row: f"{title}, entry {row + 1}")
+    keys = column_of("id", np.array([name for name, _ in pairs], object), place=lambda row: f"{title}, entry {row + 1}")
     distinct_ids(keys)
     rows = np.repeat(node_ids(source).locate(keys), [len(indices) for _, indices in pairs])
     columns = np.array([index for _, indices in pairs for index in indices], np.int32)

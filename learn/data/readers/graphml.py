@@ -9,8 +9,10 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from ....runtime.errors import optional
-from ..columns import Column, Table
-from .source import Links, Source, reading
+from ....runtime.serve.columns import Table
+from ....runtime.serve.direction import Links
+from ..columns import column_of
+from .source import Source, reading
 
 
 def read_graphml(path: Path) -> Source:
@@ -42,7 +44,7 @@ def _table(title: str, rows: list[tuple[str, dict[Any, Any]]]) -> Table:
     for name in dict.fromkeys(name for row in flat for name in row):
         cells = [row.get(name, np.nan) for row in flat]
         values = np.array(cells, object if any(isinstance(cell, str | bool) for cell in cells) else None)
-        columns.append(Column.of(name, values, place=lambda row: f"{title}, {rows[row][0]}"))
+        columns.append(column_of(name, values, place=lambda row: f"{title}, {rows[row][0]}"))
     return Table(title, len(rows), tuple(columns))
 
 

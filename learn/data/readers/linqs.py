@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....runtime.errors import InputError
-from ..columns import Table
+from ....runtime.serve.columns import Table
 from .source import Options, Source
 from .tables import read_tables
 

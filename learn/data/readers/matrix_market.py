@@ -10,7 +10,8 @@ import numpy as np
 import scipy.io
 
 from ....runtime.graph import Graph
-from .source import Links, Source, open_text, reading
+from ....runtime.serve.direction import Links
+from .source import Source, open_text, reading
 
 
 def load_matrix(path: Path) -> Any:

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ....runtime.errors import InputError, optional
-from ..columns import Column, Table
-from .source import Links, Source
+from ....runtime.serve.columns import Column, Table
+from ....runtime.serve.direction import Links
+from .source import Source
 
 PLANETOID_URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"

@@ -8,10 +8,12 @@ import numpy as np
 
 from ....ir.types import GRAPHS, NODES
 from ....runtime.errors import InputError
-from ..columns import Array, Column, Table
-from ..pieces import pieces, stacked
+from ....runtime.serve.columns import Column, Table
+from ....runtime.serve.direction import Links
+from ....runtime.serve.pieces import pieces, stacked
+from ..columns import Array
 from .delimited import read_numbers
-from .source import Links, Source
+from .source import Source
 
 
 def read_ogb(edge_file: Path) -> Source:

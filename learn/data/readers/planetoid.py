@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .source import Links, Source, reading
+from ....runtime.serve.direction import Links
+from .source import Source, reading
 
 PARTS = ("x", "y", "tx", "ty", "allx", "ally", "graph", "test.index")
 VALIDATION_ROWS = 500

@@ -18,11 +18,12 @@ import numpy as np
 from ....ir.types import NODES
 from ....runtime.errors import InputError
 from ....runtime.graph import Graph
-from ..columns import Array, counted
+from ....runtime.serve.columns import counted
+from ....runtime.serve.pieces import PIECE, on_disk, pieces_of
+from ..columns import Array
 from ..dataset import Data
 from ..flat import flatten, restore
 from ..incoming import Incoming, IndexedRelation, MappedGraph
-from ..pieces import PIECE, on_disk, pieces_of
 from .source import Options, Source, reading
 
 MANIFEST = "prepared.json"

@@ -13,8 +13,10 @@ from typing import IO, TYPE_CHECKING, Any
 
 from ....ir.types import GRAPHS, NODES, Axis
 from ....runtime.errors import InputError
+from ....runtime.serve.columns import Names, Table
+from ....runtime.serve.direction import Direction, Links
 from ...tasks.ports import array_contexts, result_of
-from ..columns import Array, Names, Table
+from ..columns import Array
 from ..dataset import EDGES
 
 if TYPE_CHECKING:
@@ -44,9 +46,8 @@ class Options:
     remembered: Mapping[str, Any] = field(default_factory=dict)  # `Data.options` of the data that it trained on
 
     @property
-    def asked_directed(self) -> bool | None:
-        """The user's word on direction, given now or in training."""
-        return self.remembered.get("asked_directed") if self.directed is None else self.directed
+    def direction(self) -> Direction:
+        return Direction.given(self.directed, self.remembered)
 
     def for_diagram(self, diagram: Morphism, remembered: Mapping[str, Any]) -> Options:
         axes = {name: type_.rows for name, type_ in array_contexts(diagram).items()}
@@ -57,19 +58,6 @@ class Options:
         if name := getattr(self, option):
             return table.one(name)
         return table.find(self.remembered[option]) if self.remembered.get(option) else None
-
-
-@dataclass
-class Links:
-    """Edges as a file lists them. `directed` is None where it does not say."""
-
-    title: str
-    source: Array
-    target: Array
-    directed: bool | None
-    weights: Array | None = None
-    table: Table | None = None  # their other columns, with the ends spare
-    weighted_by: str | None = None  # the column that the format takes for weights
 
 
 @dataclass

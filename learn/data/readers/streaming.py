@@ -12,8 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..columns import Array, Column, number_text
-from ..pieces import PIECE, Pile, pieces, pieces_of, stacked, taken
+from ....runtime.serve.columns import Column, number_text
+from ....runtime.serve.pieces import PIECE, Pile, pieces, pieces_of, stacked, taken
+from ..columns import Array, column_of
 
 
 def streamed_columns(frames: Iterable[Any], names: list[str], **details: Any) -> list[Column]:
@@ -61,7 +62,7 @@ class _GrowingColumn:
     def finished(self, name: str, details: dict[str, Any]) -> Column:
         if self._codes is None:
             return Column(name, self._pile.array() if self._rows else np.zeros(0), **details)
-        distinct = Column.of(name, np.array(list(self._codes), object))
+        distinct = column_of(name, np.array(list(self._codes), object))
         return Column(name, taken(distinct.values, self._pile.array()), distinct.words, **details)
 
 

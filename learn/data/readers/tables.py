@@ -10,12 +10,15 @@ import numpy as np
 
 from ....ir.types import GRAPHS, Edges
 from ....runtime.errors import InputError
-from ..columns import Array, Column, Table, folded, split_names
+from ....runtime.serve.columns import Column, Table, folded, split_names
+from ....runtime.serve.direction import Links
+from ....runtime.serve.ids import Ids, distinct_ids
+from ..columns import Array, column_of
 from ..dataset import is_frame
 from ..relevance import names_rows
 from .delimited import read_sheet
-from .edge_list import ID_NAMES, EdgeList, Ids, distinct_ids, named_ends, numbered, read_edge_list
-from .source import Links, Options, Source
+from .edge_list import ID_NAMES, EdgeList, named_ends, numbered, read_edge_list
+from .source import Options, Source
 
 GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
 _PLAIN_ID = re.compile(r"\S*\w\S*")
@@ -74,7 +77,7 @@ def _from_nodes(options: Options, known: list[str]) -> Source:
     column = _id_column(table.without([member]), options)
     source.node_table = table.without([column, member])
     if column is None:
-        column = Column.of("row", options.nodes.index if is_frame(options.nodes) else np.arange(table.rows))
+        column = column_of("row", options.nodes.index if is_frame(options.nodes) else np.arange(table.rows))
     source.options["id"] = column.name if table.find(column.name) else None
     source.ids = column.texts()
 
@@ -150,7 +153,7 @@ def _within(graph: Column, column: Column) -> Column:
     pairs = [
         f"{node} of graph {owner}" if node else "" for owner, node in zip(graph.texts(), column.texts(), strict=True)
     ]
-    return Column.of(column.name, np.array(pairs, object), place=column.place)
+    return column_of(column.name, np.array(pairs, object), place=column.place)
 
 
 def _group(source: Source, member: Column) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from ....ir.types import GRAPHS
 from ....runtime.errors import InputError
-from ..columns import Array, Column, Table
+from ....runtime.serve.columns import Column, Table
+from ....runtime.serve.direction import Links
+from ..columns import Array
 from .delimited import read_numbers
-from .source import Links, Source
+from .source import Source
 
 
 def read_tu(edge_file: Path) -> Source:

@@ -284,9 +284,9 @@ def test_a_saved_model_reads_edges_by_id_and_in_the_direction_that_it_trained_on
     keys = zip(*ends.tolist(), strict=True) if target == "flow" else zip(nodes["id"])
     np.testing.assert_allclose(found, [predicted[key] for key in keys], atol=1e-5)
 
-    with pytest.raises(module.InputError, match=r"target\[1\] is `7`, which is not among the ids"):
+    with pytest.raises(module.InputError, match=r"target\[1\]: `7` .* is not an id in `ids`"):
         module.graph([100, 101], [101, 7], nodes["id"])
-    with pytest.raises(module.InputError, match=r"ids\[0\] and ids\[2\] are both `a`"):
+    with pytest.raises(module.InputError, match=r"ids\[2\]: `a` .* twice: it is also at ids\[0\]"):
         module.graph([], [], ["a", "b", "a "])
     with pytest.raises(module.InputError, match="trained on the edge weights `w`"):
         module.predict(module.graph(*ends, nodes["id"]), nodes)

@@ -9,10 +9,11 @@ from learning import EXAMPLES, para_cli, two_communities, write
 from scaling import NODE_MODELS, awkward_data, program
 
 import paralang as para
-from paralang.learn.data import incoming, pieces
+from paralang.learn.data import incoming
 from paralang.learn.data.flat import flatten
-from paralang.learn.data.readers import direction, prepared, streaming
+from paralang.learn.data.readers import prepared, streaming
 from paralang.learn.scale import blockwise
+from paralang.runtime.serve import direction, pieces
 
 
 def shrink_pieces(monkeypatch, size):

@@ -7,23 +7,46 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ....runtime.errors import InputError
-from ..columns import Array, Table, counted
-from ..dataset import pair_keys
-from ..pieces import PIECE, Pile, indices_below, is_on_disk, joined, pieces, rows_where, spilled, taken, zeros
-from .source import Links, Options
+from ..errors import InputError
+from .columns import Table, counted
+from .pieces import PIECE, Pile, indices_below, is_on_disk, joined, pieces, rows_where, spilled, taken, zeros
 
 _SUSPECT_SLOTS = 2**22
 _MOST_GROUPS = 256
 
 
+@dataclass
+class Links:
+    """Edges as a file lists them. `directed` is None where it does not say."""
+
+    title: str
+    source: NDArray[Any]
+    target: NDArray[Any]
+    directed: bool | None
+    weights: NDArray[Any] | None = None
+    table: Table | None = None  # their other columns, with the ends spare
+    weighted_by: str | None = None  # the column that the format takes for weights
+
+
+class Direction(NamedTuple):
+    """Whether edges are directed, where that is known apart from their file."""
+
+    asked: bool | None  # the user's word, given now or in training
+    usual: bool | None  # what the training data was
+
+    @classmethod
+    def given(cls, directed: bool | None, remembered: Mapping[str, Any]) -> Direction:
+        return cls(remembered.get("asked_directed") if directed is None else directed, remembered.get("directed"))
+
+
 class Oriented(NamedTuple):
     """The first `listed` edges are the file's, in its order. The rest are reverses that it left out."""
 
-    source: Array
-    target: Array
-    rows: Array | None  # each edge's row in the file, unless the edges are exactly its rows
+    source: NDArray[Any]
+    target: NDArray[Any]
+    rows: NDArray[Any] | None  # each edge's row in the file, unless the edges are exactly its rows
     listed: int
     directed: bool
     note: str
@@ -34,17 +57,32 @@ class Oriented(NamedTuple):
             return value
         return value.take(self.rows) if isinstance(value, Table) else taken(value, self.rows)
 
+    def places(self, links: Links, nodes: int) -> NDArray[Any] | slice:
+        """For each of the file's rows, repeats included, its place among the edges."""
+        if self.rows is None:
+            return slice(None)
+        own = _edge_keys(self.source, self.target, nodes)
+        order = np.argsort(own)
+        return order[np.searchsorted(own, _edge_keys(links.source, links.target, nodes), sorter=order)]
 
-def orient(links: Links, nodes: int, options: Options, values: Mapping[str, Array]) -> Oriented:
-    """Both ways of an undirected edge must agree on `values`. Where nothing else tells, the training data does."""
-    directed, usual = options.asked_directed, options.remembered.get("directed")
+
+def orient(links: Links, nodes: int, direction: Direction, values: Mapping[str, NDArray[Any]]) -> Oriented:
+    """Both ways of an undirected edge must agree on its weight and `values`. If nothing else tells, training does."""
+    values = values if links.weights is None else {"weight": links.weights, **values}
+    for name, array in values.items():
+        if len(array) != len(links.source):
+            edges = counted(len(links.source), "edge")
+            raise InputError(f"`{name}` has {counted(len(array), 'row')}, but {links.title} lists {edges}")
+    directed, usual = direction
     source, target = (
         indices_below(f"{links.title}: {end}", getattr(links, end), nodes) for end in ("source", "target")
     )
-    groups = _groups(source, target, nodes)
+    groups = _edge_groups(source, target, nodes)
     repeats, reverses, loops = np.sum([group.census(nodes) for group in groups], axis=0).tolist()
     both_ways = 2 * reverses + loops == len(source) - repeats
     stated = links.directed if directed is None else directed
+    if directed is None and usual is False and both_ways and repeats:
+        stated = None  # the model never counted a repeat, whichever format lists one
     if stated is None and both_ways:
         stated = bool(usual) or _disagreement(groups, values) is not None
     elif stated is None and (stated := usual) is None:
@@ -82,37 +120,42 @@ def orient(links: Links, nodes: int, options: Options, values: Mapping[str, Arra
 
 
 @dataclass
-class _Group:
+class _EdgeGroup:
     """Some of the listed edges, among which are all the repeats and reverses of any of them."""
 
-    rows: Array | slice
-    keys: Array
-    again: Array = field(init=False)  # the keys that a repeat or a reverse follows
+    rows: NDArray[Any] | slice
+    keys: NDArray[Any]
+    again: NDArray[Any] = field(init=False)  # the keys that a repeat or a reverse follows
 
     def census(self, nodes: int) -> tuple[int, int, int]:
         """How many edges are repeats, how many pairs are listed both ways, and how many nodes have a loop."""
-        steps = _steps(ordered := np.sort(self.keys))
+        steps = _key_steps(ordered := np.sort(self.keys))
         self.again = spilled(ordered[np.flatnonzero(steps <= 1)])
         loops = np.unique(ordered[ordered % (2 * nodes + 2) == 0])
         return int((steps == 0).sum()), int((steps == 1).sum()), len(loops)
 
 
-def _groups(source: Array, target: Array, nodes: int) -> list[_Group]:
+def _edge_groups(source: NDArray[Any], target: NDArray[Any], nodes: int) -> list[_EdgeGroup]:
     """One, unless the edges must not be in memory together."""
     count = min(len(source) // PIECE, _MOST_GROUPS) if is_on_disk() else 1
     if count <= 1:
-        return [_Group(slice(None), _keys(source, target, nodes))]
+        return [_EdgeGroup(slice(None), _edge_keys(source, target, nodes))]
     piles = [Pile() for _ in range(count)]
     for rows in pieces(len(source)):
         group = (source[rows] + target[rows]) % count
         order = np.argsort(group.astype(np.uint8), kind="stable")
-        keyed = np.stack([rows.start + order, _keys(source[rows], target[rows], nodes)[order]], axis=1)
+        keyed = np.stack([rows.start + order, _edge_keys(source[rows], target[rows], nodes)[order]], axis=1)
         for pile, part in zip(piles, np.split(keyed, np.searchsorted(group[order], range(1, count))), strict=True):
             pile.add(part)
-    return [_Group(*pile.array().T) for pile in piles]
+    return [_EdgeGroup(*pile.array().T) for pile in piles]
 
 
-def _keys(source: Array, target: Array, nodes: int) -> Array:
+def pair_keys(source: NDArray[Any], target: NDArray[Any], nodes: int) -> NDArray[Any]:
+    """One number for each unordered pair of nodes."""
+    return np.minimum(source, target).astype(np.int64) * nodes + np.maximum(source, target)
+
+
+def _edge_keys(source: NDArray[Any], target: NDArray[Any], nodes: int) -> NDArray[Any]:
     """Twice the unordered pair, plus the direction: sorting brings repeats and reverses together."""
     keys = pair_keys(source, target, nodes)
     keys <<= 1
@@ -120,12 +163,12 @@ def _keys(source: Array, target: Array, nodes: int) -> Array:
     return keys
 
 
-def _steps(ordered: Array) -> Array:
+def _key_steps(ordered: NDArray[Any]) -> NDArray[Any]:
     """Between neighbours among sorted keys: 0 for a repeat, 1 for a reverse, more for another pair."""
     return ordered[1:] ^ ordered[:-1]
 
 
-def _first_listings(keys: Array, again: Array) -> tuple[Array, Array]:
+def _first_listings(keys: NDArray[Any], again: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Which rows repeat no earlier one, and which of those have no reverse listed.
 
     Only the rows that may be of a pair that comes `again` are sorted, and in most files they are few.
@@ -136,17 +179,17 @@ def _first_listings(keys: Array, again: Array) -> tuple[Array, Array]:
     kept, rows = lonely.copy(), np.flatnonzero(~lonely)
     if len(rows):
         rows = rows[np.argsort(keys[rows])]
-        starts = np.flatnonzero(np.concatenate([[True], _steps(keys[rows]) > 0]))
+        starts = np.flatnonzero(np.concatenate([[True], _key_steps(keys[rows]) > 0]))
         firsts = np.minimum.reduceat(rows, starts)
-        mutual = np.concatenate([[False], _steps(keys[firsts]) == 1, [False]])
+        mutual = np.concatenate([[False], _key_steps(keys[firsts]) == 1, [False]])
         kept[firsts], lonely[firsts] = True, ~(mutual[1:] | mutual[:-1])
     return kept, lonely
 
 
-def _disagreement(groups: list[_Group], values: Mapping[str, Array]) -> tuple[str, int, int] | None:
+def _disagreement(groups: list[_EdgeGroup], values: Mapping[str, NDArray[Any]]) -> tuple[str, int, int] | None:
     for group in groups if values else ():
         order = np.argsort(group.keys)
-        again = np.flatnonzero(_steps(group.keys[order]) <= 1)
+        again = np.flatnonzero(_key_steps(group.keys[order]) <= 1)
         rows = np.sort([order[again], order[again + 1]], axis=0)
         rows = rows if isinstance(group.rows, slice) else group.rows[rows]
         for name, array in values.items():

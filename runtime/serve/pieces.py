@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...runtime.graph import MOST_ROWS, row_indices
+from ..graph import MOST_ROWS, row_indices
 
 PIECE = 1 << 20  # numbers
 

@@ -1,0 +1,56 @@
+"""What the numbers of a model's result mean: logits of classes or of labels, or scaled values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+
+LABELS, VALUES = "multi-label classification", "regression"  # in any other kind, a row has one class
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """`names` are the classes, or else the targets. `width` numbers are predicted for each row.
+
+    A regression on a table learns `(value - shift) / scale`.
+    """
+
+    kind: str
+    names: tuple[str, ...]
+    width: int
+    shift: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+
+    @property
+    def has_classes(self) -> bool:
+        return self.kind not in (LABELS, VALUES)
+
+    def in_units(self, result: NDArray[Any]) -> NDArray[Any]:
+        if not self.scale:
+            return result
+        return (result.reshape(-1, self.width) * self.scale + self.shift).reshape(result.shape)
+
+    def scores(self, result: NDArray[Any]) -> NDArray[Any]:
+        """A column for each name: logits, or values in the target's units."""
+        return self.columns(self.in_units(result))
+
+    def columns(self, result: NDArray[Any]) -> NDArray[Any]:
+        """One logit for two classes is that of the second, against 0 for the first."""
+        matrix = result.reshape(-1, self.width)
+        return np.hstack([np.zeros_like(matrix), matrix]) if self.has_classes and self.width == 1 else matrix
+
+    def probabilities(self, scores: NDArray[Any]) -> NDArray[Any]:
+        if self.kind == VALUES:
+            raise InputError("a regression predicts values, which have no probabilities")
+        return np.exp(log_softmax(scores) if self.has_classes else -np.logaddexp(0, -scores.astype(np.float64)))
+
+
+def log_softmax(scores: NDArray[Any]) -> NDArray[Any]:
+    by_class = np.array(scores.T, np.float64, order="C")  # NumPy is slow along a short last axis
+    by_class -= by_class.max(axis=0, initial=-np.inf)
+    return (by_class - np.log(np.exp(by_class).sum(axis=0))).T

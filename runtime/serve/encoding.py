@@ -1,0 +1,145 @@
+"""How features become numbers. An encoding is fitted on training rows, and saved with the model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..graph import Graph, is_sparse, numbers
+from .columns import Column, Table, category_key, counted, listing
+from .pieces import occurrences, pieces, zeros
+
+Report = Callable[[str], None]
+
+# Each degree has its own feature up to 8, and ranges widen from there.
+DEGREE_RANGES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 24, 32, 64, 128)
+_FARTHEST = 1e18  # deviations from the mean; beyond it, a square overflows float32
+
+
+@dataclass(frozen=True)
+class ColumnCode:
+    """One feature for each of `categories`, or else the one feature `(number - shift) / scale`. A blank is `fill`."""
+
+    name: str
+    categories: list[str] | None = None
+    shift: float = 0.0
+    scale: float = 1.0
+    fill: float = 0.0
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name] if self.categories is None else [f"{self.name}={name}" for name in self.categories]
+
+    def entries(self, column: Column, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The one feature that each row sets, and its value."""
+        if self.categories is None:
+            values = np.nan_to_num(column.numbers(), nan=self.fill)
+            if (vast := np.abs(values - self.shift) > _FARTHEST * self.scale).any():
+                raise column.error(int(vast.argmax()), "is too far from the training values to compute with")
+            return np.zeros(len(values), np.int64), (values - self.shift) / self.scale
+        known = {category_key(name): i for i, name in enumerate(self.categories)}
+        codes, names = column.categories(known)
+        position = np.array([*(known.get(category_key(name), -1) for name in names), -1])[codes]
+        if unseen := [name for name in names if category_key(name) not in known]:
+            rows = counted(int(((position < 0) & (codes >= 0)).sum()), "row")
+            report(f"`{self.name}` has categories unseen in training, which count as blank ({rows}): {listing(unseen)}")
+        return np.maximum(position, 0), position >= 0
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """`kind` is `array` (used as given), `indices`, `columns` or `degrees`. `shape` is that of one row."""
+
+    kind: str
+    shape: tuple[int, ...]
+    columns: tuple[ColumnCode, ...] = ()
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> Encoding:
+        return cls(saved["kind"], tuple(saved["shape"]), tuple(ColumnCode(**code) for code in saved["columns"]))
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each feature."""
+        if self.kind == "degrees":
+            ranges = zip(DEGREE_RANGES, DEGREE_RANGES[1:], strict=False)
+            spans = [str(low) if high == low + 1 else f"{low}..{high - 1}" for low, high in ranges]
+            return [f"degree={span}" for span in (*spans, f"{DEGREE_RANGES[-1]}+")]
+        return [name for code in self.columns for name in code.names] or list(map(str, range(self.width)))
+
+    @property
+    def width(self) -> int:
+        return int(np.prod(self.shape))
+
+    def __str__(self) -> str:
+        names = (
+            f"{code.name} ({len(code.categories)} categories)" if code.categories else code.name
+            for code in self.columns
+        )
+        origin = {
+            "columns": f"from the columns {listing(names, 40)}",
+            "degrees": "from node degrees, as the data has none",
+        }
+        return f"{self.width:,} {origin.get(self.kind, 'as given')}"
+
+    def apply(self, what: str, features: Any, graph: Graph, dtype: str, report: Report) -> Any:
+        if self.kind == "degrees":
+            degrees = occurrences(graph.relation("A").target, graph.nodes)
+            return np.eye(len(DEGREE_RANGES), dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
+        if self.kind == "columns":
+            indices, values = self.entries(what, features, dtype, report)
+            matrix = zeros((len(indices), self.width), dtype)
+            for rows in pieces(*indices.shape):
+                np.put_along_axis(matrix[rows], indices[rows], values[rows], axis=1)
+            return matrix
+        if features is None or isinstance(features, Table):
+            raise InputError(
+                f"the model takes {what} as {counted(self.width, 'number')} for each row, which this data lacks. "
+                "If they came from a file in training, give one again (--features FILE, --context NAME=FILE)"
+            )
+        if (shape := tuple(features.shape[1:])) != self.shape and {shape, self.shape} != {(), (1,)}:
+            raise InputError(f"the model takes {what} with rows of the shape {self.shape}, not {shape}")
+        return _all_finite(what, features)
+
+    def entries(self, what: str, table: Any, dtype: str, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
+        """For each row and column of the table, the feature that it sets and the value."""
+        found = [table.find(code.name) if isinstance(table, Table) else None for code in self.columns]
+        if absent := [code.name for code, column in zip(self.columns, found, strict=True) if column is None]:
+            lacks = table.title if isinstance(table, Table) else "this data"
+            raise InputError(f"the model makes {what} from columns that {lacks} lacks: {listing(absent)}")
+        indices = zeros((table.rows, len(found)), np.int32)
+        values, start = zeros(indices.shape, dtype), 0
+        for i, (code, column) in enumerate(zip(self.columns, found, strict=True)):
+            assert column is not None
+            position, values[:, i] = code.entries(column, report)
+            indices[:, i] = start + position
+            start += len(code.names)
+        return indices, values
+
+
+def as_dense(array: Any) -> NDArray[Any]:
+    return array.toarray() if is_sparse(array) else array
+
+
+def with_row_axes(array: Any, axes: int | None) -> Any:
+    """One number for each row fits both `[n]` and `[n, 1]`. `axes` counts those of a row, if there are rows."""
+    if axes is not None and math.prod(array.shape[1:]) == 1 and len(array.shape) != 1 + axes:
+        return as_dense(array).reshape(-1, *[1] * axes)
+    return array
+
+
+def _all_finite(what: str, features: Any) -> Any:
+    values = numbers(what, features.data if is_sparse(features) else features)
+    if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):  # with no array of flags
+        at = np.argwhere(~np.isfinite(values))[0, 0]
+        row = np.searchsorted(features.indptr, at, "right") - 1 if is_sparse(features) else at
+        raise InputError(
+            f"row {row} of {what} holds NaN or infinity. Arrays are used as given; a table's blanks are filled"
+        )
+    return features
