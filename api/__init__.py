@@ -14,7 +14,7 @@ _HOMES = {
     "Trained": "paralang.trained",
     "explain": "paralang.learn.explain.attribution",
     "load": "paralang.diagram",
-    "load_model": "paralang.training",
+    "load_model": "paralang.trained",
     "loads": "paralang.diagram",
     "read_data": "paralang.training",
     "set_threads": "paralang.runtime.cpu.threads",

@@ -25,3 +25,8 @@ class Trained(trained.Trained):
     def save(self, path: str | Path) -> None:
         """Writes one safetensors file, atomically, from which `load_model` needs nothing else."""
         model_file.save(self, Path(path))
+
+
+def load_model(path: str | Path) -> Trained:
+    """A model that `trained.save` or `para train -o` wrote."""
+    return Trained(**vars(model_file.load(Path(path))))

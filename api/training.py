@@ -1,4 +1,4 @@
-"""Reading data, training, and loading saved models."""
+"""Reading data, and training on it."""
 
 from __future__ import annotations
 
@@ -91,9 +91,9 @@ def train(
     morphism = diagram.morphism.bind(settings) if settings else diagram.morphism
     if resume and checkpoint is None:
         raise InputError("`resume` needs the `checkpoint` to go on from")
-    cluster = Cluster(comm)
-    checkpoints = Checkpoints(Path(checkpoint), cluster, every=checkpoint_every, resume=resume) if checkpoint else None
-    session = Session(morphism, data, init=start, dtype=np.dtype(dtype).name, cluster=cluster, checkpoints=checkpoints)
+    checkpoints = Checkpoints(path=Path(checkpoint), every=checkpoint_every, resume=resume) if checkpoint else None
+    dtype, cluster = np.dtype(dtype).name, Cluster(comm)
+    session = Session(morphism, data, init=start, dtype=dtype, cluster=cluster, checkpoints=checkpoints)
     trained = Trained(**vars(session.run(seed, epochs)))
     if profile:
         trained.profile = session.profile(trained)
@@ -102,18 +102,10 @@ def train(
     return trained
 
 
-def load_model(path: str | Path) -> Trained:
-    """A model that `trained.save` or `para train -o` wrote."""
-    from paralang.learn.saving.model_file import load
-    from paralang.trained import Trained
-
-    return Trained(**vars(load(Path(path))))
-
-
 def _model(name: str, given: Trained | str | Path | None) -> Trained | None:
     if given is None:
         return None
-    from paralang.trained import Trained
+    from paralang.trained import Trained, load_model
 
     if not isinstance(given, Trained | str | Path):
         raise InputError(f"`{name}` takes a trained model, or the path of a saved one, not {type(given).__name__}")

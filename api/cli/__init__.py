@@ -9,16 +9,7 @@ from typing import Annotated
 
 import typer
 
-COMMANDS = [
-    "check",
-    "render",
-    "show",
-    "prepare",
-    "train",
-    "predict",
-    "explain",
-    "compile",
-]
+COMMANDS = ("check", "render", "show", "prepare", "train", "predict", "explain", "compile")
 
 
 def _print_version(is_asked: bool) -> None:
@@ -35,7 +26,7 @@ def _options(
     """The options that come before a command."""
 
 
-def application(commands: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
+def application(commands: Sequence[str] = COMMANDS) -> typer.Typer:
     from paralang.cli.common import reporting_faults
 
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -1,21 +1,26 @@
-"""What all commands share: `--set`, `--diagram`, and the report of a user's fault."""
+"""What commands share: opening a program or a model with its `--set`, and the report of a user's fault."""
 
 from __future__ import annotations
 
 import ast
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
+    from paralang.cli.data_options import DataOptions
     from paralang.dsl.morphism import Morphism
+    from paralang.learn.data.dataset import Data
+    from paralang.learn.saving.trained import Trained
 
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Give a dim or a const this value.")
 ]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `para train -o`.")]
 DiagramOption = Annotated[str, typer.Option("--diagram", metavar="NAME", help="The diagram to use.")]
 
 
@@ -37,6 +42,30 @@ def open_diagram(file: Path, assignments: Sequence[str] | None, name: str) -> Mo
     from paralang.dsl.program import CheckedProgram
 
     return CheckedProgram.load(file, overrides(assignments)).diagram(name)
+
+
+def open_model(file: Path, assignments: Sequence[str] | None = None) -> Trained:
+    """`--set` may change whatever leaves the trained parameters fitting, such as a number of propagation steps."""
+    from paralang.learn.saving.model_file import load
+
+    settings, trained = overrides(assignments), load(file)
+    if not settings:
+        return trained
+    diagram = trained.diagram.bind(settings)
+    old, new = (
+        {path: str(variable.value.type) for path, variable in {**network.params, **network.state}.items()}
+        for network in (trained.diagram.network(False), diagram.network(False))
+    )
+    if path := next((path for path in old | new if old.get(path) != new.get(path)), None):
+        was, becomes = (types.get(path, "absent") for types in (old, new))
+        raise ValueError(f"--set does not fit the trained parameters: `{path}` is {was}, and would be {becomes}")
+    return replace(trained, diagram=diagram)
+
+
+def model_and_data(file: Path, source: DataOptions, assignments: Sequence[str] | None) -> tuple[Trained, Data]:
+    """New data seldom has the columns that only training needs."""
+    trained = open_model(file, assignments)
+    return trained, replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)
 
 
 def picture_format(output: Path | None) -> str:

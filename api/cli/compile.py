@@ -1,22 +1,15 @@
 """`para compile`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from paralang.cli.common import DiagramOption, SetOption, open_diagram
+from paralang.cli.common import DiagramOption, SetOption, open_diagram, open_model
 from paralang.cli.data_options import report
-from paralang.cli.saved import open_model
 
-
-class Precision(StrEnum):
-    float32 = "float32"
-    float64 = "float64"
+Precision = Literal["float32", "float64"]
 
 
 def compile(
@@ -41,10 +34,10 @@ def compile(
         trained = open_model(file, assignments)
         if diagram not in ("main", trained.diagram.name):
             raise ValueError(f"{file} holds only the diagram `{trained.diagram.name}`")
-        trained = replace(trained, dtype=dtype.value if dtype else trained.dtype)
+        trained = replace(trained, dtype=dtype or trained.dtype)
         text, contents[export.weights_path(output)] = export.trained_module(trained)
     else:
-        text = export.diagram_module(open_diagram(file, assignments, diagram), (dtype or Precision.float32).value)
+        text = export.diagram_module(open_diagram(file, assignments, diagram), dtype or "float32")
     contents[output] = text.encode()
     for path, content in contents.items():
         with replacing(path) as written:

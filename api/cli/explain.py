@@ -1,16 +1,13 @@
 """`para explain`."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from paralang.cli.common import SetOption, picture_format
+from paralang.cli.common import ModelArgument, SetOption, model_and_data, picture_format
 from paralang.cli.data_options import DataOptions, report, takes_data
-from paralang.cli.saved import ModelArgument, model_and_data
 
 
 @takes_data

@@ -1,7 +1,5 @@
 """`para predict`."""
 
-from __future__ import annotations
-
 import io
 import sys
 from pathlib import Path
@@ -9,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from paralang.cli.common import SetOption
+from paralang.cli.common import ModelArgument, SetOption, model_and_data
 from paralang.cli.data_options import DataOptions, report, takes_data
-from paralang.cli.saved import ModelArgument, model_and_data
 
 _OTHER_FORMATS = (".parquet", ".pq", ".gz", ".xlsx", ".json", ".npy", ".npz", ".safetensors", ".para")
 

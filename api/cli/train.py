@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from paralang.cli.common import DiagramOption, SetOption, describe, open_diagram
+from paralang.cli.common import DiagramOption, SetOption, describe, open_diagram, open_model
 from paralang.cli.data_options import DataOptions, report, takes_data
-from paralang.cli.saved import open_model
 
 if TYPE_CHECKING:
     from paralang.learn.fitting.session import Session
@@ -66,9 +65,8 @@ def train(
         from paralang.learn.saving.trained import DIVERGED
 
         tell = report if cluster.leads else lambda note: None
-        checkpoints, kept = None, bool(checkpoint)
-        if path := checkpoint or beside(output):
-            checkpoints = Checkpoints(path, cluster, every=checkpoint_every, resume=resume, kept=kept, report=tell)
+        path, kept = checkpoint or beside(output), bool(checkpoint)
+        checkpoints = Checkpoints(path=path, every=checkpoint_every, resume=resume, kept=kept) if path else None
         epochs = morphism.schedule.epochs if epochs is None else epochs
         session = Session(morphism, data, init=start, report=tell, cluster=cluster, checkpoints=checkpoints)
         done, last = _run_all(session, range(seed, seed + runs), epochs, cluster)

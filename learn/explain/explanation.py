@@ -1,7 +1,5 @@
 """One prediction as a sum: a constant, and a term for each feature of each node that it depends on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

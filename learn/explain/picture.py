@@ -1,7 +1,5 @@
 """The neighbourhood of an explained prediction: nodes coloured by their contribution, edges by their gradient."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 

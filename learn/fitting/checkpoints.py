@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -20,13 +21,11 @@ from ..data.readers.prepared import checksum
 from ..saving.storage import Format, digest, restored
 from ..saving.trained import Trained
 from ..scale.cluster import Cluster
-from .loop import Progress, Rank, silent
+from .loop import Kept, Progress, Rank
 
 _FORMAT = Format(name="paralang checkpoint 1", key="state", title="a checkpoint of this version of paralang")
 _FIELDS = get_type_hints(Progress) | {"kept": tuple[Rank, int], "run": int}  # a `Progress` without its arrays
 del _FIELDS["before"]
-
-Snapshot = tuple[dict[str, Any], dict[str, Array]]  # what JSON can hold, and arrays named `GROUP PATH`
 
 
 def beside(model: Path | None) -> Path | None:
@@ -43,87 +42,78 @@ def subject_of(diagram: Morphism, data: Data, init: Trained | None, dtype: str) 
     }
 
 
+@dataclass(kw_only=True)
 class Checkpoints:
     """One file for all seeds, which the first rank writes `every` so many seconds, and after a run if `kept`."""
 
-    def __init__(
-        self, path: Path, cluster: Cluster, *, every: float, resume: bool, kept: bool = True, report: Report = silent
-    ) -> None:
-        self._path, self._every, self._kept, self._cluster, self._report = path, every, kept, cluster, report
-        self._snapshots: dict[str, Snapshot] = {}
-        self._due = time.monotonic() + every
-        self._subject: Callable[[], dict[str, str]] = dict
-        self._saved_subject: dict[str, str] = {}
+    path: Path
+    every: float
+    resume: bool
+    kept: bool = True  # if not, a short run writes no file
+
+    def open(self, subject: Callable[[], dict[str, str]], cluster: Cluster, report: Report) -> None:
+        """Refuses a checkpoint of another training. `subject` reads all the data, so it is called only if need be."""
+        self._subject, self._cluster, self._report = cache(subject), cluster, report
+        self._runs: dict[str, dict[str, Any]] = {}  # the `_FIELDS` of each seed
+        self._arrays: dict[str, Array] = {}  # named `SEED GROUP PATH`
+        self._due = time.monotonic() + self.every
         if not cluster.leads:
             return
-        check_writable(path)
-        if path.exists() and not resume:
-            raise InputError(f"{path} exists already. Give --resume to go on from that checkpoint, or remove it")
-        if path.exists():
+        check_writable(self.path)
+        if self.path.exists() and not self.resume:
+            raise InputError(f"{self.path} exists already. Give --resume to go on from that checkpoint, or remove it")
+        if self.path.exists():
             self._read()
-        elif resume:
-            report(f"there is no checkpoint {path}, so training starts from the beginning")
-
-    def belong_to(self, subject: Callable[[], dict[str, str]]) -> None:
-        """Refuses a checkpoint of another training. `subject` reads all the data, so it is called only if need be."""
-        self._subject = cache(subject)
-        if changed := [name for name, value in self._saved_subject.items() if self._subject().get(name) != value]:
-            raise InputError(
-                f"cannot resume from {self._path}: the {changed[0]} has changed since. Remove it to start again"
-            )
+        elif self.resume:
+            report(f"there is no checkpoint {self.path}, so training starts from the beginning")
 
     def resumed(self, seed: int, run: Run) -> Progress | None:
         """Puts a run where its checkpoint left it, if it has one."""
-        snapshot = self._cluster.decided(lambda: self._snapshots.get(str(seed)))
-        if snapshot is None:
+        saved, arrays = self._cluster.decided(lambda: (self._runs.get(str(seed)), _under(seed, self._arrays)))
+        if saved is None:
             return None
-        fields, groups = dict(snapshot[0]), _grouped(snapshot[1])
-        run.restore(groups.get("run", {}), fields.pop("run"))
-        rank, epoch = fields.pop("kept")
-        progress = Progress((rank, epoch, groups.get("kept", {})), before=groups.get("before", {}), **fields)
+        fields: dict[str, Any] = saved | {"kept": Kept._make([*saved["kept"], _under("kept", arrays)])}
+        run.restore(_under("run", arrays), fields.pop("run"))
         self._report(f"seed {seed} resumes after step {run.steps:,}")
-        return progress
+        return Progress(**fields, before=_under("before", arrays))
 
     def after_step(self, seed: int, run: Run, progress: Progress) -> None:
         if self._cluster.leads and time.monotonic() >= self._due:
-            self._snapshots[str(seed)] = _snapshot(run, progress)
+            self._take(seed, run, progress)
             self._write()
 
     def after_run(self, seed: int, run: Run, progress: Progress) -> None:
         if self._cluster.leads:
-            self._snapshots[str(seed)] = _snapshot(run, progress)
-            if self._kept or self._path.exists():
+            self._take(seed, run, progress)
+            if self.kept or self.path.exists():
                 self._write()
 
     def finish(self) -> None:
         """To be called once the results are safe."""
-        if self._cluster.leads and not self._kept:
-            self._path.unlink(missing_ok=True)
+        if self._cluster.leads and not self.kept:
+            self.path.unlink(missing_ok=True)
+
+    def _take(self, seed: int, run: Run, progress: Progress) -> None:
+        rank, epoch, values = progress.kept
+        fields = {**vars(progress), "run": run.steps, "kept": (rank, epoch), "history": list(progress.history)}
+        for group, arrays in {"run": run.variables, "kept": values, "before": fields.pop("before")}.items():
+            self._arrays |= {f"{seed} {group} {path}": np.array(array) for path, array in arrays.items()}
+        self._runs[str(seed)] = fields
 
     def _write(self) -> None:
-        runs = {seed: run[0] for seed, run in self._snapshots.items()}
-        arrays = {f"{seed} {name}": array for seed, run in self._snapshots.items() for name, array in run[1].items()}
-        _FORMAT.write(self._path, {"subject": self._subject(), "runs": runs}, arrays)
-        self._due = time.monotonic() + self._every
+        _FORMAT.write(self.path, {"subject": self._subject(), "runs": self._runs}, self._arrays)
+        self._due = time.monotonic() + self.every
 
     def _read(self) -> None:
-        with _FORMAT.reading(self._path) as (saved, arrays):
-            self._saved_subject, by_seed = saved["subject"], _grouped(arrays)
-            for seed, fields in saved["runs"].items():
-                self._snapshots[seed] = restored(fields, _FIELDS), by_seed.get(seed, {})
+        with _FORMAT.reading(self.path) as (saved, arrays):
+            subject, self._arrays = saved["subject"], arrays
+            self._runs = {seed: restored(fields, _FIELDS) for seed, fields in saved["runs"].items()}
+        if changed := [name for name, value in subject.items() if self._subject().get(name) != value]:
+            raise InputError(
+                f"cannot resume from {self.path}: the {changed[0]} has changed since. Remove it to start again"
+            )
 
 
-def _snapshot(run: Run, progress: Progress) -> Snapshot:
-    rank, epoch, values = progress.kept
-    fields = {**vars(progress), "run": run.steps, "kept": (rank, epoch), "history": list(progress.history)}
-    groups = {"run": run.variables, "kept": values, "before": fields.pop("before")}
-    return fields, {f"{group} {path}": np.array(array) for group in groups for path, array in groups[group].items()}
-
-
-def _grouped(arrays: dict[str, Array]) -> dict[str, dict[str, Array]]:
-    """By the first word of their names."""
-    groups: dict[str, dict[str, Array]] = {}
-    for name, array in arrays.items():
-        group, rest = name.split(" ", 1)
-        groups.setdefault(group, {})[rest] = array
-    return groups
+def _under(word: str | int, arrays: dict[str, Array]) -> dict[str, Array]:
+    """Those whose names start with this word, by the rest of their names."""
+    return {name.partition(" ")[2]: array for name, array in arrays.items() if name.startswith(f"{word} ")}

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
+from ...compiler.training import Run
 from ..data.columns import Array
 from ..saving.trained import DIVERGED, INTERRUPTED, OUT_OF_PATIENCE, Record
 
@@ -17,38 +18,21 @@ Rank = tuple[float, float]  # the higher, the better
 WORST: Rank = (-math.inf, -math.inf)
 
 
-class Run(Protocol):
-    @property
-    def values(self) -> Values: ...
+class Kept(NamedTuple):
+    """The `values` after `epoch`. They have one name with their rank, so that Ctrl-C cannot part them."""
 
-    def step(self, batch: Any, meanwhile: Callable[[], None] | None, /) -> float: ...
-
-
-class Validation(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    def rank(self, values: Values, best: Rank, /) -> tuple[float, Rank]:
-        """The metric, and a rank that exceeds `best` only if these values are better."""
-
-
-@dataclass
-class Fit:
-    """`values` are those after `epoch`. `stopped` says what ended the run early, if anything."""
-
+    rank: Rank
+    epoch: int
     values: dict[str, Array]
-    epoch: int = 0
-    history: list[Record] = field(default_factory=list)
-    stopped: str | None = None
 
 
 @dataclass
 class Progress:
     """All that the loop carries from one step to the next. With the run's own variables, it makes a checkpoint."""
 
-    kept: tuple[Rank, int, dict[str, Array]]  # one name for the rank, epoch and values, so that Ctrl-C cannot part them
+    kept: Kept
     history: list[Record] = field(default_factory=list)
-    stopped: str | None = None
+    stopped: str | None = None  # what ended the run early
     # Of the epoch under way:
     before: dict[str, Array] = field(default_factory=dict)
     steps: int = 0
@@ -57,26 +41,24 @@ class Progress:
 
     @classmethod
     def start(cls, run: Run) -> Progress:
-        return cls((WORST, 0, _copied(run.values)))
-
-
-def silent(news: Any) -> None:
-    """For a caller who wants to be told nothing."""
+        return cls(Kept(WORST, 0, _copied(run.values)))
 
 
 def fit(
     run: Run,
     progress: Progress,
     batches: Callable[[int, int], Iterable[tuple[Any, int]]],
-    validation: Validation | None,
+    validation: Callable[[Values, Rank], tuple[Record, Rank]] | None,
     epochs: int,
     patience: int | None,
     on_step: Callable[[], None],
     on_epoch: Callable[[Record], None],
-) -> Fit:
+) -> Progress:
     """`batches(epoch, done)` gives an epoch's bound batches but the first `done`, each with its number of rows.
 
     A list holds the only batch. Any others are made one ahead, while a step runs.
+    `validation(values, best)` gives the metric, and a rank that exceeds `best` only if these values are better.
+    The result keeps the values to use, and `progress` is left such that the run can go on.
     """
     history = progress.history
     try:
@@ -90,24 +72,24 @@ def fit(
                 progress.stopped = DIVERGED
                 break
             if validation:
-                record[f"val_{validation.name}"], rank = validation.rank(run.values, progress.kept[0])
-                if rank > progress.kept[0]:
-                    progress.kept = rank, epoch, _copied(run.values)
-            elif (rank := (-record["loss"], 0.0)) > progress.kept[0]:
-                progress.kept = rank, epoch - 1, progress.before
+                metric, rank = validation(run.values, progress.kept.rank)
+                record |= metric
+                if rank > progress.kept.rank:
+                    progress.kept = Kept(rank, epoch, _copied(run.values))
+            elif (rank := (-record["loss"], 0.0)) > progress.kept.rank:
+                progress.kept = Kept(rank, epoch - 1, progress.before)
             record["seconds"] = time.perf_counter() - started
             history.append(record)
             on_epoch(record)
-            if validation and patience is not None and epoch - progress.kept[1] >= max(patience, 1):
+            if validation and patience is not None and epoch - progress.kept.epoch >= max(patience, 1):
                 progress.stopped = OUT_OF_PATIENCE
     except KeyboardInterrupt:
         progress.stopped = INTERRUPTED
-    stopped = progress.stopped
-    if validation is None and stopped != DIVERGED:
-        if all(map(_is_finite, run.values.values())):
-            return Fit(_copied(run.values), len(history), history, stopped)
-        stopped = DIVERGED
-    return Fit(progress.kept[2], progress.kept[1], history, stopped)
+    if validation or progress.stopped == DIVERGED:
+        return progress
+    if all(map(_is_finite, run.values.values())):
+        return replace(progress, kept=Kept(WORST, len(history), _copied(run.values)))
+    return replace(progress, stopped=DIVERGED)
 
 
 def _train_epoch(

@@ -32,7 +32,7 @@ from ..tasks import metrics
 from ..tasks.batches import Batch, Batches, GraphBatches
 from ..tasks.problem import Problem, pose
 from .checkpoints import Checkpoints, subject_of
-from .loop import WORST, Fit, Progress, Rank, Values, fit, silent
+from .loop import WORST, Progress, Rank, Values, fit
 
 
 class Session:
@@ -45,7 +45,7 @@ class Session:
         *,
         init: Trained | None = None,
         dtype: str = "float32",
-        report: Report = silent,
+        report: Report = lambda note: None,
         cluster: Cluster = ALONE,
         checkpoints: Checkpoints | None = None,
     ) -> None:
@@ -55,11 +55,13 @@ class Session:
         if cluster.size > 1 and not cluster.agrees(subject()):
             raise InputError("the ranks have different programs, data or models to start from")
         if checkpoints:
-            checkpoints.belong_to(subject)
+            checkpoints.open(subject, cluster, report)
         self._programs: dict[Any, _Programs] = {}
         self._bound: _Bound | None = None
 
-    def run(self, seed: int, epochs: int | None = None, on_epoch: Callable[[Record], None] = silent) -> Trained:
+    def run(
+        self, seed: int, epochs: int | None = None, on_epoch: Callable[[Record], None] = lambda record: None
+    ) -> Trained:
         epochs = self._diagram.schedule.epochs if epochs is None else epochs
         if not isinstance(epochs, int | np.integer) or epochs < 0:
             raise InputError(f"epochs must be a whole number, at least 0, not {epochs!r}")
@@ -67,30 +69,31 @@ class Session:
             bound = self._bind(np.random.default_rng(checked_seed(seed) % 2**64).spawn(1)[0])
             return self._trained(bound, self._fit(bound, seed, epochs, on_epoch))
 
-    def _fit(self, bound: _Bound, seed: int, epochs: int, on_epoch: Callable[[Record], None]) -> Fit:
+    def _fit(self, bound: _Bound, seed: int, epochs: int, on_epoch: Callable[[Record], None]) -> Progress:
         run, checkpoints = bound.start(self._initial_values(bound, seed), seed), self._checkpoints
-        self._report = silent
+        self._report = lambda note: None
         progress = (checkpoints and checkpoints.resumed(seed, run)) or Progress.start(run)
         on_step = partial(checkpoints.after_step, seed, run, progress) if checkpoints else lambda: None
         batches, patience = partial(bound.epoch, seed), self._diagram.schedule.patience
-        outcome = fit(run, progress, batches, bound.validation, epochs, patience, on_step, on_epoch)
+        validation = bound.validation.rank if bound.validation else None
+        outcome = fit(run, progress, batches, validation, epochs, patience, on_step, on_epoch)
         if checkpoints and outcome.stopped != INTERRUPTED:
             checkpoints.after_run(seed, run, progress)
         return outcome
 
-    def _trained(self, bound: _Bound, outcome: Fit) -> Trained:
+    def _trained(self, bound: _Bound, outcome: Progress) -> Trained:
         problem, validation = bound.problem, bound.validation
         held_out = {part: labels for part, labels in problem.labels.items() if part != "train"}
         measured: dict[str, dict[str, float]] = {part: {} for part in held_out}
         try:
             for part in held_out:
-                measured[part] = self._cluster.decided(partial(bound.measure, part, outcome.values))
+                measured[part] = self._cluster.decided(partial(bound.measure, part, outcome.kept.values))
         except KeyboardInterrupt:  # the model is worth more than its metrics
             outcome.stopped = INTERRUPTED
         return Trained(
             diagram=problem.diagram,
             dtype=self._dtype,
-            params=outcome.values,
+            params=outcome.kept.values,
             task=problem.task,
             encodings=problem.encodings,
             options=self._data.options,
@@ -102,7 +105,7 @@ class Session:
             },
             metric=validation.name if validation else None,
             history=outcome.history,
-            best_epoch=outcome.epoch,
+            best_epoch=outcome.kept.epoch,
             stopped=outcome.stopped,
             split=problem.split,
         )
@@ -234,8 +237,9 @@ class _Validation:
         if self.name == "loss":
             self._losses = programs.loss.bind(replace(feed, inputs=(*feed.inputs, target)), rows)
 
-    def rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
-        return self._cluster.decided(lambda: self._rank(values, best))
+    def rank(self, values: Values, best: Rank) -> tuple[Record, Rank]:
+        value, rank = self._cluster.decided(lambda: self._rank(values, best))
+        return {f"val_{self.name}": value}, rank
 
     def _rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
         if self._metric is None:

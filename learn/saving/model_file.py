@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, TypedDict, get_type_hints
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..tasks.ports import ports_of, result_of
 from ..tasks.problem import tied_to_rows
 from ..tasks.task import CLASSES, LINKS
 from .storage import Format, as_json, malformed, restored
-from .trained import HELD_OUT, Anchor, Description, Trained
+from .trained import Anchor, Description, Trained
 
 _FORMAT = Format(name="paralang", key="model", title="a model from `para train -o`", version=1)
 _ANCHOR = "#anchor"  # JSON too, but as an array: millions of ids would not fit in the metadata
@@ -28,6 +28,11 @@ _OPTIONS = {  # each may be absent
     **dict.fromkeys(("endpoints", "target"), list[str]),
     **dict.fromkeys(("directed", "asked_directed"), Literal[True, False, None]),
 }
+
+
+class _Metrics(TypedDict):
+    val: dict[str, float]
+    test: dict[str, float]
 
 
 def save(model: Trained, path: Path) -> None:
@@ -42,29 +47,16 @@ def load(path: Path) -> Trained:
     if not path.is_file():
         raise InputError(f"{path}: there is no such model file")
     with _FORMAT.reading(path) as (saved, arrays):
-        entries = restored(saved, _PROGRAM | get_type_hints(Description))
+        narrower = {"dtype": Literal["float32", "float64"], "metrics": _Metrics, "baseline": _Metrics}
+        entries = restored(saved, _PROGRAM | get_type_hints(Description) | narrower)
         source, name, settings = map(entries.pop, _PROGRAM)
-        _check_choices(Description(**entries))
+        restored(entries["options"], {key: _OPTIONS.get(key, Literal[None]) for key in entries["options"]})
         rows = restored(json.loads(arrays.pop(_ANCHOR).tobytes()), get_type_hints(Anchor)) if _ANCHOR in arrays else {}
         diagram = CheckedProgram.loads(source, name=str(path)).diagram(name).bind(settings)
         params = _parameters(diagram, arrays, entries["dtype"])
         model = Trained(diagram=diagram, params=params, anchor=Anchor(**rows), **entries)
         _check_parts_agree(model)
     return model
-
-
-def _check_choices(saved: Description) -> None:
-    """What the types of its fields leave open."""
-    for entry, is_known in {
-        "task": saved.task.kind in (CLASSES, LABELS, VALUES, LINKS),
-        "encodings": all(each.kind in ("array", "indices", "columns", "degrees") for each in saved.encodings.values()),
-        "dtype": saved.dtype in ("float32", "float64"),
-        "metrics": saved.metrics.keys() == set(HELD_OUT),
-        "baseline": saved.baseline.keys() == set(HELD_OUT),
-    }.items():
-        if not is_known:
-            raise malformed(entry)
-    restored(saved.options, {key: _OPTIONS.get(key, Literal[None]) for key in saved.options})
 
 
 def _parameters(diagram: Morphism, arrays: Mapping[str, Array], dtype: str) -> dict[str, Array]:
@@ -80,6 +72,8 @@ def _parameters(diagram: Morphism, arrays: Mapping[str, Array], dtype: str) -> d
 
 def _check_parts_agree(model: Trained) -> None:
     task, (axis, shape) = model.task, result_of(model.diagram)
+    if task.kind not in (CLASSES, LABELS, VALUES, LINKS):
+        raise malformed("task")
     names = 2 if task.has_classes and task.width == 1 else task.width
     is_scaled = len(task.shift) == len(task.scale) in (0, task.width)
     if (task.axis, task.width, len(task.names)) != (axis, product(shape), names) or not is_scaled:
@@ -87,6 +81,8 @@ def _check_parts_agree(model: Trained) -> None:
     if model.encodings.keys() != {port.key for port in ports_of(model.diagram)}:
         raise InputError("its encodings do not fit its diagram")
     for encoding in model.encodings.values():
+        if encoding.kind not in ("array", "indices", "columns", "degrees"):
+            raise malformed("encodings")
         is_whole = encoding.kind != "columns" or sum(len(code.names) for code in encoding.columns) == encoding.width > 0
         if not is_whole or not all(code.scale and code.names for code in encoding.columns):
             raise InputError("its encodings do not fit its diagram")

@@ -1,7 +1,5 @@
 """Predictions and embeddings as a table, under the user's own ids and in the user's order."""
 
-from __future__ import annotations
-
 import csv
 import math
 import re

@@ -14,7 +14,7 @@ from ...runtime.serve.columns import Column, Table, category_key, counted, listi
 from ...runtime.serve.decoding import LABELS, VALUES, Decoding
 from ...runtime.serve.pieces import zeros
 from ..data.columns import Array
-from ..data.dataset import restored_axis, row_noun
+from ..data.dataset import row_noun
 
 CLASSES, LINKS = "classification", "link prediction"
 REGRESSION_WORDS = ("mse", "mae", "huber", "rmse", "r2")  # losses and metrics
@@ -29,11 +29,6 @@ class Task(Decoding):
     """
 
     axis: Axis = field(kw_only=True)
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> Task:
-        lists = {name: tuple(saved[name]) for name in ("names", "shift", "scale")}
-        return cls(kind=saved["kind"], width=saved["width"], axis=restored_axis(*saved["axis"]), **lists)
 
     @property
     def default_loss(self) -> str:

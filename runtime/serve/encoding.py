@@ -60,10 +60,6 @@ class Encoding:
     shape: tuple[int, ...]
     columns: tuple[ColumnCode, ...] = ()
 
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> Encoding:
-        return cls(saved["kind"], tuple(saved["shape"]), tuple(ColumnCode(**code) for code in saved["columns"]))
-
     @property
     def names(self) -> list[str]:
         """A name for each feature."""

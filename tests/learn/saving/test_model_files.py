@@ -105,6 +105,32 @@ def test_a_parameter_that_does_not_fit_is_named(tmp_path, change):
         para.load_model(tmp_path / "model")
 
 
+@pytest.mark.parametrize(
+    ("entry", "change"),
+    [
+        ("best_epoch", lambda saved: saved.update(best_epoch="3")),
+        ("best_epoch", lambda saved: saved.update(best_epoch=True)),
+        ("metric", lambda saved: saved.pop("metric")),
+        ("metrics", lambda saved: saved["metrics"].pop("val")),
+        ("history", lambda saved: saved["history"][0].update(loss="0.5")),
+        ("dtype", lambda saved: saved.update(dtype="int8")),
+        ("task", lambda saved: saved["task"].update(names="ab")),
+        ("task", lambda saved: saved["task"].update(kind="ranking")),
+        ("task", lambda saved: saved["task"].update(more=1)),
+        ("encodings", lambda saved: saved["encodings"]["x"]["columns"][0].pop("scale")),
+        ("encodings", lambda saved: saved["encodings"]["x"]["columns"][0].update(shift=10**400)),
+        ("target", lambda saved: saved["options"].update(target="sport")),
+        ("description", lambda saved: saved.update(more=1)),
+    ],
+)
+def test_a_wrong_entry_is_named_and_never_coerced_or_filled_in(tmp_path, entry, change):
+    description, arrays = opened()
+    change(description)
+    write_with_checksum(tmp_path / "model", description, arrays)
+    with pytest.raises(para.InputError, match=f"damaged: its {entry} is not as"):
+        para.load_model(tmp_path / "model")
+
+
 def test_a_models_program_reads_no_other_file(tmp_path):
     description, arrays = opened()
     (tmp_path / "other.para").write_text("const unused = 1\n")

@@ -205,7 +205,7 @@ def test_training_on_arrays_loads_no_table_or_plot_library():
     script = (
         "import sys, paralang.cli\n"
         "try: paralang.cli.main(['train', sys.argv[1], 'karate', '--epochs', '1'])\n"
-        "except SystemExit as done: print(done.code, {'pandas', 'matplotlib', 'rich'} & set(sys.modules))"
+        "except SystemExit as done: print(done.code, {'pandas', 'matplotlib', 'rich', 'cattrs'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", script, EXAMPLES / "gcn.para"], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1] == "0 set()"
