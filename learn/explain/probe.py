@@ -5,8 +5,6 @@ map `y = <g, x> + c`. Its `g` is the gradient. To find `c`, every term that does
 multiplied by one parameter that is 1. Then `y` is linear in `x` and that parameter together, and `c` is its gradient.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
