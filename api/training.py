@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,48 +11,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paralang.learn.data import readers
+from paralang.learn.data.choices import Choices
 from paralang.learn.data.dataset import Data, is_pyg
-from paralang.learn.data.readers.source import Options
+from paralang.learn.data.source import Options
+from paralang.learn.tasks.ports import options_for
 from paralang.runtime.errors import InputError
-from paralang.runtime.serve.columns import Names
 
 if TYPE_CHECKING:
     from paralang.diagram import Diagram, Program
     from paralang.trained import Trained
 
 
-def read_data(
-    data: Any = None,
-    *,
-    nodes: Any = None,
-    edges: Any = None,
-    graphs: Any = None,
-    target: Names | None = None,
-    id: str | None = None,
-    endpoints: Names | None = None,
-    weight: str | None = None,
-    features: Any = None,
-    ignore: Names | None = None,
-    split: str | None = None,
-    directed: bool | None = None,
-    undirected: bool = False,
-    context: Mapping[str, Any] | None = None,
-    like: Trained | str | Path | None = None,
-) -> Data:
+def read_data(data: Any = None, *, like: Trained | str | Path | None = None, **choices: Any) -> Data:
     """A file, a folder, a data set's name, a matrix, a NetworkX or PyG graph, or else tables (paths or DataFrames).
 
     The options are those of `para train`. With `like`, the data is read as that model's training data was.
     """
-    if directed not in (True, False, None):
-        raise InputError(f"directed must be True or False, not {directed!r}")
-    if directed and undirected:
-        raise InputError("a graph cannot be both directed and undirected")
-    directed = False if undirected else directed
-    options = Options(
-        nodes, edges, graphs, target, id, endpoints, weight, features, ignore, split, directed, context or {}
-    )
-    model = _model("like", like)
-    return readers.read(data, options if model is None else options.for_diagram(model.diagram, model.options))
+    inspect.signature(read_data).bind(data, **choices)  # refuses any other keyword
+    model, options = _model("like", like), Options(**choices)
+    return readers.read(data, options if model is None else options_for(model.diagram, options, model.options))
+
+
+_data, _like, _ = inspect.signature(read_data).parameters.values()
+_choices = inspect.signature(Choices).parameters.values()
+vars(read_data)["__signature__"] = inspect.Signature([_data, *_choices, _like], return_annotation="Data")
 
 
 def train(

@@ -89,18 +89,11 @@ class Graph:
     @classmethod
     def from_pyg(cls, data: Any) -> Graph:
         """A PyTorch Geometric `Data` or `Batch`, with its `edge_weight`. Its `edge_attr` becomes that context."""
-
-        def array(name: str) -> Any:
-            tensor = getattr(data, name, None)
-            return None if tensor is None else tensor.detach().cpu().numpy()
-
-        ends, attributes, starts = array("edge_index"), array("edge_attr"), array("ptr")
-        return cls(
-            data.num_nodes,
-            {"A": ((), ()) if ends is None else (ends[0], ends[1], array("edge_weight"))},
-            None if attributes is None else {"edge_attr": attributes},
-            None if starts is None else np.diff(starts),
-        )
+        names = "edge_index", "edge_weight", "edge_attr", "ptr"
+        ends, weights, attributes, starts = (plain(getattr(data, name, None)) for name in names)
+        contexts = None if attributes is None else {"edge_attr": attributes}
+        relation = (*edge_ends("edge_index", ends), None if ends is None else weights)
+        return cls(data.num_nodes, {"A": relation}, contexts, None if starts is None else np.diff(starts))
 
     @classmethod
     def batch(cls, graphs: Iterable[Graph]) -> Graph:
@@ -202,6 +195,29 @@ def is_graph(value: Any) -> bool:
 def is_sparse(value: Any) -> bool:
     """Whether this is a scipy.sparse matrix, told without importing scipy."""
     return hasattr(value, "tocsr")
+
+
+def plain(value: Any) -> Any:
+    """A torch tensor as a dense array, which is a view where that can be; anything else as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).to_dense().numpy(force=True)
+
+
+def edge_ends(what: str, edge_index: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sources and targets in PyG's `edge_index`. None has no edges."""
+    ends = np.zeros((2, 0), int) if edge_index is None else numbers(what, edge_index)
+    if ends.ndim != 2 or len(ends) != 2:
+        raise InputError(f"{what} must have the shape (2, edges), not {ends.shape}")
+    return ends[0], ends[1]
+
+
+def batch_sizes(what: str, batch: Any, most: int, least: int = 0) -> NDArray[Any]:
+    """The number of nodes in each graph of PyG's `batch`, which has between `least` and `most` graphs."""
+    owners = row_indices(what, batch, most)
+    if (owners[1:] < owners[:-1]).any():
+        raise InputError(f"{what} must be sorted, with each graph's nodes together, as PyG's loaders give it")
+    return np.bincount(owners, minlength=least)
 
 
 def numbers(what: str, value: Any) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
+from paralang.learn.data.choices import Choices
 from paralang.runtime.errors import printable
 
 if TYPE_CHECKING:
@@ -19,71 +20,49 @@ if TYPE_CHECKING:
     from paralang.learn.data.dataset import Data
 
 
-def _option(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(f"--{name}", metavar=metavar, help=help)
+_DATA = Annotated[
+    str | None, typer.Argument(metavar="DATA", help="A file, a folder, or a data set's name, such as karate.")
+]
+_TYPES = {"": bool, "FILE": Path | None, "NAME=FILE[:COLUMNS]": list[str] | None}  # by metavar; the rest are text
 
 
 @dataclass(frozen=True)
-class DataOptions:
-    data: Annotated[
-        str | None, typer.Argument(metavar="DATA", help="A file, a folder, or a data set's name, such as karate.")
-    ] = None
-    nodes: Annotated[Path | None, _option("nodes", "FILE", "A table with a row for each node.")] = None
-    edges: Annotated[Path | None, _option("edges", "FILE", "A table with a row for each edge.")] = None
-    graphs: Annotated[Path | None, _option("graphs", "FILE", "A table with a row for each graph.")] = None
-    target: Annotated[str | None, _option("target", "COLUMNS", "What to predict.")] = None
-    id: Annotated[str | None, _option("id", "COLUMN", "The node table's column that edges refer to.")] = None
-    endpoints: Annotated[str | None, _option("endpoints", "SOURCE,TARGET", "The columns with an edge's ends.")] = None
-    weight: Annotated[str | None, _option("weight", "COLUMN", "The column with an edge's weight.")] = None
-    features: Annotated[str | None, _option("features", "COLUMNS|FILE", "The node features, if not all columns.")] = (
-        None
-    )
-    ignore: Annotated[str | None, _option("ignore", "COLUMNS", "Columns that are no features.")] = None
-    split: Annotated[str | None, _option("split", "COLUMN", "The column that says train, val or test.")] = None
-    directed: Annotated[bool, typer.Option("--directed", help="Each edge runs one way.")] = False
-    undirected: Annotated[bool, typer.Option("--undirected", help="Each edge runs both ways.")] = False
-    context: Annotated[
-        list[str] | None, _option("context", "NAME=FILE[:COLUMNS]", "The data of a further context.")
-    ] = None
+class DataOptions(Choices):
+    data: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.data is None and self.nodes is None and self.edges is None:
+    @classmethod
+    def parsed(cls, directed: bool, context: list[str] | None, **others: Any) -> DataOptions:
+        if all(others[name] is None for name in ("data", "nodes", "edges")):
             raise typer.BadParameter("give DATA, or tables with --nodes and --edges")
-        if self.directed and self.undirected:
+        if directed and others["undirected"]:
             raise typer.BadParameter("--directed and --undirected exclude each other")
-        for assignment in self.context or ():
-            if not all(assignment.partition("=")):
-                raise typer.BadParameter(
-                    f"{assignment!r} is not NAME=FILE or NAME=FILE:COLUMNS", param_hint="--context"
-                )
+        if wrong := [assignment for assignment in context or () if not all(assignment.partition("="))]:
+            raise typer.BadParameter(f"{wrong[0]!r} is not NAME=FILE or NAME=FILE:COLUMNS", param_hint="--context")
+        files = {name.strip(): file for name, file in (assignment.split("=", 1) for assignment in context or ())}
+        return cls(directed=directed or None, context=files, **others)
 
     def files(self) -> list[Path]:
         """What may be read, and so must not be written."""
         from paralang.learn.data.readers import files_of
 
-        contexts = [name for given in self._contexts().values() for name in (given, given.rpartition(":")[0])]
+        contexts = [name for given in (self.context or {}).values() for name in (given, given.rpartition(":")[0])]
         names = self.data, self.nodes, self.edges, self.graphs, self.features, *contexts
         return [file for name in names if name for file in files_of(Path(name))]
 
-    def read(self, diagram: Morphism | None, remembered: Mapping[str, Any], quiet: bool = False) -> Data:
+    def read(self, diagram: Morphism | None, remembered: Mapping[str, Any], quiet: bool = False, **more: Any) -> Data:
         """The data for a diagram, if any, with a report on it. `remembered` are a saved model's options."""
         from paralang.learn.data import readers
-        from paralang.learn.data.readers.source import Options
+        from paralang.learn.data.source import Options
+        from paralang.learn.tasks.ports import options_for
 
-        contexts = self._contexts()
-        if diagram and (unread := [name for name in contexts if name not in diagram.contexts]):
+        if diagram and (unread := [name for name in self.context or () if name not in diagram.contexts]):
             reads = ", ".join(diagram.contexts) or "none"
             raise ValueError(f"`{diagram.name}` reads no context `{unread[0]}` (it reads: {reads})")
-        shared = {field.name: getattr(self, field.name) for field in fields(Options) if hasattr(self, field.name)}
-        shared |= {"directed": self.directed if self.directed or self.undirected else None, "context": contexts}
-        options = Options(**shared)
-        data = readers.read(self.data, options.for_diagram(diagram, remembered) if diagram else options)
+        options = Options(**{field.name: getattr(self, field.name) for field in fields(Choices)}, **more)
+        data = readers.read(self.data, options_for(diagram, options, remembered) if diagram else options)
         for note in () if quiet else data.notes:
             report(note)
         return data
-
-    def _contexts(self) -> dict[str, str]:
-        return {name.strip(): file for name, file in (assignment.split("=", 1) for assignment in self.context or ())}
 
 
 def report(note: str) -> None:
@@ -93,20 +72,22 @@ def report(note: str) -> None:
 
 def takes_data(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the fields of `DataOptions` as options, in place of its parameter `source`."""
-
-    def parameters(function: Any) -> list[inspect.Parameter]:
-        hints = get_type_hints(function, include_extras=True)
-        given = inspect.signature(function).parameters.values()
-        return [each.replace(kind=each.KEYWORD_ONLY, annotation=hints[each.name]) for each in given]
-
-    own, shared = parameters(command), parameters(DataOptions)
+    hints, keyword = get_type_hints(command, include_extras=True), inspect.Parameter.KEYWORD_ONLY
+    given = inspect.signature(command).parameters.values()
+    own = [each.replace(kind=keyword, annotation=hints[each.name]) for each in given if each.name != "source"]
+    shared = [inspect.Parameter("data", keyword, default=None, annotation=_DATA)]
+    for field in fields(Choices):
+        metavar = field.metadata["metavar"]
+        option = typer.Option(f"--{field.name}", metavar=metavar or None, help=field.metadata["help"])
+        hint = Annotated[_TYPES.get(metavar, str | None), option]  # type: ignore[valid-type]
+        shared.append(inspect.Parameter(field.name, keyword, default=None if metavar else False, annotation=hint))
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        source = DataOptions(**{each.name: options.pop(each.name) for each in shared})
+        source = DataOptions.parsed(**{each.name: options.pop(each.name) for each in shared})
         command(source=source, **options)
 
-    every = [each for each in (*own, *shared) if each.name != "source"]
+    every = [*own, *shared]
     vars(run)["__signature__"] = inspect.Signature(every)
     run.__annotations__ = {each.name: each.annotation for each in every}
     return run

@@ -16,5 +16,5 @@ def prepare(
     """Turn data into a folder of arrays, which train and predict read in place however large it is."""
     from paralang.learn.data.readers import prepared
 
-    prepared.prepare(lambda: source.read(None, {}), output)
+    prepared.prepare(lambda store: source.read(None, {}, store=store), output)
     report(f"wrote {output}")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from paralang.runtime.errors import InputError
-from paralang.runtime.graph import MOST_ROWS, Graph, numbers, row_indices
+from paralang.runtime.graph import MOST_ROWS, Graph, batch_sizes, edge_ends, plain
 
 
 def as_array(value: Any) -> Any:
@@ -18,10 +18,8 @@ def as_array(value: Any) -> Any:
         return value
     if not value.is_cpu:
         raise InputError(f"compiled diagrams run on the CPU, but a tensor is on {value.device}")
-    if value.dtype == torch.bfloat16:  # which NumPy lacks
-        return as_array(value.float())
     if value.layout == torch.strided:
-        return value.numpy(force=True)
+        return plain(value)
     from scipy.sparse import coo_array, csr_array
 
     if value.layout == torch.sparse_csr:
@@ -67,7 +65,7 @@ class LastGraph:
     def _built(self, topology: Topology, contexts: Mapping[str, Any]) -> Graph:
         graph = _graph(topology)
         relations = {
-            name: Graph.from_edges(*_ends(name, value), nodes=graph.nodes)
+            name: Graph.from_edges(*edge_ends(name, value), nodes=graph.nodes)
             for name, value in contexts.items()
             if name in self._relations and isinstance(value, np.ndarray)
         }
@@ -91,28 +89,13 @@ def _with_edge_list(topology: Topology) -> Topology:
 
 
 def _graph(topology: Topology) -> Graph:
-    graph = topology.edge_index
-    if not isinstance(graph, Graph):
-        ends = _ends("edge_index", np.zeros((2, 0), int) if graph is None else graph)
-        nodes = len(topology.batch) if topology.nodes is None and topology.batch is not None else topology.nodes
-        nodes = Graph.from_edges(*ends).nodes if nodes is None else nodes
-        graph = Graph(nodes, {"A": (*ends, topology.edge_weight)}, None, _graph_sizes(topology))
-    elif topology.edge_weight is not None or topology.batch is not None:
-        raise InputError("a Graph holds its own weights and batch, so edge_weight and batch must be None")
-    return graph
-
-
-def _ends(what: str, edge_index: Any) -> tuple[Any, Any]:
-    ends = numbers(what, edge_index)
-    if ends.ndim != 2 or len(ends) != 2:
-        raise InputError(f"{what} must have the shape (2, edges), not {ends.shape}")
-    return ends[0], ends[1]
-
-
-def _graph_sizes(topology: Topology) -> Any:
-    if topology.batch is None:
-        return None
-    owners = row_indices("batch", topology.batch, MOST_ROWS if topology.graphs is None else topology.graphs)
-    if (owners[1:] < owners[:-1]).any():
-        raise InputError("batch must be sorted, with each graph's nodes together, as PyG's loaders give it")
-    return np.bincount(owners, minlength=topology.graphs or 0)
+    edges, weights, batch, nodes, graphs = topology
+    if isinstance(edges, Graph):
+        if weights is not None or batch is not None:
+            raise InputError("a Graph holds its own weights and batch, so edge_weight and batch must be None")
+        return edges
+    ends = edge_ends("edge_index", edges)
+    if nodes is None:
+        nodes = Graph.from_edges(*ends).nodes if batch is None else len(batch)
+    sizes = None if batch is None else batch_sizes("batch", batch, MOST_ROWS if graphs is None else graphs, graphs or 0)
+    return Graph(nodes, {"A": (*ends, weights)}, None, sizes)

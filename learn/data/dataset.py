@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
-from ...runtime.graph import Graph, is_sparse
+from ...runtime.graph import Graph, is_sparse, plain
 from ...runtime.serve.columns import Table, counted
 from .columns import Array, column_of, table_of
 from .relevance import features_of
@@ -52,9 +52,7 @@ class Data:
     target_axis: Axis | None = None
     tables: Mapping[Axis, Table] = field(default_factory=dict)  # the columns that describe nodes, edges and graphs
     contexts: Mapping[str, tuple[Axis, Table]] = field(default_factory=dict)  # those that still need encoding
-    listed: Mapping[Axis, Array | slice] = field(
-        default_factory=dict
-    )  # the rows as the user listed them, where that differs
+    listed: Mapping[Axis, Array | slice] = field(default_factory=dict)  # the user's rows, where they differ
     options: Mapping[str, Any] = field(default_factory=dict)  # how to read more files like these
     notes: tuple[str, ...] = ()
 
@@ -69,20 +67,16 @@ class Data:
             object.__setattr__(self, name, value)
 
     def count(self, axis: Axis) -> int:
-        return row_count(self.graph, axis)
+        if axis == NODES:
+            return self.graph.nodes
+        return len(self.graph.graph_sizes if axis == GRAPHS else self.graph.relation(axis.relation).source)
 
     def node_names(self) -> Array:
-        return np.arange(self.graph.nodes).astype(str).astype(object) if self.ids is None else self.ids
+        return numbered_ids(self.graph.nodes) if self.ids is None else self.ids
 
     def __repr__(self) -> str:
         given = [name for name in ("x", "y", *PARTS) if getattr(self, name) is not None]
         return f"Data({', '.join([repr(self.graph), *given])})"
-
-
-def row_count(graph: Graph, axis: Axis) -> int:
-    if axis == NODES:
-        return graph.nodes
-    return len(graph.graph_sizes if axis == GRAPHS else graph.relation(axis.relation).source)
 
 
 def row_noun(axis: Axis) -> str:
@@ -110,9 +104,16 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "iterrows")
 
 
-def plain(value: Any) -> Any:
-    """A torch tensor as an array; anything else as it is."""
-    return value.detach().cpu().to_dense().numpy() if hasattr(value, "detach") else value
+def numbered_ids(count: int, first: int = 0) -> Array:
+    return np.arange(first, first + count).astype(str).astype(object)
+
+
+def checked_csr(values: Array, columns: Array, offsets: Array, shape: Sequence[int]) -> Any:
+    import scipy.sparse
+
+    matrix = scipy.sparse.csr_array((values, columns, offsets), tuple(shape))
+    matrix.check_format(full_check=True)
+    return matrix
 
 
 def _graph(graph: Any, x: Any) -> Graph:

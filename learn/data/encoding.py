@@ -10,6 +10,7 @@ from ...runtime.errors import InputError
 from ...runtime.graph import Graph
 from ...runtime.serve.columns import Column, Table
 from ...runtime.serve.encoding import DEGREE_RANGES, ColumnCode, Encoding, Report
+from ...runtime.serve.pieces import MEMORY, Store
 from .columns import Array
 from .dataset import IndexSets
 
@@ -39,13 +40,15 @@ def _fit_column(column: Column, rows: Array | None) -> ColumnCode:
     return ColumnCode(column.name, None, mean, float(values.std()) if np.ptp(values) else 1.0, mean)
 
 
-def apply_encoding(encoding: Encoding, what: str, features: Any, graph: Graph, dtype: str, report: Report) -> Any:
+def apply_encoding(
+    encoding: Encoding, what: str, features: Any, graph: Graph, dtype: str, report: Report, store: Store = MEMORY
+) -> Any:
     """`encoding.apply`, but sets of indices and columns with many categories give a sparse matrix."""
     width, columns = encoding.width, len(encoding.columns)
     if encoding.kind == "columns" and width > 16 * columns + 64:
         import scipy.sparse
 
-        indices, values = encoding.entries(what, features, dtype, report)
+        indices, values = encoding.entries(what, features, dtype, report, store)
         offsets = np.arange(len(indices) + 1) * columns
         return scipy.sparse.csr_array((values.ravel(), indices.ravel(), offsets), (len(indices), width))
     if encoding.kind in ("array", "indices") and isinstance(features, IndexSets):
@@ -54,4 +57,4 @@ def apply_encoding(encoding: Encoding, what: str, features: Any, graph: Graph, d
             report(f"{beyond:,} feature indices exceed those seen in training, and are left out")
         matrix.resize(matrix.shape[0], width)
         return matrix
-    return encoding.apply(what, features, graph, dtype, report)
+    return encoding.apply(what, features, graph, dtype, report, store)

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from ...ir.types import Axis
-from ...runtime.graph import Graph, Relation, is_sparse
+from ...runtime.graph import Graph, is_sparse, plain
 from ...runtime.serve.columns import Column, Table
+from ...runtime.serve.pieces import DISK
 from .columns import Array
-from .dataset import Data, IndexSets, plain, restored_axis, stored_axis
+from .dataset import Data, IndexSets, checked_csr, restored_axis, stored_axis
 from .incoming import MappedGraph
-
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Data, Table, Column, IndexSets)}
 
 
 def flatten(data: Data) -> tuple[Any, list[Array]]:
@@ -49,13 +48,13 @@ def restore(description: Any, array: Callable[[int], Array]) -> Any:
     if kind == "array":
         return array(*parts)
     parts = [restore(part, array) for part in parts]
-    return _RECORDS[kind](**parts[0]) if kind in _RECORDS else _BUILDERS[kind](*parts)
+    return _BUILDERS[kind](*parts)
 
 
 def _parts(value: Any) -> tuple[Any, ...]:
-    if type(value) in _RECORDS.values():
+    if type(value) in (Data, Table, Column, IndexSets):
         named = {field.name: getattr(value, field.name) for field in fields(value)}
-        return type(value).__name__, {name: part for name, part in named.items() if not callable(part)}
+        return type(value).__name__, {name: part for name, part in named.items() if name not in ("place", "store")}
     if isinstance(value, Graph):
         contexts = {name: value.context(name) for name in value.context_names}
         relations = {name: tuple(relation) for name, relation in value.relations.items()}
@@ -73,22 +72,14 @@ def _parts(value: Any) -> tuple[Any, ...]:
     return "list" if isinstance(value, list) else "tuple", *value
 
 
-def _graph(nodes: int, relations: Mapping[str, Any], contexts: Mapping[str, Array], sizes: Array) -> Graph:
-    return MappedGraph(nodes, {name: Relation(*parts) for name, parts in relations.items()}, contexts, sizes)
-
-
-def _sparse(values: Array, columns: Array, offsets: Array, shape: tuple[int, ...]) -> Any:
-    import scipy.sparse
-
-    matrix = scipy.sparse.csr_array((values, columns, offsets), shape)
-    matrix.check_format(full_check=True)
-    return matrix
-
-
 _BUILDERS: dict[str, Callable[..., Any]] = {
-    "graph": _graph,
+    "Data": lambda named: Data(**named),
+    "Table": lambda named: Table(**named),
+    "Column": lambda named: Column(**named, store=DISK),
+    "IndexSets": lambda named: IndexSets(**named),
+    "graph": MappedGraph,
     "texts": lambda encoded: np.array(json.loads(encoded.tobytes()), object),
-    "sparse": _sparse,
+    "sparse": checked_csr,
     "mapping": lambda *items: dict(items),
     "slice": slice,
     "axis": restored_axis,

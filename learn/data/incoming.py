@@ -11,7 +11,15 @@ import numpy as np
 
 from ...runtime.graph import Graph, Relation, numbers
 from ...runtime.jit import READ, WRITTEN, index_loop
-from ...runtime.serve.pieces import PIECE, Pile, indices_below, is_mapped, is_on_disk, pieces_of, piecewise
+from ...runtime.serve.pieces import (
+    DISK,
+    MEMORY,
+    PIECE,
+    Pile,
+    Store,
+    is_mapped,
+    pieces_of,
+)
 from .columns import Array
 
 _EDGES_PER_PASS = 8 * PIECE
@@ -26,13 +34,13 @@ class Incoming(NamedTuple):
     edges: Array  # their numbers in the relation
 
     @classmethod
-    def of(cls, graph: Graph, name: str) -> Incoming:
+    def of(cls, graph: Graph, name: str, store: Store | None = None) -> Incoming:
         relation = graph.relation(name)
         if isinstance(relation, IndexedRelation):
             return relation.incoming
         known = graph.derived.setdefault(cls, {})
         if name not in known:
-            known[name] = _indexed(graph.nodes, relation.source, relation.target)
+            known[name] = _indexed(graph.nodes, relation.source, relation.target, store or store_for(graph))
         return known[name]
 
 
@@ -43,19 +51,11 @@ class IndexedRelation(Relation):
 class MappedGraph(Graph):
     """A graph that keeps the arrays it is given, which must be sound, and copies none."""
 
-    def __init__(
-        self, nodes: int, relations: Mapping[str, Relation], contexts: Mapping[str, Array], graph_sizes: Array | None
-    ) -> None:
-        super().__init__(nodes, {}, None, graph_sizes)
-        self._hold(nodes, dict(relations), {name: [array] for name, array in contexts.items()}, self.graph_sizes)
-
-    @classmethod
-    def checked(
-        cls, nodes: int, relations: Mapping[str, Any], contexts: Mapping[str, Any], graph_sizes: Array | None
-    ) -> MappedGraph:
-        """From what `Graph` takes."""
-        arrays = {name: numbers(f"the context `{name}`", array) for name, array in contexts.items()}
-        return cls(nodes, {name: _checked(nodes, *parts) for name, parts in relations.items()}, arrays, graph_sizes)
+    def __init__(self, nodes: int, relations: Mapping[str, Any], contexts: Mapping[str, Any], sizes: Any) -> None:
+        super().__init__(nodes, {}, None, sizes)
+        kept = {name: ends if isinstance(ends, Relation) else Relation(*ends) for name, ends in relations.items()}
+        arrays = {name: [numbers(f"the context `{name}`", array)] for name, array in contexts.items()}
+        self._hold(nodes, kept, arrays, self.graph_sizes)
 
     def with_context(self, /, **contexts: Any) -> Graph:
         mapped = {name: value for name, value in contexts.items() if is_mapped(value)}
@@ -64,11 +64,12 @@ class MappedGraph(Graph):
         return MappedGraph(graph.nodes, graph.relations, arrays | mapped, graph.graph_sizes)
 
 
-def _checked(nodes: int, source: Array, target: Array, weights: Array | None) -> Relation:
-    relation = Relation(indices_below("source", source, nodes), indices_below("target", target, nodes))
+def stored_relation(store: Store, nodes: int, source: Array, target: Array, weights: Array | None) -> Relation:
+    """Checked as `Graph` would, with no copy in memory."""
+    relation = Relation(store.indices_below("source", source, nodes), store.indices_below("target", target, nodes))
     if weights is None:
         return relation
-    weights = piecewise(lambda part: part.astype(np.float64), numbers("weights", weights))
+    weights = store.piecewise(lambda part: part.astype(np.float64), numbers("weights", weights))
     if weights.shape != source.shape or not all(np.isfinite(part).all() for part in pieces_of(weights)):
         return Graph(nodes, {"A": (source, target, weights)}).relation("A")  # which says what is wrong
     return relation._replace(weights=weights)
@@ -81,12 +82,22 @@ def ranges(ends: Array, budget: int) -> Iterator[tuple[int, int]]:
     return pairwise([0, *cuts[cuts < len(ends)].tolist(), len(ends)])
 
 
-def _indexed(nodes: int, source: Array, target: Array) -> Incoming:
+def is_large(graph: Graph) -> bool:
+    """Whether evaluating on all of it at once may take more memory than the graph itself does."""
+    return isinstance(graph, MappedGraph) or sum(len(each.source) for each in graph.relations.values()) > 32 * PIECE
+
+
+def store_for(graph: Graph) -> Store:
+    """For the arrays that have a row for each of its nodes or edges."""
+    return DISK if is_large(graph) else MEMORY
+
+
+def _indexed(nodes: int, source: Array, target: Array, store: Store) -> Incoming:
     """A counting sort. On disk it takes several passes, each for a range of targets, and writes only in sequence."""
     offsets, loops = np.zeros(nodes + 1, np.int32), np.zeros(nodes, np.int32)
     _count(source, target, offsets, loops)
-    piles = Pile(), Pile()
-    for first, last in ranges(offsets[1:], _EDGES_PER_PASS if is_on_disk() else len(source) + 1):
+    piles = Pile(store), Pile(store)
+    for first, last in ranges(offsets[1:], _EDGES_PER_PASS if store.on_disk else len(source) + 1):
         starts = offsets[first:last] - offsets[first]
         parts = np.empty((2, offsets[last] - offsets[first]), np.int32)
         _place(source, target, first, starts + loops[first:last], starts, *parts)

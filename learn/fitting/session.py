@@ -25,7 +25,7 @@ from ...runtime.serve.encoding import Report
 from ..data.columns import Array
 from ..data.dataset import Data
 from ..saving.trained import INTERRUPTED, Anchor, Record, Trained
-from ..scale.blockwise import Evaluator, within_bounds
+from ..scale.blockwise import Evaluator
 from ..scale.cluster import ALONE, Cluster
 from ..scale.sampling import SampledBatches
 from ..tasks import metrics
@@ -65,9 +65,8 @@ class Session:
         epochs = self._diagram.schedule.epochs if epochs is None else epochs
         if not isinstance(epochs, int | np.integer) or epochs < 0:
             raise InputError(f"epochs must be a whole number, at least 0, not {epochs!r}")
-        with within_bounds(self._data.graph):
-            bound = self._bind(np.random.default_rng(checked_seed(seed) % 2**64).spawn(1)[0])
-            return self._trained(bound, self._fit(bound, seed, epochs, on_epoch))
+        bound = self._bind(np.random.default_rng(checked_seed(seed) % 2**64).spawn(1)[0])
+        return self._trained(bound, self._fit(bound, seed, epochs, on_epoch))
 
     def _fit(self, bound: _Bound, seed: int, epochs: int, on_epoch: Callable[[Record], None]) -> Progress:
         run, checkpoints = bound.start(self._initial_values(bound, seed), seed), self._checkpoints
@@ -122,7 +121,7 @@ class Session:
     def _bind(self, rng: np.random.Generator) -> _Bound:
         if self._bound is None or self._bound.problem.is_drawn:
             self._bound = None  # its memory is free for the next
-            problem = pose(self._diagram, self._data, rng, self._dtype, self._init, self._report, self._cluster)
+            problem = pose(self._diagram, self._data, rng, self._dtype, self._init, self._report, self._cluster.share)
             sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
             if sizes not in self._programs:
                 self._programs[sizes] = _Programs(problem.diagram, problem.task.default_loss, self._dtype)

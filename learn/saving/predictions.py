@@ -11,10 +11,11 @@ from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report
-from ...runtime.serve.pieces import piecewise
+from ...runtime.serve.pieces import (
+    store_of,
+)
 from ..data.columns import Array
 from ..data.dataset import EDGES, Data
-from ..scale.blockwise import within_bounds
 from ..tasks.task import CLASSES, LINKS, Task
 from .trained import Trained
 
@@ -25,11 +26,10 @@ _FORMULA = re.compile(r"=|[-+@].*[(|!]", re.DOTALL)
 
 
 def prediction_table(model: Trained, data: Data, at: str | None, report: Report) -> Columns:
-    with within_bounds(data.graph):
-        if at is None:
-            axis, columns = model.task.axis, _predictions(model.task, model.scores(data, report))
-        else:
-            axis, columns = _embeddings(model, data, at, report)
+    if at is None:
+        axis, columns = model.task.axis, _predictions(model.task, model.scores(data, report))
+    else:
+        axis, columns = _embeddings(model, data, at, report)
     if isinstance(axis, Edges) and axis.relation not in data.graph.relations:
         report(f"scoring the graph's own edges. To score other pairs, give --context {axis.relation}=FILE")
         axis = EDGES
@@ -63,11 +63,11 @@ def _ids(data: Data, axis: Axis) -> Columns:
 def _predictions(task: Task, scores: Array) -> Columns:
     if task.kind == VALUES:
         return [("prediction", scores[:, 0])] if task.width == 1 else _named("prediction", task, scores)
-    probabilities = piecewise(lambda part: task.probabilities(part).astype(np.float32), scores)
+    probabilities = store_of(scores).piecewise(lambda part: task.probabilities(part).astype(np.float32), scores)
     if task.kind == LINKS:
         return [("prediction", scores.argmax(axis=1)), ("probability", probabilities[:, 1])]
     if task.kind == CLASSES:
-        chosen = np.array(task.names, object)[piecewise(lambda part: part.argmax(axis=1), scores)]
+        chosen = np.array(task.names, object)[store_of(scores).piecewise(lambda part: part.argmax(axis=1), scores)]
         return [("prediction", chosen), *_named("probability", task, probabilities)]
     return _named("prediction", task, (scores > 0).astype(int)) + _named("probability", task, probabilities)
 

@@ -20,7 +20,8 @@ from ...runtime.serve.columns import listing
 from ...runtime.serve.encoding import Encoding, Report
 from ..data.columns import Array
 from ..data.dataset import Data
-from ..scale.blockwise import Evaluator, is_large, within_bounds
+from ..data.incoming import is_large
+from ..scale.blockwise import Evaluator
 from ..tasks import ports
 from ..tasks.feeds import Feed
 from ..tasks.problem import tied_to_rows
@@ -130,8 +131,7 @@ class Trained(Description):
             raise InputError(f"expected a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
         pairs = self.task.axis.relation if self.task.kind == LINKS else None
         ports.check_relations(self.diagram, data, pairs)
-        with within_bounds(data.graph):
-            feed = ports.encode(self.diagram, data, self.encodings, self.dtype, report or _warn)
+        feed = ports.encode(self.diagram, data, self.encodings, self.dtype, report or _warn)
         if pairs is None or pairs in feed.graph.relations:
             return feed
         return feed.with_pairs(pairs, *feed.graph.relation("A")[:2])

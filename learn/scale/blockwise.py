@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -20,9 +19,15 @@ from ...ir.nodes import Node
 from ...ir.types import NODES
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, is_sparse
-from ...runtime.serve.pieces import PIECE, Pile, on_disk, pieces, piecewise
+from ...runtime.serve.pieces import (
+    DISK,
+    PIECE,
+    Pile,
+    Store,
+    pieces,
+)
 from ..data.columns import Array
-from ..data.incoming import Incoming, MappedGraph, ranges
+from ..data.incoming import Incoming, MappedGraph, is_large, ranges
 from ..tasks.feeds import Feed, rows_at
 from .sampler import ALL_NEIGHBOURS, Sampler, portion_of
 
@@ -31,16 +36,6 @@ _AS_WRITTEN = Optimisations(reassociate=False)  # products were placed before th
 
 Values = Mapping[str, Array]
 Block = tuple[Graph, Portion, int]  # with the number of its own rows
-
-
-def is_large(graph: Graph) -> bool:
-    """Whether evaluating on all of it at once may take more memory than the graph itself does."""
-    return isinstance(graph, MappedGraph) or sum(len(each.source) for each in graph.relations.values()) > 32 * PIECE
-
-
-def within_bounds(graph: Graph) -> AbstractContextManager[None]:
-    """For a large graph, puts on disk the arrays that have a row for each of its nodes or edges."""
-    return on_disk() if is_large(graph) else nullcontext()
 
 
 def unweighted(graph: Graph) -> set[str]:
@@ -57,11 +52,11 @@ def array_of(leaf: Node, network: Network, feed: Feed, values: Values) -> Any:
     return feed.graph.relation(name).weights if role == "weights" else values[name]
 
 
-def as_kernels_read(array: Any, dtype: str) -> Any:
+def as_kernels_read(array: Any, dtype: str, store: Store = DISK) -> Any:
     """Converts a dense array once, which would otherwise happen for each portion that reads it in place."""
     if is_sparse(array) or not array.ndim or (array.dtype == dtype and array.flags.c_contiguous):
         return array
-    return piecewise(lambda part: np.ascontiguousarray(part, dtype), array)
+    return store.piecewise(lambda part: np.ascontiguousarray(part, dtype), array)
 
 
 def input_for(portion: Portion, node: Node, array: Any) -> Any:
@@ -106,8 +101,7 @@ class _Blockwise:
             arrays = [kept[x] if x in kept else array_of(x, self._network, feed, values) for x in layer.sources]
             split = _node_blocks if layer.values[0].rows == NODES else _edge_blocks
             blocks = split(layer, feed.graph, None if later else rows)
-            with on_disk():
-                results = self._run(layer, predictor, arrays, blocks, values)
+            results = self._run(layer, predictor, arrays, blocks, values)
             kept |= zip(layer.values, results, strict=True)
             kept = {node: array for node, array in kept.items() if any(node in each.sources for each in later)}
         return tuple(results[: len(self._outputs)])
@@ -115,7 +109,7 @@ class _Blockwise:
     def _run(
         self, layer: Layer, predictor: Predictor, arrays: list[Any], blocks: Iterator[Block], values: Values
     ) -> list[Array]:
-        piles, arrays = [Pile() for _ in layer.values], [as_kernels_read(array, self._dtype) for array in arrays]
+        piles, arrays = [Pile(DISK) for _ in layer.values], [as_kernels_read(array, self._dtype) for array in arrays]
         for graph, portion, count in blocks:
             inputs = tuple(input_for(portion, *source) for source in zip(layer.sources, arrays, strict=True))
             results = predictor.bind(graph, inputs, reused=False, portion=portion)(values)

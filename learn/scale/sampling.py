@@ -18,9 +18,11 @@ from ...ir.types import GRAPHS, NODES
 from ...runtime.errors import InputError
 from ...runtime.graph import Relation, is_sparse
 from ...runtime.serve.columns import counted
-from ...runtime.serve.pieces import is_mapped
+from ...runtime.serve.pieces import (
+    is_mapped,
+)
 from ..data.columns import Array
-from ..data.incoming import MappedGraph
+from ..data.incoming import MappedGraph, store_for
 from ..tasks.batches import Batch, Batches
 from ..tasks.feeds import Feed
 from .blockwise import Evaluator, array_of, as_kernels_read, input_for, unweighted
@@ -105,4 +107,4 @@ def _on_whole_graph(source: Node | None, network: Network, feed: Feed, dtype: st
         return Evaluator(network, dtype, [source]).bind(feed, reused=False)({})[0]
     array = array_of(source, network, feed, {})
     is_stored = is_mapped(array.indices if is_sparse(array) else array)
-    return as_kernels_read(array if is_stored else in_best_form(source, array), dtype)
+    return as_kernels_read(array if is_stored else in_best_form(source, array), dtype, store_for(feed.graph))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -11,10 +11,11 @@ import numpy as np
 from ...compiler.transforms.portions import Portion
 from ...ir.types import GRAPHS, Axis
 from ..data.columns import Array
-from ..scale.cluster import Cluster
 from .feeds import Feed, GraphSet
 from .links import LinkSplit
 from .splits import Split
+
+Share = Callable[[Array], Array]  # this process's part of a batch
 
 
 class Batch(NamedTuple):
@@ -63,9 +64,9 @@ class GraphBatches:
 
     fixed = False
 
-    def __init__(self, graphs: GraphSet, axis: Axis, target: Array, split: Split, size: int, cluster: Cluster) -> None:
+    def __init__(self, graphs: GraphSet, axis: Axis, target: Array, split: Split, size: int, share: Share) -> None:
         self._graphs, self._axis, self._target, self._split, self._size = graphs, axis, target, split, size
-        self._cluster = cluster
+        self._share = share
         self._training_rows = np.bincount(graphs.owner[axis][split["train"]])
         self._training = np.flatnonzero(self._training_rows)
         self._trains = np.isin(np.arange(len(target)), split["train"])
@@ -74,7 +75,7 @@ class GraphBatches:
         order = rng.permutation(self._training)
         for start in range(0, len(order), self._size):
             chosen = order[start : start + self._size]
-            feed, portion = self._graphs.select(self._cluster.share(chosen))
+            feed, portion = self._graphs.select(self._share(chosen))
             rows = portion.rows(self._axis)
             if self._axis == GRAPHS:
                 yield Batch(feed, self._target[rows], None, portion, len(chosen))

@@ -9,7 +9,9 @@ import numpy as np
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import listing
 from ...runtime.serve.decoding import LABELS, VALUES, log_softmax
-from ...runtime.serve.pieces import piecewise
+from ...runtime.serve.pieces import (
+    store_of,
+)
 from ..data.columns import Array
 from .task import CLASSES, LINKS, Task
 
@@ -118,11 +120,11 @@ def deciding_metric(task: Task, asked: str | None, training: Array) -> str:
 
 
 def _guesses(scores: Array) -> Array:
-    return piecewise(lambda part: part.argmax(axis=1), scores)
+    return store_of(scores).piecewise(lambda part: part.argmax(axis=1), scores)
 
 
 def _log_probabilities(scores: Array) -> Array:
-    return piecewise(log_softmax, scores)
+    return store_of(scores).piecewise(log_softmax, scores)
 
 
 def _mean(values: list[float]) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...ir.sizes import Size, substitute, symbols_of
@@ -13,7 +14,9 @@ from ...runtime.serve.encoding import Encoding, Report, as_dense, with_row_axes
 from ..data.columns import Array
 from ..data.dataset import EDGES, Data, row_noun
 from ..data.encoding import apply_encoding, fit_encoding
+from ..data.incoming import store_for
 from ..data.relevance import features_of
+from ..data.source import Options
 from .feeds import Feed
 
 if TYPE_CHECKING:
@@ -60,6 +63,11 @@ def result_of(diagram: Morphism) -> tuple[Axis, tuple[Size, ...]]:
     return result.rows, result.shape
 
 
+def options_for(diagram: Morphism, options: Options, remembered: Mapping[str, Any]) -> Options:
+    axes = {name: type_.rows for name, type_ in array_contexts(diagram).items()}
+    return replace(options, result=result_of(diagram)[0], context_axes=axes, remembered=remembered)
+
+
 def check_relations(diagram: Morphism, data: Data, supplied: str | None) -> None:
     for name, type_ in diagram.contexts.items():
         if not isinstance(type_, Type) and name != supplied and name not in data.graph.relations:
@@ -90,7 +98,7 @@ def encode(
     for port in ports:
         encoding, axis = encodings[port.key], port.type.rows
         features = None if encoding.kind == "degrees" else _features(port, ports, data, encoding)
-        array = apply_encoding(encoding, str(port), features, visible, dtype, report)
+        array = apply_encoding(encoding, str(port), features, visible, dtype, report, store_for(graph))
         array = with_row_axes(array, port.row_axes)
         if axis is not None and not axis.looped and array.shape[0] != data.count(axis):
             raise InputError(

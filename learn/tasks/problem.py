@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Encoding, Report
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
-from ..scale.cluster import Cluster
+from ..data.incoming import store_for
 from . import ports
-from .batches import Batches, FullBatch, GraphBatches, LinkBatches
+from .batches import Batches, FullBatch, GraphBatches, LinkBatches, Share
 from .feeds import Feed, GraphSet
 from .links import LinkSplit
 from .splits import Split, drawn_split, given_split, has_split
@@ -28,7 +28,6 @@ from .task import Task, check_loss, continued, infer_task, link_task
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
-    from ..saving.trained import Trained
 
 DEFAULT_BATCH = 32
 
@@ -45,65 +44,72 @@ class Problem:
     is_drawn: bool  # whether another seed would give another split
 
 
+class Start(Protocol):
+    """A model that is trained further."""
+
+    task: Task
+    encodings: Mapping[str, Encoding]
+
+
 def pose(
     diagram: Morphism,
     data: Data,
     rng: np.random.Generator,
     dtype: str,
-    init: Trained | None,
+    init: Start | None,
     report: Report,
-    cluster: Cluster,
+    share: Share,
 ) -> Problem:
     """A model to start from keeps its encodings, and its classes if it has all of the data's."""
-    axis, _ = ports.result_of(diagram)
+    axis, shape = ports.result_of(diagram)
     predicts_links = isinstance(axis, Edges) and axis.relation not in data.graph.relations
     ports.check_relations(diagram, data, axis.relation if predicts_links else None)
     if init is not None and init.encodings.keys() != {port.key for port in ports.ports_of(diagram)}:
         raise InputError(f"`{diagram.name}` and the model that it starts from have different inputs or contexts")
-    if predicts_links:
-        problem = _link_problem(diagram, data, rng, dtype, init, report)
+    links = _held_out_links(diagram, data, rng) if predicts_links else None
+    if links:
+        task, split = link_task(axis, _width(shape)), links.positives
+        check_loss(task, _loss_name(diagram))
+        labels = {part: links.labels(part) for part in PARTS}
+        training: Mapping[Axis, Array] = {EDGES: links.edges}
     else:
-        problem = _labelled_problem(diagram, data, rng, dtype, init, report, cluster)
+        task, all_labels, split = _labelled(diagram, data, rng, init, report)
+        labels = {part: all_labels[split[part]] for part in PARTS}
+        training = {} if init else _training_rows(data, axis, split["train"])
+    encodings = init.encodings if init else ports.fit_encodings(diagram, data, training)
+    feed = ports.encode(diagram, data, encodings, dtype, report, links.edges if links else None)
+    diagram, store = _sized(diagram, feed, task), store_for(data.graph)
+    if links:
+        targets = {part: _target(diagram, task.target(labels[part], dtype, store)) for part in PARTS}
+        batches: Batches = LinkBatches(feed, axis.relation, links, targets)
+    else:
+        batches = _batches(diagram, feed, axis, _target(diagram, task.target(all_labels, dtype, store)), split, share)
+
     for port in ports.ports_of(diagram):
-        report(f"{str(port).removeprefix('the ')}: {problem.encodings[port.key]}")
-    report(f"task: {problem.task}")
-    sizes = " / ".join(f"{problem.split[part].shape[-1]:,}" for part in PARTS)
-    origin = "drawn from the seed" if problem.is_drawn else "as the data gives them"
+        report(f"{str(port).removeprefix('the ')}: {encodings[port.key]}")
+    report(f"task: {task}")
+    sizes, is_drawn = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS), predicts_links or not has_split(data)
+    origin = "drawn from the seed" if is_drawn else "as the data gives them"
     report(f"train / val / test: {sizes} {row_noun(EDGES if predicts_links else axis)}s, {origin}")
-    return problem
+    return Problem(
+        diagram, task, encodings=encodings, batches=batches, labels=labels, split=split, feed=feed, is_drawn=is_drawn
+    )
 
 
-def _link_problem(
-    diagram: Morphism, data: Data, rng: np.random.Generator, dtype: str, init: Trained | None, report: Report
-) -> Problem:
-    axis, shape = ports.result_of(diagram)
+def _held_out_links(diagram: Morphism, data: Data, rng: np.random.Generator) -> LinkSplit:
     if data.target_axis == EDGES:
         raise InputError(
-            f"the target lies on the edges of A, but the result on `{axis.relation}`. "
+            f"the target lies on the edges of A, but the result on `{ports.result_of(diagram)[0].relation}`. "
             "Leave the target out to predict links, or give a result on edges(A)"
         )
     if diagram.schedule.batch and not diagram.schedule.fanout:
         raise InputError("`batch` counts graphs, but link prediction trains on one. Add `fanout` to sample it")
-    links, task = LinkSplit(data.graph, rng), link_task(axis, _width(shape))
-    check_loss(task, _loss_name(diagram))
-    encodings = init.encodings if init else ports.fit_encodings(diagram, data, {EDGES: links.edges})
-    feed = ports.encode(diagram, data, encodings, dtype, report, links.edges)
-    diagram = _sized(diagram, feed, task)
-    labels = {part: links.labels(part) for part in PARTS}
-    targets = {part: _target(diagram, task, labels[part], dtype) for part in PARTS}
-    batches = LinkBatches(feed, axis.relation, links, targets)
-    return Problem(diagram, task, encodings, batches, labels, links.positives, feed, True)
+    return LinkSplit(data.graph, rng)
 
 
-def _labelled_problem(
-    diagram: Morphism,
-    data: Data,
-    rng: np.random.Generator,
-    dtype: str,
-    init: Trained | None,
-    report: Report,
-    cluster: Cluster,
-) -> Problem:
+def _labelled(
+    diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None, report: Report
+) -> tuple[Task, Array, Split]:
     axis, shape = ports.result_of(diagram)
     _check_target(data, axis, init)
     task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
@@ -116,25 +122,10 @@ def _labelled_problem(
         task, labels = continued(task, labels, init.task)
     if blank := int((~task.labelled(labels)).sum()):
         report(f"no label, and so no part in the loss or the metrics: {counted(blank, row_noun(axis))}")
-    encodings = (
-        init.encodings if init else ports.fit_encodings(diagram, data, _training_rows(data, axis, split["train"]))
-    )
-    feed = ports.encode(diagram, data, encodings, dtype, report)
-    diagram = _sized(diagram, feed, task)
-    batches = _batches(diagram, feed, axis, _target(diagram, task, labels, dtype), split, cluster)
-    return Problem(
-        diagram,
-        task,
-        encodings,
-        batches,
-        {part: labels[split[part]] for part in PARTS},
-        split,
-        feed,
-        not has_split(data),
-    )
+    return task, labels, split
 
 
-def _batches(diagram: Morphism, feed: Feed, axis: Axis, target: Array, split: Split, cluster: Cluster) -> Batches:
+def _batches(diagram: Morphism, feed: Feed, axis: Axis, target: Array, split: Split, share: Share) -> Batches:
     size, sizes = diagram.schedule.batch or (DEFAULT_BATCH if axis == GRAPHS else None), feed.graph.graph_sizes
     if size is None or diagram.schedule.fanout or (axis == GRAPHS and len(sizes) == 1):
         return FullBatch(feed, target, split)
@@ -146,7 +137,7 @@ def _batches(diagram: Morphism, feed: Feed, axis: Axis, target: Array, split: Sp
     if tied := tied_to_rows(diagram):
         raise InputError(f"`{next(iter(tied))}` has a row axis, so it cannot be trained in batches")
     graphs = GraphSet(feed, axis, np.ones(feed.graph.nodes, np.int32) if len(sizes) == 1 else sizes)
-    return GraphBatches(graphs, axis, target, split, size, cluster)
+    return GraphBatches(graphs, axis, target, split, size, share)
 
 
 def tied_to_rows(diagram: Morphism) -> dict[str, Axis]:
@@ -156,7 +147,7 @@ def tied_to_rows(diagram: Morphism) -> dict[str, Axis]:
     return {path: axis for path, variable in variables.items() if (axis := variable.value.type.rows)}
 
 
-def _check_target(data: Data, axis: Axis, init: Trained | None) -> None:
+def _check_target(data: Data, axis: Axis, init: Start | None) -> None:
     if data.y is None:
         columns = f" (it has {listing(table.names)})" if (table := data.tables.get(axis)) and table.columns else ""
         raise InputError(f"the data has no target. Name its column with --target{columns}, give `y`, or predict links")
@@ -197,9 +188,8 @@ def _sized(diagram: Morphism, feed: Feed, task: Task) -> Morphism:
     return diagram.bind(sizes) if sizes else diagram
 
 
-def _target(diagram: Morphism, task: Task, labels: Array, dtype: str) -> Array:
-    shape = [size for size in ports.result_of(diagram)[1] if isinstance(size, int)]
-    return task.target(labels, dtype).reshape(len(labels), *shape)
+def _target(diagram: Morphism, target: Array) -> Array:
+    return target.reshape(len(target), *(size for size in ports.result_of(diagram)[1] if isinstance(size, int)))
 
 
 def _width(shape: tuple[Size, ...]) -> int | None:

@@ -10,11 +10,11 @@ import numpy as np
 
 from ...ir.types import GRAPHS, Edges
 from ...runtime.errors import InputError
-from ...runtime.graph import numbers, row_indices
+from ...runtime.graph import numbers, plain, row_indices
 from ...runtime.serve.columns import counted
 from ...runtime.serve.direction import pair_keys
 from ..data.columns import Array
-from ..data.dataset import EDGES, PARTS, Data, plain, row_noun
+from ..data.dataset import EDGES, PARTS, Data, row_noun
 from .task import Task
 
 Split = dict[str, Array]  # sorted rows, for each of PARTS

@@ -12,7 +12,10 @@ from ...ir.types import Axis
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import Column, Table, category_key, counted, listing
 from ...runtime.serve.decoding import LABELS, VALUES, Decoding
-from ...runtime.serve.pieces import zeros
+from ...runtime.serve.pieces import (
+    MEMORY,
+    Store,
+)
 from ..data.columns import Array
 from ..data.dataset import row_noun
 
@@ -51,13 +54,13 @@ class Task(Decoding):
         scale = tuple(float(values.std()) if len(values) and np.ptp(values) else 1.0 for values in known)
         return replace(self, shift=shift, scale=scale)
 
-    def target(self, labels: Array, dtype: str) -> Array:
+    def target(self, labels: Array, dtype: str, store: Store = MEMORY) -> Array:
         """What the loss compares with the result."""
         if not self.has_classes:
             return ((labels - self.shift) / self.scale if self.scale else labels).astype(dtype)
         if self.width == 1:
             return (labels == 1).astype(dtype)[:, None]
-        one_hot = zeros((len(labels), self.width), dtype)
+        one_hot = store.zeros((len(labels), self.width), dtype)
         one_hot[np.arange(len(labels)), labels] = labels >= 0
         return one_hot
 

@@ -15,7 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .pieces import is_mapped, occurrences, taken
+from .pieces import (
+    MEMORY,
+    Store,
+    is_mapped,
+    occurrences,
+)
 
 Names = str | Sequence[str]
 
@@ -72,6 +77,7 @@ class Column:
     place: Callable[[int], str] = row_place  # a row's file and line, worked out only for an error
     decimal_comma: bool = False  # how to read 1,234 and 1.234 when nothing else in the column tells
     enumerated: bool = False  # the format says that these are categories, and that no other occurs
+    store: Store = MEMORY  # for arrays that are made from it
 
     @classmethod
     def of(cls, name: Any, values: Any, distinct: Any = None, **details: Any) -> Column:
@@ -90,7 +96,7 @@ class Column:
         return cls(str(name), merged.astype(np.int32)[codes], np.array(words, object), **details)
 
     def take(self, rows: NDArray[Any]) -> Column:
-        return replace(self, values=taken(self.values, rows), place=lambda row: self.place(int(rows[row])))
+        return replace(self, values=self.store.taken(self.values, rows), place=lambda row: self.place(int(rows[row])))
 
     def coded(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """An index for each row into a list of distinct texts, each of which occurs."""
@@ -100,7 +106,7 @@ class Column:
         occurs = occurrences(self.values, len(self.words)) > 0
         if occurs.all():
             return self.values, self.words
-        return taken(np.cumsum(occurs, dtype=np.int32) - 1, self.values), self.words[occurs]
+        return self.store.taken(np.cumsum(occurs, dtype=np.int32) - 1, self.values), self.words[occurs]
 
     def texts(self) -> NDArray[Any]:
         codes, words = self.coded()
@@ -132,8 +138,7 @@ class Column:
         values = (
             self.values.astype(np.float64, copy=not is_mapped(self.values)) if self.words is None else self._parsed()
         )
-        if np.isinf(values).any():
-            raise self.error(int(np.isinf(values).argmax()), "is not a finite number")
+        self.refuse(np.isinf(values), "is not a finite number")
         return values
 
     def categories(self, known: Iterable[str] = ()) -> tuple[NDArray[Any], list[str]]:
@@ -161,6 +166,11 @@ class Column:
             f"{self.place(row)}: {f'`{value}`' if value else 'a blank'} in the column `{self.name}` {problem}"
         )
 
+    def refuse(self, faulty: NDArray[Any], problem: str) -> None:
+        """Fails on the first of these rows, if there is one."""
+        if faulty.any():
+            raise self.error(int(faulty.argmax()), problem)
+
     def _parsed(self) -> NDArray[Any]:
         codes, words = self.coded()
         keys = [folded(word) for word in words]
@@ -176,10 +186,8 @@ class Column:
             return (comma if unread[0].any() else point).astype(np.float64)[codes]
         unclear = np.array(["," in key for key in keys], bool)
         if unclear.any() and not self.decimal_comma:
-            problem = (
-                "may have a decimal comma or a thousands separator. Write it with a decimal point, or with neither"
-            )
-            raise self.error(int(unclear[codes].argmax()), problem)
+            advice = "Write it with a decimal point, or with neither"
+            self.refuse(unclear[codes], f"may have a decimal comma or a thousands separator. {advice}")
         return (comma if self.decimal_comma else point).astype(np.float64)[codes]
 
 

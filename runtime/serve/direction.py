@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from .columns import Table, counted
-from .pieces import PIECE, Pile, indices_below, is_on_disk, joined, pieces, rows_where, spilled, taken, zeros
+from .pieces import (
+    MEMORY,
+    PIECE,
+    Pile,
+    Store,
+    pieces,
+)
 
 _SUSPECT_SLOTS = 2**22
 _MOST_GROUPS = 256
@@ -24,6 +30,7 @@ class Links:
     title: str
     source: NDArray[Any]
     target: NDArray[Any]
+    _: KW_ONLY
     directed: bool | None
     weights: NDArray[Any] | None = None
     table: Table | None = None  # their other columns, with the ends spare
@@ -50,23 +57,26 @@ class Oriented(NamedTuple):
     listed: int
     directed: bool
     note: str
+    store: Store
 
     def carry(self, value: Any) -> Any:
         """An array or a table with a row for each of the file's rows, as one with a row for each edge."""
         if value is None or self.rows is None:
             return value
-        return value.take(self.rows) if isinstance(value, Table) else taken(value, self.rows)
+        return value.take(self.rows) if isinstance(value, Table) else self.store.taken(value, self.rows)
 
     def places(self, links: Links, nodes: int) -> NDArray[Any] | slice:
         """For each of the file's rows, repeats included, its place among the edges."""
         if self.rows is None:
             return slice(None)
-        own = _edge_keys(self.source, self.target, nodes)
+        own = edge_keys(self.source, self.target, nodes)
         order = np.argsort(own)
-        return order[np.searchsorted(own, _edge_keys(links.source, links.target, nodes), sorter=order)]
+        return order[np.searchsorted(own, edge_keys(links.source, links.target, nodes), sorter=order)]
 
 
-def orient(links: Links, nodes: int, direction: Direction, values: Mapping[str, NDArray[Any]]) -> Oriented:
+def orient(
+    links: Links, nodes: int, direction: Direction, values: Mapping[str, NDArray[Any]], store: Store = MEMORY
+) -> Oriented:
     """Both ways of an undirected edge must agree on its weight and `values`. If nothing else tells, training does."""
     values = values if links.weights is None else {"weight": links.weights, **values}
     for name, array in values.items():
@@ -75,10 +85,10 @@ def orient(links: Links, nodes: int, direction: Direction, values: Mapping[str, 
             raise InputError(f"`{name}` has {counted(len(array), 'row')}, but {links.title} lists {edges}")
     directed, usual = direction
     source, target = (
-        indices_below(f"{links.title}: {end}", getattr(links, end), nodes) for end in ("source", "target")
+        store.indices_below(f"{links.title}: {end}", getattr(links, end), nodes) for end in ("source", "target")
     )
-    groups = _edge_groups(source, target, nodes)
-    repeats, reverses, loops = np.sum([group.census(nodes) for group in groups], axis=0).tolist()
+    groups = _edge_groups(source, target, nodes, store)
+    repeats, reverses, loops = np.sum([group.census(nodes, store) for group in groups], axis=0).tolist()
     both_ways = 2 * reverses + loops == len(source) - repeats
     stated = links.directed if directed is None else directed
     if directed is None and usual is False and both_ways and repeats:
@@ -98,7 +108,9 @@ def orient(links: Links, nodes: int, direction: Direction, values: Mapping[str, 
         note = ", ".join([counted(len(source), "edge"), kind, *extras])
         # Formats such as .npz call every edge directed. If theirs mirror exactly, the graph is undirected.
         mirrored = directed is None and links.directed and both_ways and not repeats
-        return Oriented(source, target, None, len(source), bool(stated and not mirrored), note)
+        return Oriented(
+            source, target, None, len(source), directed=bool(stated and not mirrored), note=note, store=store
+        )
 
     if clash := _disagreement(groups, values):
         name, first, second = clash
@@ -107,16 +119,16 @@ def orient(links: Links, nodes: int, direction: Direction, values: Mapping[str, 
             f"{place(first)} and {place(second)} list one undirected edge with different values of `{name}`. "
             "Keep one of them, or give --directed"
         )
-    flags = zeros((2, len(source)), bool)
+    flags = store.zeros((2, len(source)), bool)
     for group in groups:
         flags[0, group.rows], flags[1, group.rows] = _first_listings(group.keys, group.again)
     for rows in pieces(len(source)):
         flags[1, rows] &= source[rows] != target[rows]
-    kept, lonely = map(rows_where, flags)
-    ends = joined(taken(source, kept), taken(target, lonely)), joined(taken(target, kept), taken(source, lonely))
+    kept, lonely = map(store.rows_where, flags)
+    ends = [store.joined(store.taken(a, kept), store.taken(b, lonely)) for a, b in ((source, target), (target, source))]
     extras += [f"{counted(repeats, 'repeat')} dropped"] if repeats else []
     note = ", ".join([counted((len(ends[0]) + loops) // 2, "undirected edge"), *extras])
-    return Oriented(*ends, joined(kept, lonely), len(kept), False, note)
+    return Oriented(ends[0], ends[1], store.joined(kept, lonely), len(kept), directed=False, note=note, store=store)
 
 
 @dataclass
@@ -127,24 +139,24 @@ class _EdgeGroup:
     keys: NDArray[Any]
     again: NDArray[Any] = field(init=False)  # the keys that a repeat or a reverse follows
 
-    def census(self, nodes: int) -> tuple[int, int, int]:
+    def census(self, nodes: int, store: Store) -> tuple[int, int, int]:
         """How many edges are repeats, how many pairs are listed both ways, and how many nodes have a loop."""
         steps = _key_steps(ordered := np.sort(self.keys))
-        self.again = spilled(ordered[np.flatnonzero(steps <= 1)])
+        self.again = store.spilled(ordered[np.flatnonzero(steps <= 1)])
         loops = np.unique(ordered[ordered % (2 * nodes + 2) == 0])
         return int((steps == 0).sum()), int((steps == 1).sum()), len(loops)
 
 
-def _edge_groups(source: NDArray[Any], target: NDArray[Any], nodes: int) -> list[_EdgeGroup]:
+def _edge_groups(source: NDArray[Any], target: NDArray[Any], nodes: int, store: Store) -> list[_EdgeGroup]:
     """One, unless the edges must not be in memory together."""
-    count = min(len(source) // PIECE, _MOST_GROUPS) if is_on_disk() else 1
+    count = min(len(source) // PIECE, _MOST_GROUPS) if store.on_disk else 1
     if count <= 1:
-        return [_EdgeGroup(slice(None), _edge_keys(source, target, nodes))]
-    piles = [Pile() for _ in range(count)]
+        return [_EdgeGroup(slice(None), edge_keys(source, target, nodes))]
+    piles = [Pile(store) for _ in range(count)]
     for rows in pieces(len(source)):
         group = (source[rows] + target[rows]) % count
         order = np.argsort(group.astype(np.uint8), kind="stable")
-        keyed = np.stack([rows.start + order, _edge_keys(source[rows], target[rows], nodes)[order]], axis=1)
+        keyed = np.stack([rows.start + order, edge_keys(source[rows], target[rows], nodes)[order]], axis=1)
         for pile, part in zip(piles, np.split(keyed, np.searchsorted(group[order], range(1, count))), strict=True):
             pile.add(part)
     return [_EdgeGroup(*pile.array().T) for pile in piles]
@@ -155,7 +167,7 @@ def pair_keys(source: NDArray[Any], target: NDArray[Any], nodes: int) -> NDArray
     return np.minimum(source, target).astype(np.int64) * nodes + np.maximum(source, target)
 
 
-def _edge_keys(source: NDArray[Any], target: NDArray[Any], nodes: int) -> NDArray[Any]:
+def edge_keys(source: NDArray[Any], target: NDArray[Any], nodes: int) -> NDArray[Any]:
     """Twice the unordered pair, plus the direction: sorting brings repeats and reverses together."""
     keys = pair_keys(source, target, nodes)
     keys <<= 1

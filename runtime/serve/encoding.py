@@ -13,7 +13,12 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..graph import Graph, is_sparse, numbers
 from .columns import Column, Table, category_key, counted, listing
-from .pieces import occurrences, pieces, zeros
+from .pieces import (
+    MEMORY,
+    Store,
+    occurrences,
+    pieces,
+)
 
 Report = Callable[[str], None]
 
@@ -40,8 +45,8 @@ class ColumnCode:
         """The one feature that each row sets, and its value."""
         if self.categories is None:
             values = np.nan_to_num(column.numbers(), nan=self.fill)
-            if (vast := np.abs(values - self.shift) > _FARTHEST * self.scale).any():
-                raise column.error(int(vast.argmax()), "is too far from the training values to compute with")
+            is_vast = np.abs(values - self.shift) > _FARTHEST * self.scale
+            column.refuse(is_vast, "is too far from the training values to compute with")
             return np.zeros(len(values), np.int64), (values - self.shift) / self.scale
         known = {category_key(name): i for i, name in enumerate(self.categories)}
         codes, names = column.categories(known)
@@ -84,13 +89,13 @@ class Encoding:
         }
         return f"{self.width:,} {origin.get(self.kind, 'as given')}"
 
-    def apply(self, what: str, features: Any, graph: Graph, dtype: str, report: Report) -> Any:
+    def apply(self, what: str, features: Any, graph: Graph, dtype: str, report: Report, store: Store = MEMORY) -> Any:
         if self.kind == "degrees":
             degrees = occurrences(graph.relation("A").target, graph.nodes)
             return np.eye(len(DEGREE_RANGES), dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
         if self.kind == "columns":
-            indices, values = self.entries(what, features, dtype, report)
-            matrix = zeros((len(indices), self.width), dtype)
+            indices, values = self.entries(what, features, dtype, report, store)
+            matrix = store.zeros((len(indices), self.width), dtype)
             for rows in pieces(*indices.shape):
                 np.put_along_axis(matrix[rows], indices[rows], values[rows], axis=1)
             return matrix
@@ -103,14 +108,16 @@ class Encoding:
             raise InputError(f"the model takes {what} with rows of the shape {self.shape}, not {shape}")
         return _all_finite(what, features)
 
-    def entries(self, what: str, table: Any, dtype: str, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
+    def entries(
+        self, what: str, table: Any, dtype: str, report: Report, store: Store = MEMORY
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
         """For each row and column of the table, the feature that it sets and the value."""
         found = [table.find(code.name) if isinstance(table, Table) else None for code in self.columns]
         if absent := [code.name for code, column in zip(self.columns, found, strict=True) if column is None]:
             lacks = table.title if isinstance(table, Table) else "this data"
             raise InputError(f"the model makes {what} from columns that {lacks} lacks: {listing(absent)}")
-        indices = zeros((table.rows, len(found)), np.int32)
-        values, start = zeros(indices.shape, dtype), 0
+        indices = store.zeros((table.rows, len(found)), np.int32)
+        values, start = store.zeros(indices.shape, dtype), 0
         for i, (code, column) in enumerate(zip(self.columns, found, strict=True)):
             assert column is not None
             position, values[:, i] = code.entries(column, report)

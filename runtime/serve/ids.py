@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .columns import Column, Table, folded
-from .pieces import taken
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Ids:
             row = int((found < 0)[codes].argmax())
             word = words[codes[row]]
             raise column.error(row, f"is not an id in {self.title}{self._hint(word, words) if word else ''}")
-        return taken(found, codes)
+        return column.store.taken(found, codes)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -45,8 +44,7 @@ class Ids:
 
 
 def distinct_ids(column: Column, advice: str = "") -> NDArray[Any]:
-    if column.blank().any():
-        raise column.error(int(column.blank().argmax()), f"is no id{advice}")
+    column.refuse(column.blank(), f"is no id{advice}")
     codes, words = column.coded()
     if len(words) < len(codes):
         first = np.unique(codes, return_index=True)[1][codes]

@@ -1,12 +1,11 @@
-"""Arrays that are made a piece at a time. Within `on_disk`, a large one is a mapped temporary file, and not memory."""
+"""Arrays that are made a piece at a time. In a `Store` on disk, a large one is a mapped temporary file."""
 
 from __future__ import annotations
 
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,22 +15,6 @@ from numpy.typing import DTypeLike, NDArray
 from ..graph import MOST_ROWS, row_indices
 
 PIECE = 1 << 20  # numbers
-
-_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
-
-
-@contextmanager
-def on_disk(folder: Path | None = None) -> Iterator[None]:
-    """The files have no names, and go with their arrays, however the process ends."""
-    token = _folder.set(folder or Path(tempfile.gettempdir()))
-    try:
-        yield
-    finally:
-        _folder.reset(token)
-
-
-def is_on_disk() -> bool:
-    return _folder.get() is not None
 
 
 def is_mapped(array: Any) -> bool:
@@ -43,19 +26,19 @@ def is_mapped(array: Any) -> bool:
 class Pile:
     """The rows of arrays of one dtype and width, in the order that they were added. A lone one stays as it is."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
         self._held: list[NDArray[Any]] = []
         self._file: IO[bytes] | None = None
-        self._rows = 0
+        self._store, self._rows = store, 0
 
     def add(self, piece: NDArray[Any]) -> None:
         self._held.append(piece)
         self._rows += len(piece)
-        if self._file is None and is_on_disk() and len(self._held) > 1 and any(held.size for held in self._held):
+        if self._file is None and self._store.on_disk and len(self._held) > 1 and any(held.size for held in self._held):
             # A sort has many piles open at once, and newer Pythons would give each a large buffer.
-            self._file = tempfile.TemporaryFile(buffering=8192, dir=_folder.get())  # noqa: SIM115 (`array` closes it)
+            self._file = tempfile.TemporaryFile(buffering=8192, dir=self._store.folder)  # noqa: SIM115 (`array` closes)
         if self._file is not None:
-            self._file.writelines(np.ascontiguousarray(held).reshape(-1).data for held in self._held)
+            self._file.writelines(part for held in self._held for part in bytes_of(held))
             self._held = [piece[:0].copy()]
 
     def array(self) -> NDArray[Any]:
@@ -67,27 +50,60 @@ class Pile:
             return np.asarray(np.memmap(file, first.dtype, "r", shape=(self._rows, *first.shape[1:])))
 
 
-def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    if not is_on_disk() or math.prod(shape) <= PIECE:
-        return np.zeros(shape, dtype)
-    with tempfile.TemporaryFile(dir=_folder.get()) as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+@dataclass(frozen=True)
+class Store:
+    """Where large arrays go. Files have no names, and go with their arrays, however the process ends."""
+
+    on_disk: bool = False
+    folder: Path | None = None  # for the files, if not the system's temporary one
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        if not self.on_disk or math.prod(shape) <= PIECE:
+            return np.zeros(shape, dtype)
+        with tempfile.TemporaryFile(dir=self.folder) as file:
+            return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+    def stacked(self, parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
+        pile = Pile(self)
+        for part in parts:
+            pile.add(part)
+        return pile.array()
+
+    def joined(self, *arrays: NDArray[Any]) -> NDArray[Any]:
+        return self.stacked(part for array in arrays for part in pieces_of(array))
+
+    def spilled(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The array, on disk however small it is: for one of many."""
+        return self.stacked([array, array[:0]]) if self.on_disk else array
+
+    def piecewise(self, function: Callable[[NDArray[Any]], NDArray[Any]], array: NDArray[Any]) -> NDArray[Any]:
+        """`function(array)`, for a function that treats each row by itself."""
+        return function(array) if array.size <= PIECE else self.stacked(map(function, pieces_of(array)))
+
+    def taken(self, array: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+        """`array[rows]`."""
+        if not self.on_disk:
+            return array[rows]
+        return self.stacked(array[rows[part]] for part in pieces(len(rows), math.prod(array.shape[1:])))
+
+    def rows_where(self, mask: NDArray[Any]) -> NDArray[Any]:
+        return self.stacked(rows.start + np.flatnonzero(mask[rows]) for rows in pieces(len(mask)))
+
+    def indices_below(self, what: str, array: Any, rows: int) -> NDArray[np.int32]:
+        """`row_indices`, with no copy in memory of a long array that is sound."""
+        is_long = self.on_disk and np.ndim(array) == 1 and PIECE < len(array) <= MOST_ROWS // 2
+        if not (is_long and array.dtype.kind in "iu" and array.min() >= 0 and array.max() < rows):
+            return row_indices(what, array, rows)
+        is_ready = array.dtype == np.int32 and array.flags.c_contiguous
+        return array if is_ready else self.piecewise(lambda part: part.astype(np.int32), array)
 
 
-def stacked(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
-    pile = Pile()
-    for part in parts:
-        pile.add(part)
-    return pile.array()
+MEMORY, DISK = Store(), Store(on_disk=True)
 
 
-def joined(*arrays: NDArray[Any]) -> NDArray[Any]:
-    return stacked(part for array in arrays for part in pieces_of(array))
-
-
-def spilled(array: NDArray[Any]) -> NDArray[Any]:
-    """The array, on disk however small it is: for one of many."""
-    return stacked([array, array[:0]]) if is_on_disk() else array
+def store_of(array: NDArray[Any]) -> Store:
+    """For what is computed from this array, row by row."""
+    return DISK if is_mapped(array) else MEMORY
 
 
 def piece_rows(width: int) -> int:
@@ -104,29 +120,9 @@ def pieces_of(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
     return (array[rows] for rows in pieces(len(array), math.prod(array.shape[1:])))
 
 
-def piecewise(function: Callable[[NDArray[Any]], NDArray[Any]], array: NDArray[Any]) -> NDArray[Any]:
-    """`function(array)`, for a function that treats each row by itself."""
-    return function(array) if array.size <= PIECE else stacked(map(function, pieces_of(array)))
-
-
-def taken(array: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
-    """`array[rows]`."""
-    if not is_on_disk():
-        return array[rows]
-    return stacked(array[rows[part]] for part in pieces(len(rows), math.prod(array.shape[1:])))
-
-
-def rows_where(mask: NDArray[Any]) -> NDArray[Any]:
-    return stacked(rows.start + np.flatnonzero(mask[rows]) for rows in pieces(len(mask)))
-
-
-def indices_below(what: str, array: Any, rows: int) -> NDArray[np.int32]:
-    """`row_indices`, with no copy in memory of a long array that is sound."""
-    is_long = is_on_disk() and np.ndim(array) == 1 and PIECE < len(array) <= MOST_ROWS // 2
-    if not (is_long and array.dtype.kind in "iu" and array.min() >= 0 and array.max() < rows):
-        return row_indices(what, array, rows)
-    is_ready = array.dtype == np.int32 and array.flags.c_contiguous
-    return array if is_ready else piecewise(lambda part: part.astype(np.int32), array)
+def bytes_of(array: NDArray[Any]) -> Iterator[memoryview]:
+    """Row by row, in whatever order the array has them."""
+    return (np.ascontiguousarray(part).reshape(-1).data for part in pieces_of(np.atleast_1d(array)))
 
 
 def occurrences(indices: NDArray[Any], length: int) -> NDArray[Any]:

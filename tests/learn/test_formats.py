@@ -15,7 +15,7 @@ import scipy.sparse
 from learning import encoded, named_edges, write
 
 import paralang as para
-from paralang.learn.data.readers import named
+from paralang.learn.data.readers.formats import named
 
 TU = {
     "T_A_txt": "1, 2\n2, 1\n3, 4\n4, 3\n",

@@ -1,12 +1,10 @@
 """Files, folders, names and Python objects as `Data`.
 
-A reader turns one format into a `Source`, and `assemble` applies the user's options to any of them. To add a format,
-write its module and give it a line in one of the two tables here. Readers load on first use, as most need pandas.
+A reader in `formats` turns one format into a `Source`, and `assemble` applies the user's options to any of them.
 """
 
 from __future__ import annotations
 
-import importlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -15,32 +13,9 @@ from typing import Any
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import listing
 from ..dataset import Data, is_frame, is_networkx, is_pyg
-from . import named
+from ..source import Options, Source, suffix
 from .assembly import assemble
-from .source import Options, Source, suffix
-
-_BY_SUFFIX = {".npz": "arrays.read_npz", ".mtx": "matrix_market.read_mtx", ".graphml": "graphml.read_graphml"}
-# A folder is known by one of its files, which its reader is given.
-_BY_MEMBER = {
-    "*_A.txt": "tu.read_tu",
-    "edge.csv*": "ogb.read_ogb",
-    "ind.*.graph": "planetoid.read_planetoid",
-    "*.cites": "linqs.read_linqs",
-}
-_TABLES = ("nodes", "edges", "graphs")
-_MEMBERS = (
-    "*_*.txt",
-    "ind.*",
-    "*.cites",
-    "*.content*",
-    "*-*.csv*",
-    "edge.*",
-    "raw/*",
-    "split/*/*",
-    "prepared.json",
-    "[0-9]*.npy",
-    *(f"*{role}.*" for role in _TABLES),
-)
+from .formats import BY_MEMBER, BY_SUFFIX, MEMBERS, TABLES, named, reader
 
 
 def read(data: Any, options: Options) -> Data:
@@ -50,38 +25,35 @@ def read(data: Any, options: Options) -> Data:
         return read_prepared(Path(data), options)
     if isinstance(data, str | os.PathLike) and (found := _tables_in(Path(data), options)):
         data, options = None, replace(options, **found)
-    tables = [name for name in _TABLES if getattr(options, name) is not None]
+    tables = [name for name in TABLES if getattr(options, name) is not None]
     if data is None and not tables:
         raise InputError("there is no data: give a file, a folder, the name of a data set, or --nodes and --edges")
     if data is not None and not _is_table(data):
         if unused := tables + [name for name in ("id", "endpoints") if getattr(options, name)]:
             raise InputError(f"--{unused[0]} is for tables, but the data is a whole data set")
-        return assemble(_read_path(data) if isinstance(data, str | os.PathLike) else _read_object(data), options)
+        return assemble(
+            _read_path(data, options) if isinstance(data, str | os.PathLike) else _read_object(data), options
+        )
     if data is not None:
         options = replace(options, **{_role(data, options): data})
-    return assemble(_reader("tables.read_tables")(options), options)
+    return assemble(reader("tables.read_tables")(options), options)
 
 
 def files_of(path: Path) -> list[Path]:
     """The files that reading this file or folder may open."""
-    return [file for pattern in _MEMBERS for file in path.glob(pattern)] if path.is_dir() else [path]
+    return [file for pattern in MEMBERS for file in path.glob(pattern)] if path.is_dir() else [path]
 
 
 def _tables_in(folder: Path, options: Options) -> dict[str, Any]:
-    found = {role: list(folder.glob(f"*{role}.*")) for role in _TABLES}
+    found = {role: list(folder.glob(f"*{role}.*")) for role in TABLES}
     is_clear = found["nodes"] and all(len(files) < 2 for files in found.values())
     return {role: getattr(options, role) or files[0] for role, files in found.items() if files} if is_clear else {}
-
-
-def _reader(name: str) -> Any:
-    module, function = name.split(".")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), function)
 
 
 def _is_table(data: Any) -> bool:
     if not isinstance(data, str | os.PathLike):
         return is_frame(data)
-    return Path(data).is_file() and suffix(Path(data)) not in _BY_SUFFIX and not Path(data).name.startswith("ind.")
+    return Path(data).is_file() and suffix(Path(data)) not in BY_SUFFIX and not Path(data).name.startswith("ind.")
 
 
 def _role(table: Any, options: Options) -> str:
@@ -90,20 +62,21 @@ def _role(table: Any, options: Options) -> str:
         raise InputError("give either a data file, or --nodes and --edges")
     if options.nodes is not None or options.edges is not None:
         return "nodes" if options.nodes is None else "edges"
-    return _reader("tables.role_of")(table, options)
+    return reader("tables.role_of")(table, options)
 
 
-def _read_path(data: Any) -> Source:
+def _read_path(data: Any, options: Options) -> Source:
     path = Path(data)
     if path.is_file():
-        if suffix(path) in _BY_SUFFIX:
-            return _reader(_BY_SUFFIX[suffix(path)])(path)
-        return _reader("planetoid.read_planetoid")(path.with_name(".".join([*path.name.split(".")[:2], "graph"])))
-    if path.is_dir() and (source := _read_folder(path)):
+        if suffix(path) in BY_SUFFIX:
+            return reader(BY_SUFFIX[suffix(path)])(path, options)
+        graph_file = path.with_name(".".join([*path.name.split(".")[:2], "graph"]))
+        return reader("planetoid.read_planetoid")(graph_file, options)
+    if path.is_dir() and (source := _read_folder(path, options)):
         return source
     if str(data).lower() == "karate":
         return named.karate()
-    if (folder := named.download(str(data))) and (source := _read_folder(folder)):
+    if (folder := named.download(str(data))) and (source := _read_folder(folder, options)):
         return source
     if path.is_dir():
         raise InputError(
@@ -114,25 +87,25 @@ def _read_path(data: Any) -> Source:
     raise InputError(f"{path}: there is no such file or folder. The data sets known by name are {names}")
 
 
-def _read_folder(folder: Path) -> Source | None:
-    for pattern, reader in _BY_MEMBER.items():
+def _read_folder(folder: Path, options: Options) -> Source | None:
+    for pattern, name in BY_MEMBER.items():
         found = sorted(folder.glob(pattern)) or sorted(folder.glob(f"raw/{pattern}"))
         if len({file.name.removesuffix(".gz") for file in found}) > 1:
             raise InputError(
                 f"{folder} holds several data sets ({listing(file.name for file in found)}): keep one in each folder"
             )
         if found:
-            return _reader(reader)(found[0])
+            return reader(name)(found[0], options)
     return None
 
 
 def _read_object(data: Any) -> Source:
     if is_networkx(data):
-        return _reader("graphml.read_networkx")(data)
+        return reader("graphml.read_networkx")(data)
     if is_pyg(data) or hasattr(data, "num_node_features") or (isinstance(data, list) and data and is_pyg(data[0])):
-        return _reader("arrays.read_pyg")(data)
+        return reader("arrays.read_pyg")(data)
     if hasattr(data, "shape"):
-        return _reader("matrix_market.read_adjacency")(data)
+        return reader("matrix_market.read_adjacency")(data)
     raise InputError(
         f"data is a path, a name, a DataFrame, a matrix, or a NetworkX or PyG graph, not {type(data).__name__}"
     )

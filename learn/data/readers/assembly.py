@@ -12,12 +12,11 @@ from ....runtime.errors import InputError
 from ....runtime.graph import Graph
 from ....runtime.serve.columns import Column, Table, counted, folded, listing, no_such_column, split_names
 from ....runtime.serve.direction import Links, Oriented, orient
-from ....runtime.serve.pieces import is_on_disk
 from ..columns import Array
 from ..dataset import EDGES, Data
-from ..incoming import MappedGraph
+from ..incoming import MappedGraph, stored_relation
 from ..relevance import features_of
-from .source import Options, Source, names_a_file
+from ..source import Options, Source, names_a_file
 
 _PART_NAMES = {
     "train": ("train", "training"),
@@ -33,7 +32,7 @@ def assemble(source: Source, options: Options) -> Data:
         add_contexts(source, options)
     for name in [name for name in source.contexts if options.context_axes.get(name) == EDGES]:
         source.edge_arrays[name] = source.contexts.pop(name)
-    links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), True)
+    links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), directed=True)
     axis, y = _target(source, options)
     split, split_column = _split(source, source.tables().get(axis) if axis else None, options)
     from_file = _feature_file(source, options)
@@ -50,7 +49,7 @@ def assemble(source: Source, options: Options) -> Data:
     values = _edge_values(source, y if axis == EDGES else None)
     if axis == EDGES and split and options.direction.asked is False:  # or an edge could both train and be tested
         values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
-    edges = orient(links, source.nodes, options.direction, values)
+    edges = orient(links, source.nodes, options.direction, values, options.store)
     if axis == EDGES:
         y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
     listed: dict[Axis, Array | slice] = {EDGES: slice(edges.listed)}
@@ -64,9 +63,7 @@ def assemble(source: Source, options: Options) -> Data:
         _graph(source, links, edges),
         x,
         y,
-        train=split.get("train"),
-        val=split.get("val"),
-        test=split.get("test"),
+        **split,
         ids=source.ids,
         graph_ids=source.graph_ids,
         target_axis=axis,
@@ -84,8 +81,9 @@ def assemble(source: Source, options: Options) -> Data:
 def _graph(source: Source, links: Links, edges: Oriented) -> Graph:
     relations = {"A": (edges.source, edges.target, edges.carry(links.weights)), **source.relations}
     contexts = source.contexts | {name: edges.carry(array) for name, array in source.edge_arrays.items()}
-    if is_on_disk():
-        return MappedGraph.checked(source.nodes, relations, contexts, source.graph_sizes)
+    if edges.store.on_disk:
+        relations = {name: stored_relation(edges.store, source.nodes, *ends) for name, ends in relations.items()}
+        return MappedGraph(source.nodes, relations, contexts, source.graph_sizes)
     return Graph(source.nodes, relations, contexts, source.graph_sizes)
 
 
@@ -121,10 +119,11 @@ def _split(source: Source, table: Table | None, options: Options) -> tuple[dict[
         return dict(source.split), None
     codes, words = column.coded()
     masks = {part: np.isin([folded(word) for word in words], names)[codes] for part, names in _PART_NAMES.items()}
+    if not options.split and not masks["train"].any():
+        return dict(source.split), None
     unknown = ~(np.any(list(masks.values()), axis=0) | column.blank())
-    if unknown.any() and (options.split or masks["train"].any()):
-        raise column.error(int(unknown.argmax()), "is not train, val, test or blank")
-    return (masks, column) if options.split or masks["train"].any() else (dict(source.split), None)
+    column.refuse(unknown, "is not train, val, test or blank")
+    return masks, column
 
 
 def _weight(links: Links, options: Options, y: Any) -> Column | None:
@@ -145,8 +144,7 @@ def _weight(links: Links, options: Options, y: Any) -> Column | None:
     if column in _columns(y):
         raise InputError(f"`{column.name}` is the target, so it cannot weigh the edges too: the model would read it")
     links.weights = column.numbers()
-    if np.isnan(links.weights).any():
-        raise column.error(int(np.isnan(links.weights).argmax()), "is no weight")
+    column.refuse(np.isnan(links.weights), "is no weight")
     return column
 
 
@@ -181,7 +179,7 @@ def _feature_file(source: Source, options: Options) -> Any:
         return None
     from .features import read_features
 
-    return read_features(options.features, source)
+    return read_features(options.features, source, options.store)
 
 
 def _node_features(

@@ -12,26 +12,27 @@ import pandas as pd
 from ....ir.types import GRAPHS, NODES, Axis, Edges
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import Table, split_names
-from ....runtime.serve.direction import orient, pair_keys
+from ....runtime.serve.direction import edge_keys, orient, pair_keys
 from ....runtime.serve.ids import Ids
-from ..columns import Array
 from ..dataset import EDGES, is_frame
 from ..relevance import features_of
-from .arrays import read_matrix
-from .delimited import read_sheet
-from .edge_list import ENDPOINT_NAMES, ID_NAMES, named_ends, read_edge_list
+from ..source import Options, Source, suffix
 from .features import joined, node_ids
-from .source import Options, Source, suffix
-from .tables import GRAPH_NAMES
+from .formats.arrays import read_matrix
+from .formats.tables import GRAPH_NAMES
+from .parsing.delimited import read_sheet
+from .parsing.edge_list import ENDPOINT_NAMES, ID_NAMES, named_ends, read_edge_list
 
 
 def add_contexts(source: Source, options: Options) -> None:
-    for name, given in options.context.items():
+    for name, given in (options.context or {}).items():
         file, columns = _file_and_columns(given)
         if name == "A":
             raise InputError("the context `A` is the graph itself: give it with --edges")
         if not is_frame(file) and (not isinstance(file, Path) or suffix(file) in (".npy", ".npz")):
-            _add_array(source, name, read_matrix(file) if isinstance(file, Path) else np.asarray(file), options)
+            _add_array(
+                source, name, read_matrix(file, options.store) if isinstance(file, Path) else np.asarray(file), options
+            )
         elif _is_relation(name, file, columns, options):
             _add_relation(source, name, file, columns, options)
         else:
@@ -60,24 +61,25 @@ def _add_array(source: Source, name: str, array: Any, options: Options) -> None:
 def _is_relation(name: str, file: Any, columns: Any, options: Options) -> bool:
     if options.result is not None:
         return name not in options.context_axes
-    return not columns and not _peek(file).find(*ID_NAMES, *GRAPH_NAMES)
+    return not columns and not _peek(file, options).find(*ID_NAMES, *GRAPH_NAMES)
 
 
-def _peek(file: Any) -> Table:
-    return read_sheet(file, [*ID_NAMES, *GRAPH_NAMES, *(name for pair in ENDPOINT_NAMES for name in pair)]).table
+def _peek(file: Any, options: Options) -> Table:
+    known = [*ID_NAMES, *GRAPH_NAMES, *(name for pair in ENDPOINT_NAMES for name in pair)]
+    return read_sheet(file, known, options.store).table
 
 
 def _add_relation(source: Source, name: str, file: Any, columns: Any, options: Options) -> None:
     """Its columns, if named, are the two ends and then a weight."""
     ids, names = node_ids(source), split_names(columns)
-    listed = read_edge_list(file, names[:2], split_names(options.target), ids)
+    listed = read_edge_list(file, names[:2], split_names(options.target), ids, options.store)
     links = listed.links(*(ids.locate(end) for end in listed.ends))
     links.weights = weights = listed.table.one(names[2]).numbers() if len(names) > 2 else None
     table = listed.table
     if options.result == Edges(name) or (options.result is None and name == "pairs"):
         source.relations[name] = links.source, links.target, weights  # pairs to score stay as they are listed
     else:
-        oriented = orient(links, source.nodes, options.direction, {})
+        oriented = orient(links, source.nodes, options.direction, {}, options.store)
         source.relations[name] = oriented.source, oriented.target, oriented.carry(weights)
         table = oriented.carry(table)
         source.notes.append(f"`{name}` from {links.title}: {oriented.note}")
@@ -89,7 +91,7 @@ def _table_of(name: str, file: Any, source: Source, options: Options) -> tuple[A
     for axis, table in source.tables().items():
         if isinstance(file, Path) and Path(table.title).resolve() == file.resolve():
             return axis, table
-    table = _peek(file)
+    table = _peek(file, options)
     axis = options.context_axes.get(name) or (EDGES if named_ends(table) else NODES)
     if axis == NODES:
         return axis, joined(table, [*split_names(source.options.get("id")), *ID_NAMES], node_ids(source))
@@ -103,19 +105,15 @@ def _table_of(name: str, file: Any, source: Source, options: Options) -> tuple[A
 def _joined_by_ends(file: Any, source: Source, options: Options) -> Table:
     assert source.links is not None
     ids, links = node_ids(source), source.links
-    listed = read_edge_list(file, None, [], ids)
+    listed = read_edge_list(file, None, [], ids, options.store)
     own = [ids.locate(end) for end in listed.ends]
     if all(np.array_equal(a, b) for a, b in zip(own, (links.source, links.target), strict=True)):
         return listed.table
     by_direction = links.directed if options.direction.asked is None else options.direction.asked
-
-    def keys(start: Array, end: Array) -> Array:
-        return 2 * pair_keys(start, end, source.nodes) + (by_direction is not False) * (start > end)
-
-    index = pd.Index(keys(*own))
-    if index.has_duplicates:
-        raise listed.ends[1].error(int(index.duplicated().argmax()), "ends an edge that was listed before")
-    rows = index.get_indexer(keys(links.source, links.target))
+    keys = pair_keys if by_direction is False else edge_keys
+    index = pd.Index(keys(own[0], own[1], source.nodes))
+    listed.ends[1].refuse(index.duplicated(), "ends an edge that was listed before")
+    rows = index.get_indexer(keys(links.source, links.target, source.nodes))
     if (rows < 0).any():
         ends = (ids.names[end[(rows < 0).argmax()]] for end in (links.source, links.target))
         raise InputError("{} has no row for the edge from `{}` to `{}`".format(listed.table.title, *ends))

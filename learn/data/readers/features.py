@@ -14,17 +14,18 @@ from ....runtime.errors import InputError
 from ....runtime.graph import is_sparse
 from ....runtime.serve.columns import Table, counted, split_names
 from ....runtime.serve.ids import Ids, distinct_ids
-from ..columns import Array, column_of
-from ..dataset import IndexSets, is_frame
-from .arrays import read_matrix
-from .delimited import read_sheet
-from .edge_list import ID_NAMES
-from .source import Source, open_text, reading, suffix
+from ....runtime.serve.pieces import Store
+from ..columns import column_of
+from ..dataset import IndexSets, is_frame, numbered_ids
+from ..source import Source, open_text, reading, suffix
+from .formats.arrays import read_matrix
+from .parsing.delimited import read_sheet
+from .parsing.edge_list import ID_NAMES
 
 MOST_FEATURES = 2**24
 
 
-def read_features(file: Any, source: Source) -> Any:
+def read_features(file: Any, source: Source, store: Store) -> Any:
     if isinstance(file, Mapping):
         return _index_sets(list(file.items()), "the features", source)
     if not isinstance(file, str | Path) and not is_frame(file):
@@ -37,13 +38,13 @@ def read_features(file: Any, source: Source) -> Any:
             raise InputError(f'{file} must map each node\'s id to the indices of its features, as in {{"7": [0, 3]}}')
         return _index_sets(pairs, str(file), source)
     if kind in (".npy", ".npz", ".mtx"):
-        return _in_node_order(read_matrix(Path(file)), str(file), source)
+        return _in_node_order(read_matrix(Path(file), store), str(file), source)
     names = [*split_names(source.options.get("id")), *ID_NAMES]
-    return joined(read_sheet(file, names, title="the feature table").table, names, node_ids(source))
+    return joined(read_sheet(file, names, store, title="the feature table").table, names, node_ids(source))
 
 
 def node_ids(source: Source) -> Ids:
-    names = np.arange(source.nodes).astype(str).astype(object) if source.ids is None else source.ids
+    names = numbered_ids(source.nodes) if source.ids is None else source.ids
     if len(set(names)) < len(names):
         raise InputError(f"the graphs of {source.title} number their nodes separately, so an id names no one node")
     return Ids(names, source.title, source.node_table)
@@ -53,15 +54,11 @@ def joined(table: Table, id_names: list[str], ids: Ids) -> Table:
     """The table's other columns, with a row for each of `ids`."""
     column = table.find(*id_names) or table.columns[0]
     distinct_ids(column)
-    return table.without([column]).take(rows_for(ids.locate(column), ids.names, table.title))
-
-
-def rows_for(positions: Array, names: Array, title: str) -> Array:
-    rows = np.full(len(names), -1)
-    rows[positions] = np.arange(len(positions))
+    rows = np.full(len(ids.names), -1)
+    rows[ids.locate(column)] = np.arange(table.rows)
     if (rows < 0).any():
-        raise InputError(f"{title} has no row for `{names[(rows < 0).argmax()]}`")
-    return rows
+        raise InputError(f"{table.title} has no row for `{ids.names[(rows < 0).argmax()]}`")
+    return table.without([column]).take(rows)
 
 
 def _in_node_order(matrix: Any, title: str, source: Source) -> Any:

@@ -19,24 +19,28 @@ from ....ir.types import NODES
 from ....runtime.errors import InputError
 from ....runtime.graph import Graph
 from ....runtime.serve.columns import counted
-from ....runtime.serve.pieces import PIECE, on_disk, pieces_of
+from ....runtime.serve.pieces import (
+    PIECE,
+    Store,
+    bytes_of,
+)
+from ..choices import Choices
 from ..columns import Array
 from ..dataset import Data
 from ..flat import flatten, restore
 from ..incoming import Incoming, IndexedRelation, MappedGraph
-from .source import Options, Source, reading
+from ..source import Options, Source, reading
 
 MANIFEST = "prepared.json"
 FORMAT, VERSION = "paralang prepared data", 1
-_STILL_OPEN = ("context", "result", "context_axes", "remembered")
 
 
 def is_prepared(data: Any) -> bool:
     return isinstance(data, str | os.PathLike) and Path(data, MANIFEST).is_file()
 
 
-def prepare(read: Callable[[], Data], folder: Path) -> Data:
-    """Writes what `read` gives, which runs with its large arrays on disk. The folder appears only once it is whole."""
+def prepare(read: Callable[[Store], Data], folder: Path) -> Data:
+    """Writes what `read` gives, when it is given a store on disk. The folder appears only once it is whole."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"cannot write {folder}: it exists already. Remove it, or choose another name")
     parent = folder.resolve().parent
@@ -45,8 +49,8 @@ def prepare(read: Callable[[], Data], folder: Path) -> Data:
     scratch = Path(tempfile.mkdtemp(".part", f"{folder.resolve().name}.", parent))
     try:
         (draft := scratch / "data").mkdir()  # with the usual permissions, which the scratch folder lacks
-        with on_disk(scratch):
-            _write(data := read(), draft)
+        store = Store(on_disk=True, folder=scratch)
+        _write(data := read(store), draft, store)
         draft.replace(folder.resolve())
     finally:
         shutil.rmtree(scratch)
@@ -55,15 +59,16 @@ def prepare(read: Callable[[], Data], folder: Path) -> Data:
 
 def read_prepared(folder: Path, options: Options) -> Data:
     """Of the options, only further contexts are still open."""
-    for field in fields(options):
-        if field.name not in _STILL_OPEN and getattr(options, field.name) is not None:
+    for field in fields(Choices):
+        if field.name != "context" and getattr(options, field.name) is not field.default:
             raise InputError(f"{folder} is prepared, so `{field.name}` is settled: give it to `para prepare`")
     data = _read(folder)
     if not options.context:
         return data
     from .contexts import add_contexts
 
-    source = Source(str(folder), data.graph.nodes, None, data.ids, data.tables.get(NODES), options=dict(data.options))
+    source = Source(str(folder), data.graph.nodes, None, ids=data.ids, node_table=data.tables.get(NODES))
+    source.options = dict(data.options)
     add_contexts(source, options)
     if source.edge_arrays:
         raise InputError(f"{folder} is prepared, so its edges' contexts are settled: give them to `para prepare`")
@@ -101,22 +106,22 @@ def checksum(arrays: Iterable[Array]) -> int:
     total = 0
     for array in arrays:
         total = zlib.crc32(f"{array.dtype.str}{array.shape}".encode(), total)
-        for part in pieces_of(np.atleast_1d(array)):
-            total = zlib.crc32(np.ascontiguousarray(part).reshape(-1).data, total)
+        for part in bytes_of(array):
+            total = zlib.crc32(part, total)
     return total
 
 
-def _write(data: Data, folder: Path) -> None:
+def _write(data: Data, folder: Path, store: Store) -> None:
     description, arrays = flatten(data)
     incoming = {}
     for name in data.graph.relations:
         incoming[name] = list(range(len(arrays), len(arrays) + len(Incoming._fields)))
-        arrays += Incoming.of(data.graph, name)
+        arrays += Incoming.of(data.graph, name, store)
     for number, array in enumerate(arrays):
-        with (folder / f"{number}.npy").open("wb") as file:  # row by row, in whatever order the array has them
+        with (folder / f"{number}.npy").open("wb") as file:
             header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
             np.lib.format.write_array_header_1_0(file, header)
-            file.writelines(np.ascontiguousarray(part).reshape(-1).data for part in pieces_of(np.atleast_1d(array)))
+            file.writelines(bytes_of(array))
     checksums = [checksum([array]) for array in arrays]
     manifest = {"format": FORMAT, "version": VERSION, "data": description, "incoming": incoming, "checksums": checksums}
     text = json.dumps({**manifest, "checksum": checksum([_encoded(manifest)])})

@@ -9,9 +9,11 @@ from learning import EXAMPLES, para_cli, two_communities, write
 from scaling import NODE_MODELS, awkward_data, program
 
 import paralang as para
-from paralang.learn.data import incoming
+from paralang.learn.data import incoming, readers
 from paralang.learn.data.flat import flatten
-from paralang.learn.data.readers import prepared, streaming
+from paralang.learn.data.readers import prepared
+from paralang.learn.data.readers.parsing import streaming
+from paralang.learn.data.source import Options
 from paralang.learn.scale import blockwise
 from paralang.runtime.serve import direction, pieces
 
@@ -30,8 +32,12 @@ def small_pieces(monkeypatch):
 
 
 def stored(data, folder):
-    prepared.prepare(lambda: data, folder / "prepared")
+    prepared.prepare(lambda store: data, folder / "prepared")
     return para.read_data(folder / "prepared")
+
+
+def reader(data=None, **choices):
+    return lambda store: readers.read(data, Options(**choices, store=store))
 
 
 def content(data):
@@ -117,7 +123,7 @@ def test_data_that_is_read_in_pieces_is_the_same_data(files, tmp_path, request):
     options = files(tmp_path)
     expected = para.read_data(**options)
     request.getfixturevalue("small_pieces")
-    streamed = prepared.prepare(lambda: para.read_data(**options), tmp_path / "prepared")
+    streamed = prepared.prepare(reader(**options), tmp_path / "prepared")
     assert pieces.is_mapped(streamed.graph.relation("A").source) and streamed.notes == expected.notes
     assert content(para.read_data(tmp_path / "prepared")) == content(expected)
 
@@ -129,7 +135,7 @@ def test_neither_the_edges_nor_the_features_are_ever_in_memory(tmp_path, monkeyp
     shrink_pieces(monkeypatch, 2**15)
 
     def everything(folder):
-        prepared.prepare(lambda: para.read_data(tmp_path / "a.npz", undirected=True), folder)
+        prepared.prepare(reader(tmp_path / "a.npz", undirected=True), folder)
         data = para.read_data(folder)
         return para.train(model, data, epochs=1, settings={"hidden": 4}).predict(data)
 

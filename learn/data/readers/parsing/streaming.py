@@ -12,26 +12,32 @@ from typing import IO, Any
 
 import numpy as np
 
-from ....runtime.serve.columns import Column, number_text
-from ....runtime.serve.pieces import PIECE, Pile, pieces, pieces_of, stacked, taken
-from ..columns import Array, column_of
+from .....runtime.serve.columns import Column, number_text
+from .....runtime.serve.pieces import (
+    PIECE,
+    Pile,
+    Store,
+    pieces,
+    pieces_of,
+)
+from ...columns import Array, column_of
 
 
-def streamed_columns(frames: Iterable[Any], names: list[str], **details: Any) -> list[Column]:
+def streamed_columns(frames: Iterable[Any], names: list[str], store: Store, **details: Any) -> list[Column]:
     """The columns of DataFrames that follow one another. Only their distinct texts are held in memory."""
-    columns = [_GrowingColumn() for _ in names]
+    columns = [_GrowingColumn(store) for _ in names]
     for frame in frames:
         for column, (_, cells) in zip(columns, frame.items(), strict=True):
             column.add(np.asarray(cells))
-    return [column.finished(name, details) for name, column in zip(names, columns, strict=True)]
+    return [column.finished(name, {**details, "store": store}) for name, column in zip(names, columns, strict=True)]
 
 
-def streamed_npz(path: Path) -> dict[str, Array]:
+def streamed_npz(path: Path, store: Store) -> dict[str, Array]:
     with zipfile.ZipFile(path) as archive:
-        return {name.removesuffix(".npy"): _array(archive.open(name)) for name in archive.namelist()}
+        return {name.removesuffix(".npy"): _array(archive.open(name), store) for name in archive.namelist()}
 
 
-def _array(stream: IO[bytes]) -> Array:
+def _array(stream: IO[bytes], store: Store) -> Array:
     with stream:
         npy = np.lib.format
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
@@ -40,20 +46,20 @@ def _array(stream: IO[bytes]) -> Array:
             stream.seek(0)
             return npy.read_array(stream)
         sizes = ((part.stop - part.start) * dtype.itemsize for part in pieces(math.prod(shape)))
-        flat = stacked(np.frombuffer(stream.read(size), dtype) for size in sizes)
+        flat = store.stacked(np.frombuffer(stream.read(size), dtype) for size in sizes)
     return flat.reshape(shape, order="F" if by_column else "C")
 
 
 class _GrowingColumn:
     """Numbers, until a piece has text; from then on, a code for each distinct cell."""
 
-    def __init__(self) -> None:
-        self._pile, self._rows = Pile(), 0
+    def __init__(self, store: Store) -> None:
+        self._store, self._pile, self._rows = store, Pile(store), 0
         self._codes: dict[Any, int] | None = None
 
     def add(self, cells: Array) -> None:
         if self._codes is None and cells.dtype.kind not in "iuf":
-            numbers, self._pile, self._codes = self._pile, Pile(), defaultdict(count().__next__)
+            numbers, self._pile, self._codes = self._pile, Pile(self._store), defaultdict(count().__next__)
             for part in pieces_of(numbers.array()) if self._rows else ():
                 self._pile.add(_coded(part, self._codes))
         self._pile.add(cells.astype(np.float64) if self._codes is None else _coded(cells, self._codes))
@@ -63,7 +69,7 @@ class _GrowingColumn:
         if self._codes is None:
             return Column(name, self._pile.array() if self._rows else np.zeros(0), **details)
         distinct = column_of(name, np.array(list(self._codes), object))
-        return Column(name, taken(distinct.values, self._pile.array()), distinct.words, **details)
+        return Column(name, self._store.taken(distinct.values, self._pile.array()), distinct.words, **details)
 
 
 def _coded(cells: Array, codes: dict[Any, int]) -> Array:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from ....runtime.graph import Graph
-from ....runtime.serve.direction import Links
-from .source import Source, open_text, reading
+from .....runtime.graph import Graph
+from .....runtime.serve.direction import Links
+from ...dataset import numbered_ids
+from ...source import Options, Source, open_text, reading
 
 
 def load_matrix(path: Path) -> Any:
@@ -19,13 +20,14 @@ def load_matrix(path: Path) -> Any:
         return scipy.io.mmread(io.BytesIO(stream.read().strip().encode() + b"\n"), spmatrix=False)
 
 
-def read_mtx(path: Path) -> Source:
+def read_mtx(path: Path, options: Options) -> Source:
     source = read_adjacency(load_matrix(path), str(path))
-    source.ids = np.arange(1, source.nodes + 1).astype(str).astype(object)
+    source.ids = numbered_ids(source.nodes, 1)
     return source
 
 
 def read_adjacency(matrix: Any, title: str = "the matrix") -> Source:
     graph = Graph.from_matrix(matrix)
     start, end, weights = graph.relation("A")
-    return Source(title, graph.nodes, Links(title, start, end, True, None if np.all(weights == 1) else weights))
+    weights = None if np.all(weights == 1) else weights
+    return Source(title, graph.nodes, Links(title, start, end, directed=True, weights=weights))

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ....runtime.errors import InputError
-from ....runtime.serve.columns import Column, Names, Table, folded, listing, split_names
-from ....runtime.serve.direction import Links
-from ....runtime.serve.ids import Ids
-from ....runtime.serve.pieces import taken
-from ..columns import Array
+from .....runtime.errors import InputError
+from .....runtime.serve.columns import Column, Names, Table, folded, listing, split_names
+from .....runtime.serve.direction import Links
+from .....runtime.serve.ids import Ids
+from .....runtime.serve.pieces import (
+    Store,
+)
+from ...columns import Array
+from ...source import suffix
 from .delimited import Sheet, read_sheet
-from .source import suffix
 
 ID_NAMES = ("id", "node_id", "nodeid", "node id", "node")
 ENDPOINT_NAMES = (
@@ -46,7 +48,7 @@ class EdgeList:
     notes: tuple[str, ...]
 
     def links(self, source: Array, target: Array) -> Links:
-        return Links(self.table.title, source, target, self.directed, table=self.table)
+        return Links(self.table.title, source, target, directed=self.directed, table=self.table)
 
 
 def named_ends(table: Table) -> tuple[Column, Column] | None:
@@ -56,12 +58,12 @@ def named_ends(table: Table) -> tuple[Column, Column] | None:
     return None
 
 
-def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Ids | None) -> EdgeList:
+def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Ids | None, store: Store) -> EdgeList:
     """`known` are further names that the header may have."""
     known = [*known, *split_names(endpoints), *(name for pair in ENDPOINT_NAMES for name in pair)]
-    sheet = read_sheet(file, known, "the edge table", marks=2)  # a node may be called `from`
+    sheet = read_sheet(file, known, store, "the edge table", marks=2)  # a node may be called `from`
     if sheet.header_guessed and _header_is_an_edge(sheet, Path(file), ids):
-        sheet = read_sheet(file, known, header=False)
+        sheet = read_sheet(file, known, store, header=False)
     table, notes = sheet.table, sheet.notes
     ends = tuple(table.select(endpoints)) if endpoints else named_ends(table)
     if ends is None:
@@ -81,14 +83,13 @@ def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Id
 def numbered(ends: tuple[Column, Column]) -> tuple[Array, Array, Array]:
     """The ids that occur, and both ends as positions among them. Whole numbers are sorted; others keep their order."""
     for end in ends:
-        if (blank := end.blank()).any():
-            raise end.error(int(blank.argmax()), "is no id")
+        end.refuse(end.blank(), "is no id")
     (source, source_words), (target, target_words) = (end.coded() for end in ends)
     position, names = pd.factorize(np.concatenate([source_words, target_words]))
     if all(name.isdecimal() and len(name) < 19 for name in names):
         order = np.argsort(names.astype(np.int64), kind="stable")
         position, names = np.argsort(order)[position], names[order]
-    position = position.astype(np.int32)
+    position, taken = position.astype(np.int32), ends[0].store.taken
     return names, taken(position[: len(source_words)], source), taken(position[len(source_words) :], target)
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ....runtime.errors import InputError, optional
-from ....runtime.serve.columns import Column, Table
-from ....runtime.serve.direction import Links
-from .source import Source
+from .....runtime.errors import InputError, optional
+from .....runtime.serve.columns import Column, Table
+from .....runtime.serve.direction import Links
+from ...source import Source
 
 PLANETOID_URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
@@ -41,7 +41,9 @@ def karate() -> Source:
         "club", np.isin(np.arange(34), _KARATE_WITH_MR_HI).astype(int), np.array(["Officer", "Mr. Hi"], object)
     )
     table = Table(title, 34, (club,))
-    return Source(title, 34, Links(title, start, end, False), node_table=table, x=np.eye(34, dtype=np.float32), y=table)
+    return Source(
+        title, 34, Links(title, start, end, directed=False), node_table=table, x=np.eye(34, dtype=np.float32), y=table
+    )
 
 
 def download(name: str) -> Path | None:

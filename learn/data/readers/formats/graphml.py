@@ -8,14 +8,14 @@ from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
-from ....runtime.errors import optional
-from ....runtime.serve.columns import Table
-from ....runtime.serve.direction import Links
-from ..columns import column_of
-from .source import Source, reading
+from .....runtime.errors import optional
+from .....runtime.serve.columns import Table
+from .....runtime.serve.direction import Links
+from ...columns import column_of
+from ...source import Options, Source, reading
 
 
-def read_graphml(path: Path) -> Source:
+def read_graphml(path: Path, options: Options) -> Source:
     networkx = optional("networkx", "graphml", "reading GraphML")
     with reading(path, "GraphML", ParseError, networkx.NetworkXError, LookupError):
         return read_networkx(networkx.read_graphml(path), str(path))
@@ -30,9 +30,9 @@ def read_networkx(graph: Any, title: str = "the NetworkX graph") -> Source:
         edge_defaults = {"weight": 1, **edge_defaults}
     edge_rows = [(f"edge {u} - {v}", {**edge_defaults, **attributes}) for u, v, attributes in listed]
     node_rows = [(f"node {node}", {**graph.graph.get("node_default", {}), **row}) for node, row in graph.nodes.items()]
-    links = Links(title, start, end, graph.is_directed(), table=_table(title, edge_rows), weighted_by="weight")
+    links = Links(title, start, end, directed=graph.is_directed(), table=_table(title, edge_rows), weighted_by="weight")
     ids = np.array([str(node) for node in position], object)
-    return Source(title, len(ids), links, ids, _table(title, node_rows))
+    return Source(title, len(ids), links, ids=ids, node_table=_table(title, node_rows))
 
 
 def _table(title: str, rows: list[tuple[str, dict[Any, Any]]]) -> Table:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ....runtime.serve.direction import Links
-from .source import Source, reading
+from .....runtime.serve.direction import Links
+from ...dataset import checked_csr
+from ...source import Options, Source, reading
 
 PARTS = ("x", "y", "tx", "ty", "allx", "ally", "graph", "test.index")
 VALIDATION_ROWS = 500
@@ -22,9 +23,7 @@ class _Matrix:
 
     def checked(self) -> Any:
         fields = vars(self)
-        matrix = scipy.sparse.csr_array((fields["data"], fields["indices"], fields["indptr"]), fields["_shape"])
-        matrix.check_format(full_check=True)
-        return matrix
+        return checked_csr(fields["data"], fields["indices"], fields["indptr"], fields["_shape"])
 
 
 def _empty_array(*_: Any) -> Any:
@@ -55,7 +54,7 @@ class _ArraysOnly(pickle.Unpickler):
         return self._ADMITTED[key]
 
 
-def read_planetoid(graph_file: Path) -> Source:
+def read_planetoid(graph_file: Path, options: Options) -> Source:
     with reading(graph_file.parent, "Planetoid's files", LookupError, TypeError, AttributeError):
         y, tx, ty, allx, ally, neighbours = (_load(graph_file.with_suffix(f".{part}")) for part in PARTS[1:-1])
         test = np.loadtxt(graph_file.with_suffix(".test.index"), np.int64, ndmin=1)
@@ -77,7 +76,7 @@ def read_planetoid(graph_file: Path) -> Source:
         part: np.isin(np.arange(nodes), rows)
         for part, rows in (("train", np.arange(len(y))), ("val", val), ("test", test))
     }
-    return Source(title, nodes, Links(title, ends[:, 0], ends[:, 1], True), x=x, y=labels, split=split)
+    return Source(title, nodes, Links(title, ends[:, 0], ends[:, 1], directed=True), x=x, y=labels, split=split)
 
 
 def _load(path: Path) -> Any:

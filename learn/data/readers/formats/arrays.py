@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from ....runtime.errors import InputError
-from ....runtime.graph import numbers, row_indices
-from ....runtime.serve.columns import listing
-from ....runtime.serve.direction import Links
-from ....runtime.serve.pieces import is_on_disk
-from ..columns import Array
-from ..dataset import PARTS, is_pyg, plain
-from .source import Source, reading, suffix
-from .streaming import streamed_npz
+from .....runtime.errors import InputError
+from .....runtime.graph import batch_sizes, edge_ends, numbers, plain
+from .....runtime.serve.columns import listing
+from .....runtime.serve.direction import Links
+from .....runtime.serve.pieces import (
+    Store,
+)
+from ...columns import Array
+from ...dataset import PARTS, checked_csr, is_pyg
+from ...source import Options, Source, reading, suffix
+from ..parsing.streaming import streamed_npz
 
 _CSR = ("data", "indices", "indptr", "shape")
 _LAYOUT = {"edge_index", "edge_weight", "edge_attr", "x", "y", "ids", "num_nodes", "batch", "ptr"}
 
 
-def read_npz(path: Path) -> Source:
-    arrays = _load(path)
+def read_npz(path: Path, options: Options) -> Source:
+    arrays = _load(path, options.store)
     if not isinstance(arrays, dict) or not {"edge_index", "x", "x_data"} & arrays.keys():
         has = listing(arrays) if isinstance(arrays, dict) else "one array"
         raise InputError(f"{path} has {has}, but a data set needs the arrays `edge_index`, or `x`, and `y`")
@@ -43,13 +45,13 @@ def read_pyg(data: Any) -> Source:
     return _source({**arrays, "num_nodes": np.array(data.num_nodes)}, "the PyG data")
 
 
-def read_matrix(path: Path) -> Any:
+def read_matrix(path: Path, store: Store) -> Any:
     """The one matrix of a file from `numpy.save`, `scipy.sparse.save_npz` or Matrix Market."""
     if suffix(path) == ".mtx":
         from .matrix_market import load_matrix
 
         return load_matrix(path)
-    arrays = _load(path)
+    arrays = _load(path, store)
     if not isinstance(arrays, dict):
         return arrays
     if "format" in arrays:
@@ -62,42 +64,33 @@ def read_matrix(path: Path) -> Any:
     return next(iter(arrays.values()))
 
 
-def _load(path: Path) -> dict[str, Any] | Array:
+def _load(path: Path, store: Store) -> dict[str, Any] | Array:
     with reading(path, "NumPy arrays"), path.open("rb") as file:
         if (magic := file.read(2)) not in (b"PK", b"\x93N"):
             raise InputError(f"{path} is not a file of NumPy arrays")
-        if is_on_disk():
-            return streamed_npz(path) if magic == b"PK" else np.load(path, mmap_mode="r")
+        if store.on_disk:
+            return streamed_npz(path, store) if magic == b"PK" else np.load(path, mmap_mode="r")
         file.seek(0)
         loaded = np.load(file)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
 
 
 def _sparse(arrays: dict[str, Any], prefix: str, path: Path) -> Any:
-    import scipy.sparse
-
     if absent := [prefix + part for part in _CSR if prefix + part not in arrays]:
         raise InputError(f"{path} has sparse features, but lacks {listing(absent)}")
-    *parts, shape = (arrays.pop(prefix + part) for part in _CSR)
-    matrix = scipy.sparse.csr_array(tuple(parts), tuple(shape))
-    matrix.check_format(full_check=True)
-    return matrix
+    return checked_csr(*(arrays.pop(prefix + part) for part in _CSR))
 
 
 def _source(arrays: Mapping[str, Any], title: str) -> Source:
     links = None
-    if (ends := arrays.get("edge_index")) is not None:
-        if ends.ndim != 2 or len(ends) != 2:
-            raise InputError(f"{title}: edge_index must have the shape (2, edges), not {ends.shape}")
-        links = Links(title, ends[0], ends[1], True, arrays.get("edge_weight"))
-    source = Source(title, _node_count(arrays), links, arrays.get("ids"), x=arrays.get("x"), y=arrays.get("y"))
+    if "edge_index" in arrays:
+        ends = edge_ends(f"{title}: edge_index", arrays["edge_index"])
+        links = Links(title, *ends, directed=True, weights=arrays.get("edge_weight"))
+    source = Source(title, _node_count(arrays), links, ids=arrays.get("ids"), x=arrays.get("x"), y=arrays.get("y"))
     if "ptr" in arrays:
         source.graph_sizes = np.diff(arrays["ptr"])
     elif "batch" in arrays:
-        owner = row_indices(f"{title}: batch", arrays["batch"], source.nodes)
-        if (np.diff(owner) < 0).any():
-            raise InputError(f"{title}: the nodes of each graph must be together, so `batch` must be sorted")
-        source.graph_sizes = np.bincount(owner)
+        source.graph_sizes = batch_sizes(f"{title}: batch", arrays["batch"], source.nodes)
     source.target_axis = None  # the diagram says what the rows of `y` are
     masks = {f"{part}_mask": part for part in PARTS}
     source.split = {part: _mask(arrays[name], name, source) for name, part in masks.items() if name in arrays}

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.types import GRAPHS, Edges
-from ....runtime.errors import InputError
-from ....runtime.serve.columns import Column, Table, folded, split_names
-from ....runtime.serve.direction import Links
-from ....runtime.serve.ids import Ids, distinct_ids
-from ..columns import Array, column_of
-from ..dataset import is_frame
-from ..relevance import names_rows
-from .delimited import read_sheet
-from .edge_list import ID_NAMES, EdgeList, named_ends, numbered, read_edge_list
-from .source import Options, Source
+from .....ir.types import GRAPHS, Edges
+from .....runtime.errors import InputError
+from .....runtime.serve.columns import Column, Table, folded, split_names
+from .....runtime.serve.direction import Links
+from .....runtime.serve.ids import Ids, distinct_ids
+from ...columns import column_of
+from ...dataset import is_frame
+from ...relevance import names_rows
+from ...source import Options, Source
+from ..parsing.delimited import Sheet, read_sheet
+from ..parsing.edge_list import ID_NAMES, EdgeList, named_ends, numbered, read_edge_list
 
 GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
 _PLAIN_ID = re.compile(r"\S*\w\S*")
@@ -41,15 +41,15 @@ def role_of(file: Any, options: Options) -> str:
     """A lone table lists edges, unless a target is wanted from it and nothing speaks of edges."""
     if options.remembered:
         return "nodes" if options.remembered.get("directed") is None else "edges"
-    about_edges = options.endpoints or options.weight or options.directed is not None
+    about_edges = options.endpoints or options.weight or options.direction.asked is not None
     if about_edges or not options.target or (options.result is not None and isinstance(options.result, Edges)):
         return "edges"
-    table = read_sheet(file, split_names(options.target)).table
+    table = read_sheet(file, split_names(options.target), options.store).table
     return "edges" if options.result is None and named_ends(table) else "nodes"
 
 
 def _read_edges(options: Options, known: list[str], ids: Ids | None) -> EdgeList:
-    edges = read_edge_list(options.edges, options.endpoints, known, ids)
+    edges = read_edge_list(options.edges, options.endpoints, known, ids, options.store)
     usual = options.remembered.get("endpoints", ())
     has_usual = len(usual) == 2 and all(edges.table.find(name) and not name.isdecimal() for name in usual)
     if has_usual and not options.endpoints:
@@ -64,14 +64,19 @@ def _from_edges(options: Options, known: list[str]) -> Source:
     names, *ends = numbered(edges.ends)
     if not len(names):
         raise InputError(f"{edges.table.title} has no edges, and without --nodes there are no nodes either")
-    return Source(edges.table.title, len(names), edges.links(*ends), names, notes=list(edges.notes))
+    return Source(edges.table.title, len(names), edges.links(*ends), ids=names, notes=list(edges.notes))
+
+
+def _read_filled(file: Any, known: list[str], options: Options, title: str) -> Sheet:
+    sheet = read_sheet(file, known, options.store, title)
+    if not sheet.table.rows or not sheet.table.columns:
+        raise InputError(f"{sheet.table.title} has no rows below its header")
+    return sheet
 
 
 def _from_nodes(options: Options, known: list[str]) -> Source:
-    sheet = read_sheet(options.nodes, [*known, *ID_NAMES], title="the node table")
+    sheet = _read_filled(options.nodes, [*known, *ID_NAMES], options, "the node table")
     table = sheet.table
-    if not table.rows or not table.columns:
-        raise InputError(f"{table.title} has no rows below its header")
     source = Source(table.title, table.rows, None, notes=list(sheet.notes))
     member = _read_graphs(source, table, options, known)
     column = _id_column(table.without([member]), options)
@@ -137,9 +142,7 @@ def _read_graphs(source: Source, nodes: Table, options: Options, known: list[str
             codes, words = member.coded()
             source.graph_ids = words[codes[np.sort(np.unique(codes, return_index=True)[1])]]
         return member
-    sheet = read_sheet(options.graphs, [*known, *GRAPH_NAMES, "id"], title="the graph table")
-    if not sheet.table.rows or not sheet.table.columns:
-        raise InputError(f"{sheet.table.title} has no rows below its header")
+    sheet = _read_filled(options.graphs, [*known, *GRAPH_NAMES, "id"], options, "the graph table")
     column = sheet.table.find(*GRAPH_NAMES, "id") or sheet.table.columns[0]
     member = nodes.find(*GRAPH_NAMES, *usual, *([] if column.name.lower() in ID_NAMES else [column.name]))
     if member is None:
@@ -159,8 +162,7 @@ def _within(graph: Column, column: Column) -> Column:
 def _group(source: Source, member: Column) -> None:
     """Puts the nodes in order of their graphs."""
     assert source.graph_ids is not None and source.ids is not None and source.node_table is not None
-    if member.blank().any():
-        raise member.error(int(member.blank().argmax()), "is no graph's id")
+    member.refuse(member.blank(), "is no graph's id")
     owner = Ids(source.graph_ids, (source.graph_table or source.node_table).title).locate(member)
     order = np.argsort(owner, kind="stable")
     source.node_order = position = np.argsort(order)
@@ -168,7 +170,7 @@ def _group(source: Source, member: Column) -> None:
     source.ids, source.node_table = source.ids[order], source.node_table.take(order)
     source.options["graph"] = member.name
     if links := source.links:
-        crossing: Array = owner[links.source] != owner[links.target]
-        if links.table and crossing.any():
-            raise links.table.spare[1].error(int(crossing.argmax()), "is in another graph than the edge's other end")
+        if links.table:
+            crossing = owner[links.source] != owner[links.target]
+            links.table.spare[1].refuse(crossing, "is in another graph than the edge's other end")
         links.source, links.target = position[links.source], position[links.target]

@@ -15,12 +15,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ....runtime.errors import InputError, optional
-from ....runtime.serve.columns import Table, counted, folded
-from ....runtime.serve.pieces import is_on_disk, piece_rows, rows_where, stacked
-from ..columns import Array, column_of, table_of
-from ..dataset import is_frame
-from .source import open_text, reading, suffix
+from .....runtime.errors import InputError, optional
+from .....runtime.serve.columns import Table, counted, folded
+from .....runtime.serve.pieces import (
+    MEMORY,
+    Store,
+    piece_rows,
+)
+from ...columns import Array, column_of, table_of
+from ...dataset import is_frame
+from ...source import open_text, reading, suffix
 from .streaming import streamed_columns
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -55,7 +59,7 @@ class _Layout:
 
 
 def read_sheet(
-    file: Any, known: Collection[str], title: str = "the table", marks: int = 1, header: bool = True
+    file: Any, known: Collection[str], store: Store, title: str = "the table", marks: int = 1, header: bool = True
 ) -> Sheet:
     """A row with as many `known` names as `marks` is the header. Those columns are kept as text, like the first two."""
     if is_frame(file):
@@ -66,25 +70,27 @@ def read_sheet(
     if suffix(path) in (".parquet", ".pq"):
         arrow = optional("pyarrow", "parquet", "reading Parquet")
         with reading(path, "Parquet", arrow.ArrowException):
-            return Sheet(_read_parquet(path))
+            return Sheet(_read_parquet(path, store))
     if suffix(path) in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save its sheet as CSV")
     keys = {folded(name) for name in known}
     with reading(path, "a table", csv.Error):
         layout = _find_layout(path, lambda cells: header and _count_known(cells, keys) >= marks, header)
-        table = _read_rows(path, layout, keys)
+        table = _read_rows(path, layout, keys, store)
     notes = (f"{path}: skipped {counted(layout.title_lines, 'line')} above the table",) if layout.title_lines else ()
     return Sheet(table, layout.comments, layout.header_guessed, notes)
 
 
 def read_numbers(
-    path: Path, dtype: str, width: int | None = None, rows: int | None = None, blanks: bool = False
+    path: Path, dtype: str, store: Store, width: int | None = None, rows: int | None = None, blanks: bool = False
 ) -> Any:
     """A file of comma-separated numbers with no header, as a matrix. With `blanks`, an empty line is a row of NaN."""
     with reading(path, "rows of numbers", OverflowError), open_text(path) as stream:
         try:
             options = {"header": None, "dtype": dtype, "skipinitialspace": True, "skip_blank_lines": not blanks}
-            values = stacked(frame.to_numpy() for frame in pd.read_csv(stream, chunksize=_ROWS_OF_NUMBERS, **options))
+            values = store.stacked(
+                frame.to_numpy() for frame in pd.read_csv(stream, chunksize=_ROWS_OF_NUMBERS, **options)
+            )
         except pd.errors.EmptyDataError:
             values = np.zeros((0, width or 1), dtype)
     if width not in (None, values.shape[1]):
@@ -94,14 +100,14 @@ def read_numbers(
     return values
 
 
-def _read_parquet(path: Path) -> Table:
-    if is_on_disk():
+def _read_parquet(path: Path, store: Store) -> Table:
+    if store.on_disk:
         file = optional("pyarrow.parquet", "parquet", "reading Parquet").ParquetFile(path)
         indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         if all(isinstance(index, dict) and index["name"] is None for index in indices):  # it only counts the rows
             names = file.schema_arrow.names
             frames = (batch.to_pandas() for batch in file.iter_batches(piece_rows(len(names))))
-            columns = streamed_columns(frames, names, place=lambda row: f"{path}, row {row + 1}")
+            columns = streamed_columns(frames, names, store, place=lambda row: f"{path}, row {row + 1}")
             return Table(str(path), file.metadata.num_rows, tuple(columns))
     return table_of(str(path), _with_index(pd.read_parquet(path.absolute())))
 
@@ -230,7 +236,7 @@ def _cells(path: Path, layout: _Layout, as_text: Collection[int]) -> list[Array]
     return cells
 
 
-def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
+def _read_rows(path: Path, layout: _Layout, known: set[str], store: Store) -> Table:
     as_text = {i for i, name in enumerate(layout.names) if i < 2 or folded(name) in known}
 
     def place(row: int) -> str:
@@ -239,9 +245,9 @@ def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
         return f"{path}:{layout.above + start + 1}"
 
     details = {"place": place, "decimal_comma": layout.decimal_comma}
-    if is_on_disk():
+    if store.on_disk:
         frames = _parse(path, layout, as_text, object, piece_rows(len(layout.names)))
-        columns = streamed_columns(frames, layout.names, **details)
+        columns = streamed_columns(frames, layout.names, store, **details)
     else:
         cells = zip(layout.names, _cells(path, layout, as_text), strict=True)
         columns = [column_of(name, array, **details) for name, array in cells]
@@ -252,13 +258,18 @@ def _read_rows(path: Path, layout: _Layout, known: set[str]) -> Table:
     return _without_comments(table) if layout.comments or layout.separator == " " else table
 
 
+def _without(table: Table, dropped: Array) -> Table:
+    store = table.columns[0].store if table.columns else MEMORY
+    return table.take(store.rows_where(~dropped)) if dropped.any() else table
+
+
 def _without_empty_rows(table: Table) -> Table:
     empty = np.ones(table.rows, bool)
     for column in table.columns:
         empty &= column.blank()
         if not empty.any():
             return table
-    return table.take(rows_where(~empty))
+    return _without(table, empty)
 
 
 def _without_headers(table: Table) -> Table:
@@ -267,7 +278,7 @@ def _without_headers(table: Table) -> Table:
     if len(columns) < 2 or any(c.words is None or c.name.isdecimal() or c.name not in c.words for c in columns):
         return table
     is_header = np.all([column.texts() == column.name for column in columns], axis=0)
-    return table.take(rows_where(~is_header)) if is_header.any() else table
+    return _without(table, is_header)
 
 
 def _without_comments(table: Table) -> Table:
@@ -276,7 +287,7 @@ def _without_comments(table: Table) -> Table:
     if first is None or first.words is None:
         return table
     is_comment = np.array([word[:2] in ("#", "# ") for word in first.words], bool)
-    return table.take(rows_where(~is_comment[first.values])) if is_comment.any() else table
+    return _without(table, is_comment[first.values]) if is_comment.any() else table
 
 
 def _ragged(path: Path, layout: _Layout) -> InputError:

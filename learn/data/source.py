@@ -7,51 +7,38 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
-from ....ir.types import GRAPHS, NODES, Axis
-from ....runtime.errors import InputError
-from ....runtime.serve.columns import Names, Table
-from ....runtime.serve.direction import Direction, Links
-from ...tasks.ports import array_contexts, result_of
-from ..columns import Array
-from ..dataset import EDGES
-
-if TYPE_CHECKING:
-    from ....dsl.morphism import Morphism
+from ...ir.types import GRAPHS, NODES, Axis
+from ...runtime.errors import InputError
+from ...runtime.serve.columns import Table
+from ...runtime.serve.direction import Direction, Links
+from ...runtime.serve.pieces import MEMORY, Store
+from .choices import Choices
+from .columns import Array
+from .dataset import EDGES
 
 
-@dataclass(frozen=True)
-class Options:
-    """The options of the command line, under the same names. A table is a path or a DataFrame."""
-
-    nodes: Any = None
-    edges: Any = None
-    graphs: Any = None
-    target: Names | None = None
-    id: str | None = None
-    endpoints: Names | None = None
-    weight: str | None = None
-    features: Any = None
-    ignore: Names | None = None
-    split: str | None = None
-    directed: bool | None = None
-    context: Mapping[str, Any] = field(default_factory=dict)
+@dataclass(frozen=True, kw_only=True)
+class Options(Choices):
+    store: Store = MEMORY
 
     # What a diagram or a saved model adds.
     result: Axis | None = None  # the rows of the diagram's result
     context_axes: Mapping[str, Axis | None] = field(default_factory=dict)  # of the contexts that are arrays
     remembered: Mapping[str, Any] = field(default_factory=dict)  # `Data.options` of the data that it trained on
 
+    def __post_init__(self) -> None:
+        if self.directed not in (True, False, None):
+            raise InputError(f"directed must be True or False, not {self.directed!r}")
+        if self.directed and self.undirected:
+            raise InputError("a graph cannot be both directed and undirected")
+
     @property
     def direction(self) -> Direction:
-        return Direction.given(self.directed, self.remembered)
-
-    def for_diagram(self, diagram: Morphism, remembered: Mapping[str, Any]) -> Options:
-        axes = {name: type_.rows for name, type_ in array_contexts(diagram).items()}
-        return replace(self, result=result_of(diagram)[0], context_axes=axes, remembered=remembered)
+        return Direction.given(False if self.undirected else self.directed, self.remembered)
 
     def column(self, table: Table, option: str) -> Any:
         """The column that an option names, or else that it named in training, if this table has one."""
@@ -67,6 +54,7 @@ class Source:
     title: str
     nodes: int
     links: Links | None
+    _: KW_ONLY
     ids: Array | None = None
     node_table: Table | None = None
     graph_table: Table | None = None

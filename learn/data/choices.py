@@ -1,0 +1,30 @@
+"""What a user may say about data. The command line and `read_data` both take their options from this one list."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def _option(metavar: str, help: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"metavar": metavar, "help": help})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """A table is a path or a DataFrame. An option with no metavar is a flag."""
+
+    nodes: Any = _option("FILE", "A table with a row for each node.")
+    edges: Any = _option("FILE", "A table with a row for each edge.")
+    graphs: Any = _option("FILE", "A table with a row for each graph.")
+    target: str | Sequence[str] | None = _option("COLUMNS", "What to predict.")
+    id: str | None = _option("COLUMN", "The node table's column that edges refer to.")
+    endpoints: str | Sequence[str] | None = _option("SOURCE,TARGET", "The columns with an edge's ends.")
+    weight: str | None = _option("COLUMN", "The column with an edge's weight.")
+    features: Any = _option("COLUMNS|FILE", "The node features, if not all columns.")
+    ignore: str | Sequence[str] | None = _option("COLUMNS", "Columns that are no features.")
+    split: str | None = _option("COLUMN", "The column that says train, val or test.")
+    directed: bool | None = _option("", "Each edge runs one way.")
+    undirected: bool = _option("", "Each edge runs both ways.", False)
+    context: Mapping[str, Any] | None = _option("NAME=FILE[:COLUMNS]", "The data of a further context.")

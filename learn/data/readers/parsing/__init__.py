@@ -1,0 +1,1 @@
+"""Tables, edge lists and arrays as they lie in files: what several formats have in common."""
