@@ -41,9 +41,7 @@ class Assertion:
             labels = [label for label, _ in self._findings]
             main = labels.pop(0) if labels and labels[0].span == condition else Label(condition)
             reasons = "; ".join(dict.fromkeys(reason for _, reason in self._findings if reason))
-            yield Diagnostic(
-                self.node.message or f"the assertion `{condition.brief}` is false", main, tuple(labels), reasons
-            )
+            yield Diagnostic(self.node.message, main, others=tuple(labels), hint=reasons)
 
     def _evaluate(self, run: Elaboration) -> Value:
         self._findings.clear()
@@ -62,9 +60,8 @@ class Assertion:
         if name == "size" and any(v.value.type.rows for v in morphism.network().params.values()):
             raise fault(f"the size of `{morphism.name}` depends on the graph", call.span, f"this is {morphism.size}")
         value, reason = ANALYSES[name](morphism.network())
-        self._findings.append(
-            (Label(call.span, f"this is {'unbounded' if value == math.inf else shown(value)}"), reason)
-        )
+        label = Label(call.span, f"this is {'unbounded' if value == math.inf else shown(value)}")
+        self._findings.append((label, reason))
         return value
 
     def _morphism(self, run: Elaboration, node: s.Syntax, env: Env) -> Morphism:
@@ -77,4 +74,4 @@ class Assertion:
             morphism = self._program.morphism(entity)
             given = self._program.values_for(morphism.dims)
             return morphism.with_values(given) if given and morphism.is_sound else morphism
-        return Morphism(self._program, entity, run.overrides, run.sizes)
+        return Morphism(self._program, entity, run.overrides, sizes=run.sizes, bound={})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ..ir.network import Network, Objective
 from ..ir.sizes import Polynomial, Size, symbol
@@ -14,45 +14,30 @@ from .claims.properties import size
 from .elaborate import composition, settings, signatures
 from .elaborate.arithmetic import STAND_IN_COUNT
 from .elaborate.boxes import ADJACENCY, Box, WireType, signature
-from .elaborate.driver import Outcome, declared_inputs, settle, supply_inputs
+from .elaborate.driver import Applied, Outcome, applied, declared_inputs, settle, supply_inputs
 from .elaborate.elaboration import Elaboration
 from .elaborate.networks import both_modes, network_of
+from .elaborate.solving import Sizes
 from .elaborate.values import UNKNOWN, Function
 from .printing import standalone
 from .resolve.modules import Entity
-from .resolve.overrides import Overrides, overridden, whole_number
+from .resolve.overrides import Overrides, not_adjustable, overridden, whole_number
 from .syntax import limits
-from .syntax.diagnostics import Diagnostic, ParaError, fault, listed, raise_any, suggestion
+from .syntax.diagnostics import Diagnostic, ParaError, fault, listed, raise_any
 
 if TYPE_CHECKING:
     from .program import CheckedProgram
-
-
-class _Checked(NamedTuple):
-    inputs: tuple[WireType, ...]
-    outputs: tuple[WireType, ...]
-    box: Box
-    network: Network
 
 
 class Morphism:
     """Never changed: `bind` gives another. `diagnostics` holds its faults, and all else needs there to be none."""
 
     def __init__(
-        self,
-        program: CheckedProgram,
-        entity: Entity,
-        overrides: Overrides,
-        sizes: Mapping[str, Size] | None = None,
-        bound: Mapping[str, Any] | None = None,
+        self, program: CheckedProgram, entity: Entity, overrides: Overrides, sizes: Sizes, bound: Mapping[str, Any]
     ) -> None:
-        self.program, self.entity, self.name, self.span = (
-            program,
-            entity,
-            entity.definition.name,
-            entity.definition.head.span,
-        )
-        self.overrides, self.sizes, self.bound = overrides, dict(sizes or {}), dict(bound or {})
+        self.program, self.entity = program, entity
+        self.name, self.span = entity.definition.name, entity.definition.head.span
+        self.overrides, self.sizes, self.bound = overrides, dict(sizes), dict(bound)
         self._guessed_inputs = 0
         self.outcome = self._settle()
         program.used |= self.outcome.used - {entity.definition}
@@ -75,11 +60,11 @@ class Morphism:
 
     @property
     def inputs(self) -> tuple[Any, ...]:
-        return tuple(map(self._in_dims, self._modes[0].inputs))
+        return tuple(self._in_dims(wire.type) for wire in self.box().inputs)
 
     @property
     def outputs(self) -> tuple[Any, ...]:
-        return tuple(map(self._in_dims, self._modes[0].outputs))
+        return tuple(self._in_dims(wire.type) for wire in self.box().outputs)
 
     @property
     def type(self) -> str:
@@ -114,7 +99,9 @@ class Morphism:
 
     @cached_property
     def schedule(self) -> training.Schedule:
-        return training.schedule_of(self)
+        schedule, diagnostics = training.read_block(self)
+        raise_any(diagnostics)
+        return schedule
 
     def objective(self, default_loss: str = "cross_entropy") -> Objective:
         return training.objective_of(self, default_loss)[0]
@@ -146,7 +133,7 @@ class Morphism:
                     sizes[name] = whole_number(name, value, self.span, least=int(name.startswith("features")))
         if "features" in sizes:  # further inputs without a type are as wide as the first
             sizes = {name: sizes["features"] for name in self.dims if name.startswith("features_")} | sizes
-        return Morphism(self.program, self.entity, overrides, sizes, {**self.bound, **values})
+        return Morphism(self.program, self.entity, overrides, sizes=sizes, bound={**self.bound, **values})
 
     def require_bound(self) -> None:
         if self.dims:
@@ -164,18 +151,15 @@ class Morphism:
         elif not is_known and width is not None and width != value:
             raise fault(f"`{name}` is {value!r}, but `{self.name}` has the type {self.type}", self.span)
         elif not is_known and width is None:
-            known = [*self.dims, *self.program.module.adjustable_names()]
-            hint = suggestion(name, known) or f"those that can be set are {listed(dict.fromkeys(known))}"
-            raise fault(f"there is no dim or const `{name}`", self.span, hint=hint)
+            raise not_adjustable(name, dict.fromkeys([*self.dims, *self.program.module.adjustable_names()]), self.span)
 
     def _in_dims(self, type_: WireType) -> WireType:
         """A type with the dims back in the place of any numbers that stood in for them."""
-        dims = {
-            value: symbol(name) for name, value in reversed(self.outcome.assumed.items()) if value != STAND_IN_COUNT
-        }
+        assumed = reversed(self.outcome.assumed.items())
+        dims = {value: symbol(name) for name, value in assumed if value != STAND_IN_COUNT}
         return type_.shaped(*(dims.get(axis, axis) for axis in type_.shape)) if isinstance(type_, Type) else type_
 
-    def _settle(self) -> Outcome[_Checked | None]:
+    def _settle(self) -> Outcome[Applied | None]:
         """Inputs without a type are node values, unless only edge or graph values would do."""
         first = self._attempt(())
         count = self._guessed_inputs if first.diagnostics and self._guessed_inputs <= 3 else 0
@@ -185,10 +169,10 @@ class Morphism:
                     return other
         return first
 
-    def _attempt(self, rows: Sequence[Axis]) -> Outcome[_Checked | None]:
+    def _attempt(self, rows: Sequence[Axis]) -> Outcome[Applied | None]:
         return settle(lambda run: self._elaborate(run, rows), self.span, self.overrides, self.sizes)
 
-    def _elaborate(self, run: Elaboration, rows: Sequence[Axis]) -> _Checked | None:
+    def _elaborate(self, run: Elaboration, rows: Sequence[Axis]) -> Applied | None:
         function, declared = Function(*self.entity), self.entity.definition.inputs
         run.effects.root = self.span
         if declared is not None and all(wire.type and not signatures.has_leading(wire.type) for wire in declared):
@@ -199,8 +183,4 @@ class Morphism:
             inputs = supply_inputs(run, expected, self.entity.module, self.span, rows)
         else:
             inputs = [UNKNOWN]
-        outputs = composition.apply(run, function, inputs, self.span)
-        if run.diagnostics or any(wire is UNKNOWN for wire in (*inputs, *outputs)):
-            return None
-        types = (tuple(wire.type for wire in wires) for wires in (inputs, outputs))
-        return _Checked(next(types), next(types), run.boxes[-1], network_of(run, inputs, outputs))
+        return applied(run, function, inputs, self.span)

@@ -4,8 +4,6 @@ The text of each definition is kept as it was written. Those of the root module 
 in `module` blocks, so that no name can capture another; a reference across modules is rewritten as `module.name`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from textwrap import indent
 
@@ -15,7 +13,6 @@ from .resolve.names import references
 from .resolve.overrides import Overrides, literal
 from .resolve.paths import Numbering
 from .syntax import tree as s
-from .syntax.source import Span
 from .syntax.tokens import RESERVED
 
 
@@ -38,13 +35,10 @@ def as_main(pieces: Sequence[str | Entity]) -> str:
     names_only = not any(isinstance(piece, Quoted) for piece in pieces)
     entities = needed([piece for piece in pieces if isinstance(piece, Entity)], with_library=False)
     homes = list(dict.fromkeys(entity.module for entity in entities))
-    outer = {piece if isinstance(piece, str) else piece.definition.name for piece in pieces if _is_standard(piece)}
-    is_flat = (
-        names_only
-        and homes
-        and all(e.definition.name not in {"main", *outer} for e in entities if e.module is homes[0])
-    )
-    printer = Printer(entities, homes[0] if is_flat else None, {})
+    outer = {piece for piece in pieces if isinstance(piece, str) and piece in BUILT_IN}
+    outer |= {piece.definition.name for piece in pieces if isinstance(piece, Entity) and piece.module is library()}
+    hides = any(definition.name in {"main", *outer} for definition, module in entities if module is homes[0])
+    printer = Printer(entities, homes[0] if homes and names_only and not hides else None, {})
     expression = "".join(piece if isinstance(piece, str) else printer.name(piece, printer.root) for piece in pieces)
     return printer.text([f"diagram main = {expression}"])
 
@@ -58,14 +52,6 @@ def needed(entities: Iterable[Entity], with_library: bool) -> list[Entity]:
             found += more
             seen.update(more)
     return [entity for entity in found if with_library or entity.module is not library()]
-
-
-def _from_last(reference: tuple[Span, Entity]) -> int:
-    return -reference[0].start
-
-
-def _is_standard(piece: str | Entity) -> bool:
-    return piece in BUILT_IN if isinstance(piece, str) else piece.module is library()
 
 
 class Printer:
@@ -96,16 +82,14 @@ class Printer:
     def rewritten(self, node: s.Syntax, module: Module, within: Module | None) -> str:
         """The text of something in `module`, for a place in `within`."""
         text, start = node.span.text, node.span.start
-        for span, entity in sorted(
-            {name.span: used for name, used in references(node, module)}.items(), key=_from_last
-        ):
-            text = text[: span.start - start] + self.name(entity, within) + text[span.end - start :]
+        used = {name.span: entity for name, entity in references(node, module)}
+        for span in sorted(used, key=lambda span: -span.start):
+            text = text[: span.start - start] + self.name(used[span], within) + text[span.end - start :]
         return text
 
     def _definitions(self, module: Module | None) -> list[str]:
-        if module not in self._members:
+        if module is None or module not in self._members:
             return []
-        assert module
         ordered = sorted(self._members[module], key=lambda node: (node.span.source.name, node.span.start))
         return [
             f"{node.kind} {node.name} = {literal(self._overrides[node])}"

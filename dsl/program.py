@@ -15,13 +15,13 @@ from .elaborate.generic import check_generic
 from .elaborate.values import Value
 from .morphism import Morphism
 from .resolve.expansion import refuse_explosions
-from .resolve.modules import Entity, Loader, Module, as_source
+from .resolve.modules import Entity, Loader, Module
 from .resolve.names import check_names, find_cycles, references
-from .resolve.overrides import overridden
+from .resolve.overrides import not_adjustable, overridden
 from .syntax import limits
 from .syntax import tree as s
 from .syntax.diagnostics import Diagnostic, Label, ParaError, fault, listed, raise_any, suggestion
-from .syntax.source import Span
+from .syntax.source import SourceText, Span
 
 
 class NoSuchDefinition(ParaError, KeyError):
@@ -63,7 +63,8 @@ class CheckedProgram:
     ) -> CheckedProgram:
         """Imports are relative to `folder`. Without one the text must stand on its own."""
         loader = Loader()
-        return cls(loader.text(as_source(name, text), folder), loader.diagnostics, overrides or {})
+        source = SourceText(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+        return cls(loader.text(source, folder), loader.diagnostics, overrides or {})
 
     @property
     def diagram_names(self) -> list[str]:
@@ -99,7 +100,7 @@ class CheckedProgram:
 
     def morphism(self, entity: Entity) -> Morphism:
         if entity not in self._morphisms:
-            self._morphisms[entity] = Morphism(self, entity, self.overrides)
+            self._morphisms[entity] = Morphism(self, entity, self.overrides, sizes={}, bound={})
         return self._morphisms[entity]
 
     def recheck(self, morphism: Morphism) -> Iterator[Diagnostic]:
@@ -154,5 +155,4 @@ class CheckedProgram:
         """A value that names no dim or const may still be for a size that a diagram's type leaves open."""
         known = {*self.module.adjustable_names(), *(name for m in self._morphisms.values() for name in m.dims)}
         for name in self._by_place.keys() - known - {"features", "classes"}:
-            hint = suggestion(name, known) or f"those that can be set are {listed(sorted(known))}"
-            raise fault(f"there is no dim or const `{name}`", self.span, hint=hint)
+            raise not_adjustable(name, sorted(known), self.span)

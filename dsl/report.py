@@ -64,15 +64,14 @@ def as_text(entry: Mapping[str, Any]) -> str:
     lines = [f"{entry['file']}: ok"]
     for name, diagram in entry["diagrams"].items():
         lines += ["", *_diagram_lines(name, diagram)]
-    claims = [f"cell {name}: {_verdict(cell)}" for name, cell in entry["cells"].items()]
+    claims = []
+    for name, cell in entry["cells"].items():
+        trials = f" ({counted(cell['trials'], 'trial')})" if cell["verdict"] == "tested" else ""
+        claims.append(f"cell {name}: {cell['verdict']}{trials}")
     for assertion in entry["assertions"]:
         status = "holds" if assertion["holds"] else "is checked when the dims have values"
         claims.append(f"assert {' '.join(assertion['condition'].split())}: {status}")
     return "\n".join([*lines, *([""] if claims else []), *claims])
-
-
-def _verdict(cell: Mapping[str, Any]) -> str:
-    return cell["verdict"] + (f" ({counted(cell['trials'], 'trial')})" if cell["verdict"] == "tested" else "")
 
 
 def _diagram_lines(name: str, diagram: Mapping[str, Any]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..ir.features import reshape
 from ..ir.leaves import leaf, name_of
@@ -15,37 +15,27 @@ from ..ir.sizes import Polynomial
 from .elaborate import composition, expressions
 from .elaborate.arithmetic import as_size
 from .elaborate.boxes import Box, Port, Wire
-from .elaborate.driver import settle
+from .elaborate.driver import Attempt, Result, settle
 from .elaborate.effects import CONSTANT, OPTIMIZER
 from .elaborate.elaboration import Elaboration
 from .elaborate.layers import shaped_like
 from .elaborate.solving import Solved
 from .elaborate.values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
 from .resolve.modules import library
+from .resolve.names import once
 from .resolve.paths import Scope, is_under
 from .syntax import limits
 from .syntax import tree as s
-from .syntax.diagnostics import Diagnostic, Label, ParaError, counted, fault, listed, raise_any, suggestion
+from .syntax.diagnostics import Diagnostic, Label, ParaError, choices, counted, fault, listed, raise_any, suggestion
 from .syntax.source import Span
 
 if TYPE_CHECKING:
     from .morphism import Morphism
 
-METRICS = (
-    "accuracy",
-    "macro_f1",
-    "micro_f1",
-    "roc_auc",
-    "average_precision",
-    "log_loss",
-    "mse",
-    "rmse",
-    "mae",
-    "r2",
-    "loss",
-)
+_OF_CLASSES = ("accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision", "log_loss")
+_OF_VALUES = ("mse", "rmse", "mae", "r2")
+METRICS = (*_OF_CLASSES, *_OF_VALUES, "loss")
 _KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout")
-Result = TypeVar("Result")
 
 
 class _Undecided(ParaError):
@@ -66,15 +56,9 @@ class Schedule:
     given: frozenset[str] = frozenset()
 
 
-def schedule_of(morphism: Morphism) -> Schedule:
-    schedule, diagnostics = _read_block(morphism)
-    raise_any(diagnostics)
-    return schedule
-
-
 def check_block(morphism: Morphism) -> Iterator[Diagnostic]:
     """Tries the loss, and each optimiser on one parameter of each type that it gets."""
-    schedule, diagnostics = _read_block(morphism)
+    schedule, diagnostics = read_block(morphism)
     yield from diagnostics
     if not morphism.is_sound:
         return
@@ -96,35 +80,33 @@ def objective_of(morphism: Morphism, default_loss: str) -> tuple[Objective, Box,
     target, loss, loss_box, origins = _loss(morphism, schedule.loss, default_loss)
     lenses = {path: _update(morphism, _optimiser_for(schedule, path), p.value) for path, p in network.params.items()}
     network = replace(network, origins={**origins, **network.origins})
-    objective = Objective(network, target, loss, {path: update for path, (update, _) in lenses.items()})
+    objective = Objective(network, target, loss, updates={path: update for path, (update, _) in lenses.items()})
     return objective, loss_box, {path: box for path, (_, box) in lenses.items()}
 
 
-def _read_block(morphism: Morphism) -> tuple[Schedule, list[Diagnostic]]:
+def read_block(morphism: Morphism) -> tuple[Schedule, list[Diagnostic]]:
     block = morphism.program.module.train_block(morphism.entity)
     values: dict[str, Any] = {"optimizers": {}}
-    seen: dict[tuple[str, str], s.Entry] = {}
+    seen: dict[str, dict[str, s.Name]] = {}  # the keys, for each path
     diagnostics: list[Diagnostic] = []
     for entry in block.entries if block else ():
         key, path = entry.key.text, entry.path.text if entry.path else ""
         try:
-            _check_entry(morphism, entry, seen.setdefault((key, path), entry))
+            _check_entry(morphism, entry, seen.setdefault(path, {}))
             if key == "optimizer":
                 values["optimizers"][path] = entry.value
             else:
                 values[key] = entry.value if key == "loss" else _value(morphism, entry)
         except ParaError as error:
             diagnostics += error.diagnostics
-    return Schedule(**values, given=frozenset(key for key, _ in seen)), diagnostics
+    return Schedule(**values, given=frozenset().union(*seen.values())), diagnostics
 
 
-def _check_entry(morphism: Morphism, entry: s.Entry, first: s.Entry) -> None:
+def _check_entry(morphism: Morphism, entry: s.Entry, seen: dict[str, s.Name]) -> None:
     key, path = entry.key, entry.path
     if key.text not in _KEYS:
-        hint = suggestion(key.text, _KEYS) or f"it takes {listed(_KEYS)}"
-        raise fault(f"a `train` block has no `{key.text}`", key.span, hint=hint)
-    if first is not entry:
-        raise fault(f"`{key.text}` is given twice", key.span, "", Label(first.key.span, "first here"))
+        raise fault(f"a `train` block has no `{key.text}`", key.span, hint=choices(key.text, _KEYS, "it takes"))
+    once(seen, key, "is given twice")
     if path and key.text != "optimizer":
         raise fault("only `optimizer` takes a path", path.span)
     if path and morphism.is_sound and not any(is_under(p, path.text) for p in morphism.network().params):
@@ -159,7 +141,7 @@ def _optimiser_for(schedule: Schedule, path: str) -> s.Syntax | None:
     return schedule.optimizers[max(prefixes, key=len)] if prefixes else None
 
 
-def _taken(morphism: Morphism, step: Callable[[Elaboration], Result], span: Span) -> Result:
+def _taken(morphism: Morphism, step: Attempt[Result], span: Span) -> Result:
     with limits.enforced():
         outcome = settle(step, span, morphism.overrides, morphism.outcome.runs[0].sizes, modes=[True])
     morphism.program.used |= outcome.used
@@ -181,7 +163,7 @@ def _chosen(run: Elaboration, morphism: Morphism, node: s.Syntax | None, default
 
 
 def _only_array(results: list[Value], what: str, span: Span) -> Node:
-    if any(result is UNKNOWN for result in results):
+    if UNKNOWN in results:
         raise ParaError([])  # the cause has been reported
     if len(results) != 1 or not isinstance(results[0].value, Node):
         raise fault(f"{what} gives one array, but this gives {listed(str(wire.type) for wire in results)}", span)
@@ -230,9 +212,8 @@ def _update(morphism: Morphism, node: s.Syntax | None, param: Node) -> tuple[Upd
             if len(composition.inputs_of(run, optimiser, span) or ()) == 2:
                 wires.pop()
             result = _only_array(composition.apply(run, optimiser, wires, span), "an optimiser", span)
-        updated = shaped_like(
-            run, Wire(result, span), param.type, span, Label(morphism.span, f"for `{name_of(param)}`")
-        )
-        return Update(run.shown_to_model or param, updated, run.state), run.boxes[-1]
+        declared = Label(morphism.span, f"for `{name_of(param)}`")
+        updated = shaped_like(run, Wire(result, span), param.type, span, declared)
+        return Update(seen=run.shown_to_model or param, updated=updated, state=run.state), run.boxes[-1]
 
     return _taken(morphism, step, node.span if node else morphism.span)

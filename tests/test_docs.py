@@ -1,12 +1,17 @@
-"""Runs the examples of the manual: `para` blocks are checked, `python` blocks run, and so do `$ para` lines."""
+"""Runs the examples of the manual: `para` blocks are checked, `python` blocks run, and so do `$` lines.
+
+What a page shows under a command must be what it prints. A line `...` stands for any number of lines.
+"""
 
 import re
 import shlex
 import shutil
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from itertools import islice
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import paralang as para
 from paralang.cli import application
@@ -14,6 +19,7 @@ from paralang.cli import application
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TIME, DECIMAL = r"\d[\d,.]* ?(?:[nµm]?s|min)\b", r"(?<![\w.])\d+\.\d+(?:e[-+]?\d+)?"
 
 
 def blocks(page):
@@ -21,11 +27,57 @@ def blocks(page):
 
 
 def commands(block):
-    """Each `$ para` line, with the lines shown under it."""
+    """Each `$ para` or `$ head` line, with the lines shown under it."""
     for entry in re.split(r"^\$ ", block.replace("\\\n", " "), flags=re.MULTILINE)[1:]:
         command, _, shown = entry.partition("\n")
-        if command.startswith("para "):
+        if command.startswith(("para ", "head ")):
             yield command, shown
+
+
+def run(command):
+    """The exit code, and all that is printed."""
+    name, *arguments = shlex.split(command, comments=True)
+    if name == "head":
+        with open(arguments[1], encoding="utf-8") as file:
+            return 0, "".join(islice(file, -int(arguments[0])))
+    printed = StringIO()  # one for both streams, to keep the order that a terminal shows
+    with redirect_stdout(printed), redirect_stderr(printed), pytest.raises(SystemExit) as ending:
+        application()(arguments)
+    return ending.value.code, printed.getvalue()
+
+
+def agrees(shown, printed):
+    """Only times may differ, and the last digits of fractions, with the spaces before them. A page may wrap a line."""
+
+    def outline(text):
+        text = re.sub(TIME, "<time>", "".join(f"{line.rstrip()}\n" for line in text.strip("\n").split("\n")))
+        return re.sub(rf" +(?=[-+]?{DECIMAL})", " ", text)
+
+    shown, pattern = outline(shown), ""
+    for line in shown.splitlines():
+        exact = f"({DECIMAL})".join(map(re.escape, re.split(DECIMAL, line)))
+        pattern += r"(?:.*\n)*?" if line == "..." else exact + r"[ \n]"
+    found = re.fullmatch(pattern, outline(printed))
+    numbers = [float(number) for number in re.findall(DECIMAL, shown)]
+    return bool(found) and list(map(float, found.groups())) == pytest.approx(numbers, rel=5e-3, abs=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        ("read 600 nodes\nloss  0.9479 in 12 ms\ndone", True),
+        ("read 600\nnodes\nloss   0.948 in 3.5 s\n...", True),
+        ("...\ndone", True),
+        ("read 600 nodes", False),
+        ("read 601 nodes\n...", False),
+        ("read 600 edges\n...", False),
+        ("...\nloss  0.9375 in 12 ms\n...", False),
+        ("...\nloss  -0.9479 in 12 ms\n...", False),
+        ("done\n...\nread 600 nodes", False),
+    ],
+)
+def test_only_what_varies_is_forgiven(shown, expected):
+    assert agrees(shown, "read 600 nodes\nloss  0.9479 in 12 ms\ndone\n") == expected
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -49,8 +101,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(text, page.name, "exec"), names)
         elif language == "console":
             for command, shown in commands(text):
-                result = CliRunner().invoke(application(), shlex.split(command, comments=True)[1:])
-                assert result.exit_code == int("error:" in shown), f"{command}\n{result.output}"
+                code, printed = run(command)
+                assert code == int("error:" in shown), f"{command}\n{printed}"
+                assert not shown.strip() or agrees(shown, printed), f"{command}\n{printed}\nThe page shows:\n{shown}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,37 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ...ir.build import Adjacency
 from ...ir.network import Network
-from ...ir.nodes import Node, substitution
+from ...ir.nodes import substitution
 from ...ir.types import IndexMap, Type
 from ..elaborate import composition, reparams
-from ..elaborate.boxes import Box, Port, signature
-from ..elaborate.driver import settle, supply_inputs
-from ..elaborate.elaboration import Elaboration, Slot
-from ..elaborate.networks import both_modes, network_of
+from ..elaborate.boxes import Box, signature
+from ..elaborate.driver import Applied, applied, settle, supply_inputs
+from ..elaborate.elaboration import Elaboration
+from ..elaborate.networks import both_modes
 from ..elaborate.signatures import has_leading
 from ..elaborate.values import UNKNOWN, Env, Value
 from ..resolve.modules import Module
 from ..resolve.overrides import Overrides
 from ..resolve.paths import Scope
 from ..syntax import tree as s
-from ..syntax.diagnostics import Label, ParaError, counted, fault, listed, suggestion
+from ..syntax.diagnostics import Label, ParaError, choices, counted, fault
 from ..syntax.source import Span
 
 if TYPE_CHECKING:
     from .verdicts import Verdict
-
-
-class _Side(NamedTuple):
-    network: Network
-    box: Box
-    slots: dict[str, Slot]
 
 
 class Claim:
@@ -67,7 +60,7 @@ class Claim:
             counterexample = "\n        ".join(self.verdict.counterexample)
             raise fault(f"the cell `{self.name}` is refuted", self.span, "", *sides, hint=counterexample)
 
-    def _elaborate(self, run: Elaboration) -> tuple[_Side, _Side] | None:
+    def _elaborate(self, run: Elaboration) -> tuple[Applied, Applied] | None:
         cell, env = self._cell, Env(self._module, {})
         diagrams = [(composition.diagram_at(run, node, env), node.span) for node in (cell.left, cell.right)]
         ours, theirs = (composition.inputs_of(run, *diagram) for diagram in diagrams)
@@ -97,28 +90,23 @@ def _precision(expected: composition.Expected) -> int:
     return 0 if expected.type is None else 1 + (not has_leading(expected.type))
 
 
-def _patterns(side: _Side) -> list[IndexMap]:
+def _patterns(side: Applied) -> list[IndexMap]:
     return [wire.value.src for wire in side.box.outputs if isinstance(wire.value, Adjacency)]
 
 
-def _side(run: Elaboration, diagram: Value, span: Span, inputs: list[Value]) -> _Side | None:
+def _side(run: Elaboration, diagram: Value, span: Span, inputs: list[Value]) -> Applied | None:
     with run.changed(scope=Scope(), slots=[], replaced=[], state={}, own_slots=[], outputs_at={}, origins={}, boxes=[]):
-        outputs = composition.apply(run, diagram, inputs, span)
-        if run.diagnostics or any(wire is UNKNOWN for wire in (*inputs, *outputs)):
-            return None
-        network = network_of(run, inputs, outputs)
-        slots = {slot.path: slot._replace(leaf=network.params[slot.path].value) for slot in run.slots}
-        return _Side(network, run.boxes[-1], slots)
+        return applied(run, diagram, inputs, span)
 
 
-def _reparameterised(run: Elaboration, by: s.Syntax, env: Env, left: _Side, right: _Side) -> _Side:
+def _reparameterised(run: Elaboration, by: s.Syntax, env: Env, left: Applied, right: Applied) -> Applied:
     """The left side in terms of the right side's parameters."""
     if (reparam := reparams.reparam_at(run, by, env)) is None:
         raise ParaError([])
     for names, side, which in ((reparam.targets, left, "left"), (reparam.sources, right, "right")):
         for text, name in names.items():
             if text not in side.slots:
-                hint = suggestion(text, side.slots) or f"names here are whole paths: {listed(side.slots)}"
+                hint = choices(text, side.slots, "names here are whole paths:")
                 raise fault(f"the {which} side has no parameter `{text}`", run.users_span(name.span), hint=hint)
     news = {name: right.slots[name] for name in (*reparam.sources, *reparam.doubtful) if name in right.slots}
     with run.changed(slots=[], replaced=[]):
@@ -130,20 +118,13 @@ def _reparameterised(run: Elaboration, by: s.Syntax, env: Env, left: _Side, righ
         if slot.path not in right.slots or right.slots[slot.path].port != slot.port:
             title = f"nothing gives a value to `{slot.path}`"
             raise fault(title, by.span, hint=f"assign it, or let the right side have `{slot.path}` : {slot.leaf.type}")
-    values = dict(
-        zip(values, _replaced(values.values(), {s.leaf: right.slots[s.path].leaf for s in declared}), strict=True)
-    )
-    news_for = {left.slots[path].leaf: value for path, value in values.items()}
-    state = {
-        path: replace(v, next=v.next and _replaced([v.next], news_for)[0]) for path, v in left.network.state.items()
-    }
-    network = Network(left.network.inputs, _replaced(left.network.outputs, news_for), right.network.params, state)
+    renamed = substitution(values.values(), {slot.leaf: right.slots[slot.path].leaf for slot in declared})
+    values = {path: renamed[value] for path, value in values.items()}
+    old = left.network
+    roots = [*old.outputs, *(variable.next for variable in old.state.values() if variable.next)]
+    new = substitution(roots, {left.slots[path].leaf: value for path, value in values.items()})
+    state = {path: replace(variable, next=variable.next and new[variable.next]) for path, variable in old.state.items()}
+    network = Network(old.inputs, tuple(new[node] for node in old.outputs), params=right.network.params, state=state)
     cell = reparams.two_cell(values, list(right.slots.values()))
-    ports: tuple[Port, ...] = right.box.params
-    box = replace(left.box, kind="with", title=by.span.brief, children=(left.box,), params=ports, cells=(cell,))
-    return _Side(network, replace(box, label="", shared=False, path="", results=()), right.slots)
-
-
-def _replaced(nodes: Collection[Node], replacements: Mapping[Node, Node]) -> tuple[Node, ...]:
-    new = substitution(nodes, replacements)
-    return tuple(new[node] for node in nodes)
+    box = replace(left.box, kind="with", title=by.span.brief, children=(left.box,), cells=(cell,), results=())
+    return Applied(network, replace(box, params=right.box.params, label="", shared=False, path=""), right.slots)

@@ -1,10 +1,8 @@
 """Seeded trials of the claim that two networks are equal, run on the interpreter."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +26,7 @@ SCALES = ((1, 1), (10, 1), (0.1, 10), (1e3, 1), (1e-3, 0.1), (1e6, 1))
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-8, 1e-12
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     outputs: tuple[Node, ...]
     next: Mapping[Node, Node]  # by the state that changes
 
@@ -41,7 +38,7 @@ class Untriable(Exception):
     """No trial can be made. The arguments are the reason and a hint."""
 
 
-class _Claim(NamedTuple):
+class _Equation(NamedTuple):
     subject: str
     left: Node
     right: Node
@@ -75,31 +72,31 @@ def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...]]:
     return count, ()
 
 
-def _forward_claims(sides: Sides) -> list[_Claim]:
+def _forward_claims(sides: Sides) -> list[_Equation]:
     left, right = sides
     pairs = list(zip(left.outputs, right.outputs, strict=True))
-    claims = [_Claim("the result" if len(pairs) == 1 else f"result {i}", *pair) for i, pair in enumerate(pairs, 1)]
+    claims = [_Equation("the result" if len(pairs) == 1 else f"result {i}", *pair) for i, pair in enumerate(pairs, 1)]
     for state in {**left.next, **right.next}:
-        claims.append(_Claim(f"the next `{name_of(state)}`", *(side.next.get(state, state) for side in sides)))
+        claims.append(_Equation(f"the next `{name_of(state)}`", *(side.next.get(state, state) for side in sides)))
     return claims
 
 
-def _reverse_claims(results: Sequence[_Claim]) -> list[_Claim]:
+def _reverse_claims(results: Sequence[_Equation]) -> list[_Equation]:
     seeds = [leaf("cotangent", f"the gradient of {claim.subject}", claim.left.type) for claim in results]
     wrt = [node for node in _nodes_of(results) if role_of(node) in ("data", "param")]
     left = reverse(zip((claim.left for claim in results), seeds, strict=True), wrt)
     right = reverse(zip((claim.right for claim in results), seeds, strict=True), wrt)
     return [
-        _Claim(f"the gradient of `{name_of(node)}`", left.get(node, like(node, 0)), right.get(node, like(node, 0)))
+        _Equation(f"the gradient of `{name_of(node)}`", left.get(node, like(node, 0)), right.get(node, like(node, 0)))
         for node in wrt
     ]
 
 
-def _nodes_of(claims: Iterable[_Claim]) -> list[Node]:
+def _nodes_of(claims: Iterable[_Equation]) -> list[Node]:
     return topological(node for claim in claims for node in (claim.left, claim.right))
 
 
-def _bind_sizes(claims: list[_Claim], stage: int) -> tuple[dict[str, int], list[_Claim]]:
+def _bind_sizes(claims: list[_Equation], stage: int) -> tuple[dict[str, int], list[_Equation]]:
     """Gives each unbound size a small value, or a larger one if a slice needs it."""
     order = _nodes_of(claims)
     names = sorted({name for node in order for name in _symbols((node.type, node.attrs))})
@@ -112,7 +109,7 @@ def _bind_sizes(claims: list[_Claim], stage: int) -> tuple[dict[str, int], list[
         except IllTyped:
             continue
         if all(size > 0 for node in new.values() for size in _with_sizes(node.type.shape, sizes)):
-            return sizes, [_Claim(claim.subject, new[claim.left], new[claim.right]) for claim in claims]
+            return sizes, [_Equation(claim.subject, new[claim.left], new[claim.right]) for claim in claims]
     raise Untriable(f"no values of {', '.join(names)} were found that fit both sides", "give its dims values")
 
 
@@ -171,7 +168,7 @@ class _Inconclusive(Exception):
 
 
 class _Trial:
-    def __init__(self, claims: list[_Claim]) -> None:
+    def __init__(self, claims: list[_Equation]) -> None:
         self.claims, self.order = claims, _nodes_of(claims)
 
     def counterexample(self, world: World, random: np.random.Generator) -> list[str]:
@@ -203,7 +200,7 @@ class _Trial:
                 return True
         return False
 
-    def _report(self, claim: _Claim, world: World, values: Mapping[Node, Array]) -> list[str]:
+    def _report(self, claim: _Equation, world: World, values: Mapping[Node, Array]) -> list[str]:
         """The difference and its input, in round numbers if those show it too."""
         rounded = _mapped(world, np.vectorize(lambda x: float(f"{x:.2g}"), otypes=[float]))
         if _gaps(claim, simpler := self._values(rounded)).any():
@@ -227,7 +224,7 @@ def _mapped(world: World, change: Callable[[Any], Any]) -> World:
     return replace(world, inputs={key: change(value) for key, value in world.inputs.items()})
 
 
-def _gaps(claim: _Claim, values: Mapping[Node, Array]) -> Array:
+def _gaps(claim: _Equation, values: Mapping[Node, Array]) -> Array:
     """How far apart the sides are, or 0 where that is within the tolerance."""
     left, right = values[claim.left], values[claim.right]
     largest = np.abs(left).max(initial=0, where=np.isfinite(left))

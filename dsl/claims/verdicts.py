@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ...ir.leaves import NOISE, leaf, name_of, noise, role_of
 from ...ir.network import Network
@@ -16,8 +15,7 @@ from .trials import Side, Sides, run_trials
 Modes = tuple[Network, Network]  # evaluation, then training
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     kind: Literal["proved", "tested", "refuted"]
     trials: int = 0
     counterexample: tuple[str, ...] = ()

@@ -84,9 +84,9 @@ class _Arranger:
         for part in sorted(forks, key=lambda part: not part.is_dot):
             self._balance(part)
         values = self.heights.solve()
-        levels = {part: sides[0][0] for part, sides in self.sides.items()}
+        levels = {part: values[sides[0][0]] for part, sides in self.sides.items()}
         starts, lanes, ends = ({key: values[h] for key, h in d.items()} for d in (self.starts, self.lanes, self.ends))
-        return Arrangement(self.columns, starts, lanes, ends, {part: values[h] for part, h in levels.items()})
+        return Arrangement(self.columns, starts=starts, lanes=lanes, ends=ends, levels=levels)
 
     def _sides(self, part: Part) -> list[list[int]]:
         sides = [self.ends[strand] for strand in part.inputs], [self.starts[strand] for strand in part.outputs]

@@ -104,7 +104,7 @@ def text(lines: Sequence[str], ink: Ink, size: float, x: float, y: float, anchor
 
 
 @dataclass(frozen=True)
-class Wire:
+class Route:
     """A path that turns right angles with a rounded corner, and takes a slanting step as an S-curve."""
 
     ink: Ink
@@ -112,7 +112,7 @@ class Wire:
     backward: bool = False
     arrow: bool = False
 
-    def beside(self, distance: float) -> Wire:
+    def beside(self, distance: float) -> Route:
         """The parallel wire on its right-hand side."""
         normals = [
             (-distance * math.copysign(1, b[1] - a[1]), 0.0)
@@ -154,7 +154,7 @@ class Picture:
 
     lens: bool = False
     shapes: list[Shape] = field(default_factory=list)
-    wires: list[Wire] = field(default_factory=list)
+    wires: list[Route] = field(default_factory=list)
 
     @property
     def spread(self) -> int:
@@ -163,14 +163,14 @@ class Picture:
 
     def connect(self, ink: Ink, points: Sequence[Point], from_box: bool = False, to_box: bool = False) -> None:
         """Adds a wire. Those of a lens have arrowheads where they meet a box or the boundary."""
-        wire = Wire(ink, _without_needless(points))
+        wire = Route(ink, _without_needless(points))
         if len(wire.points) < 2:
             return
         if not self.lens or ink in ("context", "note"):
             self.wires.append(replace(wire, arrow=self.lens and to_box))
         else:
             self.wires.append(replace(wire.beside(-self.spread), arrow=to_box))
-            self.wires.append(Wire(ink, wire.beside(self.spread).points[::-1], backward=True, arrow=from_box))
+            self.wires.append(Route(ink, wire.beside(self.spread).points[::-1], backward=True, arrow=from_box))
 
     def dot(self, ink: Ink, x: float, y: float, tooltip: str) -> None:
         diameter = 17 if self.lens and ink in ("data", "parameter") else 9

@@ -10,7 +10,7 @@ from dataclasses import replace
 import graphviz
 import pygraphviz
 
-from .geometry import Picture, Point, Rect, Shape, Wire, towards
+from .geometry import Picture, Point, Rect, Route, Shape, towards
 
 FORMATS = ("svg", "png", "pdf", "dot")
 
@@ -102,7 +102,7 @@ def literal(lines: Sequence[str]) -> str:
     return graphviz.nohtml("\\n".join(graphviz.escape(line.replace("&", "&amp;")) for line in printable))
 
 
-def _wire_attributes(wire: Wire) -> dict[str, str]:
+def _wire_attributes(wire: Route) -> dict[str, str]:
     tip = ""
     if wire.arrow:
         *rest, end = wire.points

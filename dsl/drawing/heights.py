@@ -11,10 +11,11 @@ class Heights:
     def __init__(self) -> None:
         self._values: list[int] = []
         self._below: list[list[tuple[int, int]]] = []
-        self._ties: list[tuple[int, int]] = []
+        self._tied: list[list[int]] = []  # for each height, the one list that its whole group shares
         self._springs: list[tuple[int, int]] = []
 
     def new(self) -> int:
+        self._tied.append([len(self._values)])
         self._values.append(0)
         self._below.append([])
         return len(self._values) - 1
@@ -42,11 +43,14 @@ class Heights:
         if self._values[a] + offset > self._values[b]:  # only the second step can then move anything
             a, b, offset = b, a, -offset
         self.separate(a, b, offset)
-        if self.separate(b, a, -offset):
-            self._ties.append((a, b))
-        else:
+        if not self.separate(b, a, -offset):
             self._below[a].pop()
             self.attract(a, b)
+        elif self._tied[a] is not self._tied[b]:
+            few, many = sorted((self._tied[a], self._tied[b]), key=len)
+            many += few
+            for height in few:
+                self._tied[height] = many
 
     def attract(self, a: int, b: int) -> None:
         self._springs.append((a, b))
@@ -57,10 +61,9 @@ class Heights:
 
     def solve(self) -> list[int]:
         """Moves each group of tied heights in turn to where its springs balance, as far as there is room."""
-        values, group = self._values, self._groups()
-        members, springs, floors, ceilings = defaultdict(list), defaultdict(list), defaultdict(list), defaultdict(list)
+        values, group = self._values, [members[0] for members in self._tied]
+        springs, floors, ceilings = defaultdict(list), defaultdict(list), defaultdict(list)
         for height, below in enumerate(self._below):
-            members[group[height]].append(height)
             for lower, gap in below:
                 if group[lower] != group[height]:
                     floors[group[height]].append((height, lower, gap))
@@ -74,20 +77,6 @@ class Heights:
                 shift = round(sum(values[other] - values[own] for own, other in pulls) / len(pulls))
                 limits = floors[name] if shift > 0 else ceilings[name]
                 room = min([abs(shift), *(values[lower] - values[upper] - gap for upper, lower, gap in limits)])
-                for height in members[name] if room else ():
+                for height in self._tied[name] if room else ():
                     values[height] += room if shift > 0 else -room
         return values
-
-    def _groups(self) -> dict[int, int]:
-        neighbours = defaultdict(list)
-        for a, b in self._ties:
-            neighbours[a].append(b)
-            neighbours[b].append(a)
-        group: dict[int, int] = {}
-        for first in range(len(self._values)):
-            pending = [first]
-            while pending:
-                if (height := pending.pop()) not in group:
-                    group[height] = first
-                    pending += neighbours[height]
-        return group

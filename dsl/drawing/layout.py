@@ -185,10 +185,8 @@ class _Drafter:
 
     def _dot(self, part: Part, at: Point) -> None:
         if part.kind == "operator":
-            rect = Rect.around(*at, OPERATOR, OPERATOR)
-            self.plate.picture.shapes.append(
-                Shape("operator", part.outputs[0].ink, rect, part.lines, tooltip=part.tooltip)
-            )
+            rect, ink = Rect.around(*at, OPERATOR, OPERATOR), part.outputs[0].ink
+            self.plate.picture.shapes.append(Shape("operator", ink, rect, part.lines, tooltip=part.tooltip))
         else:
             self.plate.picture.dot(part.inputs[0].ink, *at, part.tooltip)
 
@@ -216,12 +214,8 @@ def _framed(part: Part, inside: Circuit, band: ParameterBand, lens: bool) -> _Pl
     wires += [each.x + dx for each in inner.substitutions for dx in offsets(each.stems)]
     missing = max(0, width + 2 * PADDING - min([*wires, inner.width]))
     lead, trail = (missing, 0) if wires else (missing / 2, missing / 2)
-    plate = replace(inner, picture=Picture(lens), stems=[], taps=[], substitutions=[])
-    plate.width, plate.top, plate.bottom = (
-        lead + inner.width + trail,
-        inner.top - height - PADDING,
-        inner.bottom + PADDING,
-    )
+    plate = _Plate(Picture(lens), width=lead + inner.width + trail, inputs=inner.inputs, outputs=inner.outputs)
+    plate.top, plate.bottom = inner.top - height - PADDING, inner.bottom + PADDING
     rect = Rect(0, plate.top, plate.width, plate.bottom)
     plate.picture.shapes.append(Shape("stack" if part.kind == "stack" else "frame", "note", rect, tooltip=part.tooltip))
     title = text(part.lines, "data", LABEL_SIZE, PADDING - 2, plate.top + 6, (-1, -1))

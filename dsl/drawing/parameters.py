@@ -119,7 +119,7 @@ class ParameterBand:
         wanted = Rect(x - stem.width / 2 + 1, bottom - RISE - height, x + stem.width / 2 - 1, bottom)
         taken.append(room := first_free(wanted, taken, upward=True))
         box = Rect(x - width / 2, room.top, x + width / 2, room.top + height)
-        picture.shapes.append(Shape("box", "parameter", box, term.lines, LABEL_SIZE, term.tooltip))
+        picture.shapes.append(Shape("box", "parameter", box, term.lines, size=LABEL_SIZE, tooltip=term.tooltip))
         picture.connect("parameter", [(x, box.bottom), foot], True, on_box)
         if term.label:
             beside = x + 5 + picture.spread

@@ -46,7 +46,7 @@ def draw_rails(
     for substitution in reversed(substitutions):  # an inner one comes first, and lies nearer the data
         part, x = substitution.part, substitution.x
         box = _substitution_box(substitution, readers[part.feeds], ceiling, taken)
-        picture.shapes.append(Shape("box", "context", box, part.lines, LABEL_SIZE, part.tooltip))
+        picture.shapes.append(Shape("box", "context", box, part.lines, size=LABEL_SIZE, tooltip=part.tooltip))
         _run(picture, (box.right, box.centre[1]), readers[part.feeds])
         for rail, offset in zip(part.rails, tap_offsets(part), strict=True):
             readers[rail].append((x + offset, box.bottom))

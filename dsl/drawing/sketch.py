@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -56,8 +57,12 @@ class Part:
 
     @property
     def has_verticals(self) -> bool:
-        inner = self.inside is not None and any(part.has_verticals for part in self.inside.parts)
-        return bool(self.terms or self.rails or self.feeds or inner)
+        return any(part.terms or part.rails or part.feeds for part in self.walk())
+
+    def walk(self) -> Iterator[Part]:
+        yield self
+        for part in self.inside.parts if self.inside else ():
+            yield from part.walk()
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Turns the checker's hierarchy of boxes into a sketch: what to open, fold, frame and leave as wiring."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -67,7 +65,7 @@ class Sketcher:
 
     def finish_parameters(self, circuit: Circuit, optimisers: Mapping[str, Box]) -> None:
         """Bundles the parameter wires of boxes that have many, and puts each wire's optimiser on it."""
-        parts = list(_all_parts(circuit))
+        parts = [part for outer in circuit.parts for part in outer.walk()]
         uses = Counter(term for part in parts for term in part.terms)
         uses.update(read for term in _computed(list(uses)) for read in term.reads or ())
         for part in parts:
@@ -88,7 +86,7 @@ class Sketcher:
                 self._context_types.setdefault(box.title, box.outputs[0].type)
 
     def _add(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
-        opens = scope.depth > 0
+        title = wording.title(box, box not in scope.varying)
         match box.kind:
             case "repeat" | "sequence" if _folds(box):
                 self._fold(sheet, box, scope)
@@ -101,15 +99,12 @@ class Sketcher:
                 self._under(sheet, box, scope)
             case "group":
                 self._group(sheet, box, scope)
-            case "diagram" if opens or not box.is_library:
-                inner = replace(scope, depth=scope.depth - box.is_library, in_body=False)
-                self._frame(sheet, box, self._heading(box, scope), box.children, box.outputs, scope, inner)
-            case "layer" if opens:
-                inner = replace(scope, depth=scope.depth - 1, in_body=True)
-                self._frame(sheet, box, self._heading(box, scope), box.children, box.results, scope, inner)
+            case "layer" | "diagram" if scope.depth > 0 or (box.kind == "diagram" and not box.is_library):
+                is_layer = box.kind == "layer"  # the user's own diagrams open at no cost in depth
+                inner = replace(scope, depth=scope.depth - (is_layer or box.is_library), in_body=is_layer)
+                self._frame(sheet, box, f"{title} as {box.label}" if box.label else title, scope, inner)
             case "layer" | "diagram":
-                lines = (wording.title(box, box not in scope.varying), box.label)
-                self._box(sheet, box, lines, scope)
+                self._box(sheet, box, (title, box.label), scope)
             case "param":
                 sheet.wires[box.outputs[0]] = self._term(box.params[0], scope)
             case "context":
@@ -117,10 +112,9 @@ class Sketcher:
             case "state" | "next" | "get":
                 self._box(sheet, box, (f"{box.kind} {box.title}".strip(),), scope)
             case _:
-                self._built_in(sheet, box, scope)
+                self._built_in(sheet, box, title, scope)
 
-    def _built_in(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
-        name = wording.title(box, box not in scope.varying)
+    def _built_in(self, sheet: _Sheet, box: Box, name: str, scope: _Scope) -> None:
         if box.kind != "wiring" or name not in ("id", "swap", "copy", "discard"):
             part = self._box(sheet, box, (name, box.label), scope)
             if part.lines in (("+",), ("×",)) and len(part.inputs) == 2:
@@ -159,7 +153,7 @@ class Sketcher:
         elif _folds(child):
             self._fold(sheet, child, scope, name)
         else:
-            self._frame(sheet, box, name, [child], box.outputs, scope, replace(scope, in_body=False))
+            self._frame(sheet, box, name, scope, replace(scope, in_body=False))
 
     def _fold(self, sheet: _Sheet, box: Box, scope: _Scope, name: str = "") -> None:
         first, *others = box.children
@@ -172,36 +166,24 @@ class Sketcher:
             self._term(port, scope).copied = True
         heading = f"{name} × {len(box.children)}".strip()
         inner = replace(scope, varying=scope.varying | varying)
-        self._frame(sheet, box, heading, [first], first.outputs, scope, inner).kind = "stack"
+        self._frame(sheet, box, heading, scope, inner, turn=first)
 
-    def _frame(
-        self,
-        sheet: _Sheet,
-        box: Box,
-        heading: str,
-        children: Sequence[Box],
-        results: Sequence[Wire],
-        outer: _Scope,
-        inner: _Scope,
-    ) -> Part:
-        """Wires enter a frame as they are: data from the left, parameters from above and contexts from below."""
-        read = dict.fromkeys(
-            [*box.inputs, *(wire for part in box.walk() for wire in (*part.inputs, part.adjacency) if wire)]
-        )
+    def _frame(self, sheet: _Sheet, box: Box, name: str, outer: _Scope, inner: _Scope, turn: Box | None = None) -> None:
+        """Data enters from the left, parameters from above and contexts from below. A fold shows just one `turn`."""
+        read = (wire for part in box.walk() for wire in (*part.inputs, part.adjacency) if wire)
         entering = {wire: source for wire in read if isinstance(source := sheet.wires.get(wire), Strand)}
         vertical = {wire: source for wire, source in sheet.wires.items() if not isinstance(source, Strand)}
         inputs = {wire: Strand(ink=strand.ink) for wire, strand in entering.items()}
         inside = _Sheet(wires={**vertical, **inputs})
-        for child in children:
+        for child in [turn] if turn else box.children:
             self._add(inside, child, inner)
-        ends = [self._strand(inside, wire, inner) for wire in results]
+        ends = [self._strand(inside, wire, inner) for wire in (turn.outputs if turn else box.results or box.outputs)]
         outputs = [self._produce(sheet, wire, outer, end.ink) for wire, end in zip(box.outputs, ends, strict=True)]
         for end in ends:
             end.label = ""  # it stands outside the frame
         circuit = Circuit(list(inputs.values()), inside.parts, ends)
-        part = Part("frame", (heading,), list(entering.values()), outputs, tooltip=wording.tooltip(box), inside=circuit)
-        sheet.parts.append(part)
-        return part
+        part = Part("stack" if turn else "frame", (name,), inputs=list(entering.values()), outputs=outputs)
+        sheet.parts.append(replace(part, tooltip=wording.tooltip(box), inside=circuit))
 
     def _under(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
         (child,) = box.children
@@ -239,7 +221,7 @@ class Sketcher:
                 ports = [new[path] for path in cell.reads[old.path]]
                 reads = tuple(self._term(port, scope) for port in ports)
                 lines, label = wording.reparam_lines(box, box not in scope.varying), wording.type_text(old.type)
-                computed = Term(lines, reads, label, wording.tooltip(box, ports))
+                computed = Term(lines, reads=reads, label=label, tooltip=wording.tooltip(box, ports))
                 terms[old.path] = reads[0] if old.path in cell.copies else computed
         return terms
 
@@ -276,10 +258,6 @@ class Sketcher:
         strand = sheet.wires[wire] = Strand("" if wire in scope.varying else wording.type_text(wire.type), ink)
         return strand
 
-    def _heading(self, box: Box, scope: _Scope) -> str:
-        title = wording.title(box, box not in scope.varying)
-        return f"{title} as {box.label}" if box.label else title
-
 
 def _attach(part: Part, sources: Iterable[Strand | Term | Rail]) -> None:
     """Joins each source to the side of the part that it comes from, once."""
@@ -298,13 +276,6 @@ def _folds(box: Box) -> bool:
         for turn in box.children
     }
     return len(outlines) == 1
-
-
-def _all_parts(circuit: Circuit) -> Iterator[Part]:
-    for part in circuit.parts:
-        yield part
-        if part.inside:
-            yield from _all_parts(part.inside)
 
 
 def _computed(terms: list[Term]) -> set[Term]:

@@ -78,9 +78,7 @@ class Box:
     label: str = ""  # from `as`
     shared: bool = False  # whether the label is `shared`
     params: tuple[Port, ...] = ()  # all that enter from above, those of its children included, after its `cells`
-    contexts: tuple[
-        str, ...
-    ] = ()  # the contexts read in it; only an `under` and what is around it see the substitution
+    contexts: tuple[str, ...] = ()  # those read in it; only an `under` and what is around it see the substitution
     results: tuple[Wire, ...] = ()  # of a layer: for each output, the wire of its body that it returns
     cells: tuple[TwoCell, ...] = ()
     adjacency: Wire | None = None  # of an `under`

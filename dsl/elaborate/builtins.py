@@ -16,6 +16,7 @@ from ...ir.types import MEMBERSHIP, NODES, IllTyped
 from ..syntax.source import Span
 from . import initialisers
 from .arithmetic import on_nodes
+from .boxes import ADJACENCY
 from .effects import read_of
 from .elaboration import Elaboration
 from .solving import quotient
@@ -40,18 +41,10 @@ def _pooling(function: Callable[[Node], Node]) -> Callable[[Site, Node], Node]:
 
     def pool(site: Site, x: Node) -> Node:
         site.run.box_contexts["A"] = None
-        site.run.contexts.setdefault("A", "[n, n]")
+        site.run.contexts.setdefault("A", ADJACENCY)
         return function(x)
 
     return pool
-
-
-def _at_end(end: str) -> Callable[[Site, Adjacency, Node], Node]:
-    return lambda site, M, x: gather(getattr(M, end), x)
-
-
-def _into_nodes(kind: str) -> Callable[[Site, Adjacency, Node], Node]:
-    return lambda site, M, message: segment(kind, M.dst, message)
 
 
 def _matmul(site: Site, a: Node | Adjacency, b: Node | Adjacency) -> Node:
@@ -114,7 +107,7 @@ WIRING: dict[str, tuple[str, Callable[..., Any]]] = {
     "swap": ("__", lambda site, a, b: (b, a)),
     "add": ("xx", _plain(partial(on_nodes, "+"))),
     "mul": ("xx", _plain(partial(on_nodes, "*"))),
-    "concat": ("xx+", _concat),
+    "concat": ("xx", _concat),
 }
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     **WIRING,
@@ -125,11 +118,11 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "reshape": ("x", _reshape, ("*",)),
     "transpose": ("x", _plain(TRANSPOSE)),
     "slice": ("x", _slice, ("a", "b")),
-    "src": ("Mx", _at_end("src")),
-    "dst": ("Mx", _at_end("dst")),
+    "src": ("Mx", lambda site, M, x: gather(M.src, x)),
+    "dst": ("Mx", lambda site, M, x: gather(M.dst, x)),
     "weights": ("M", lambda site, M: M.weights),
-    "sum_in": ("Mx", _into_nodes("sum")),
-    "max_in": ("Mx", _into_nodes("max")),
+    "sum_in": ("Mx", lambda site, M, x: segment("sum", M.dst, x)),
+    "max_in": ("Mx", lambda site, M, x: segment("max", M.dst, x)),
     "loops": ("M", _plain(Adjacency.loops)),
     "reverse": ("M", _plain(Adjacency.reverse)),
     "reweight": ("Mx", _plain(Adjacency.reweight)),
@@ -160,6 +153,7 @@ def operator_of(sign: str, operands: int) -> BuiltIn:
 
 BUILT_IN: dict[str, Value] = {
     **{name: BuiltIn(name, *row) for name, row in _FUNCTIONS.items()},
+    "concat": BuiltIn("concat", *WIRING["concat"], takes_more=True),
     **{name: BuiltIn(name, "", getattr(initialisers, name), settings) for name, settings in INITIALISING.items()},
     **{initialiser.name: initialiser for initialiser in initialisers.PLAIN},
     **dict.fromkeys(("training", *PROPERTIES)),  # `expressions` answers for these

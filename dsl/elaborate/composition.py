@@ -1,7 +1,5 @@
 """A diagram applied to wires: `;`, `|`, labels, `^`, `for` and `under`."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,11 +13,11 @@ from . import expressions, layers, reparams, settings
 from .arithmetic import as_count
 from .boxes import Wire
 from .builtins import BUILT_IN
+from .effects import changed
 from .elaboration import Elaboration
 from .primitives import use
-from .values import UNKNOWN, Binding, BuiltIn, Closure, Env, Function, Passed, Value, is_adjacency, kind_of, wrong_kind
+from .values import UNKNOWN, Binding, BuiltIn, Closure, Env, Function, Passed, Places, Value, Wires, kind_of, wrong_kind
 
-Wires = list[Value]  # with an UNKNOWN among them, their count is unknown too
 Reservation = deque[tuple[str, str]]
 
 
@@ -30,8 +28,8 @@ class Expected(NamedTuple):
     env: Env | None = None
 
 
-def apply(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Sequence[Span] | None = None) -> Wires:
-    """The outputs. `places` are those of wires that are written as arguments. A fault is reported, not raised."""
+def apply(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Places = None) -> Wires:
+    """The outputs. A fault is reported, not raised."""
     try:
         match diagram:
             case Closure(node=s.Composite()):
@@ -63,18 +61,18 @@ def diagram_at(run: Elaboration, node: s.Syntax, env: Env) -> Value:
         return UNKNOWN
 
 
-def fitted(name: str, count: int, wires: Wires, span: Span, places: Sequence[Span] | None, *others: Label) -> Wires:
+def fitted(name: str, count: int, wires: Wires, span: Span, places: Places, *others: Label) -> Wires:
     """`wires`, which must be `count` many."""
     if len(wires) == count:
         return wires
-    if places is None and any(wire is UNKNOWN for wire in wires):
+    if places is None and UNKNOWN in wires:
         return [UNKNOWN] * count
     sources = Counter(wire.span for wire in wires if isinstance(wire, Wire) and places is None)
     given = [Label(place, f"this gives {counted(number, 'wire')}") for place, number in sources.most_common(3)]
     raise fault(f"{name} takes {counted(count, 'wire')}, but gets {len(wires) or 'none'}", span, "", *given, *others)
 
 
-def places_of(wires: Wires, span: Span, places: Sequence[Span] | None) -> Sequence[Span]:
+def places_of(wires: Wires, span: Span, places: Places) -> Sequence[Span]:
     return places or [wire.span if isinstance(wire, Wire) else span for wire in wires]
 
 
@@ -84,7 +82,7 @@ def inputs_of(run: Elaboration, diagram: Value, span: Span) -> list[Expected] | 
         case Passed():
             return inputs_of(run, diagram.diagram, span)
         case BuiltIn():
-            return [Expected()] * len(diagram.wires.rstrip("+"))
+            return [Expected()] * len(diagram.wires)
         case Closure(node=s.Composite() as node):
             return _composite_inputs(run, node, diagram.env)
         case Function() if diagram.definition.kind in ("layer", "optimizer", "diagram"):
@@ -97,28 +95,15 @@ def inputs_of(run: Elaboration, diagram: Value, span: Span) -> list[Expected] | 
     return [] if isinstance(diagram, Wire) or kind_of(diagram) == "context" else None
 
 
-def names_ahead(run: Elaboration, diagram: Value, span: Span) -> Reservation | None:
+def names_ahead(run: Elaboration, diagram: Value, span: Span) -> Reservation:
     """Claims the segments that a diagram will need, for it is read before something that is evaluated first."""
     if isinstance(diagram, BuiltIn) or run.scope.awaits_layer:
-        return None
-    scope, outer = run.scope, run.scope.recorded
-    scope.recorded = claims = Reservation()
-    with counting_names(run):
+        return run.scope.reserved
+    with changed(run.scope, recorded=(claims := Reservation())), counting_names(run):
         apply(run, diagram, [UNKNOWN], span)
-    scope.recorded = outer
-    if outer is not None:
-        outer += claims
+    if run.scope.recorded is not None:
+        run.scope.recorded += claims
     return claims
-
-
-@contextmanager
-def reserving(run: Elaboration, claims: Reservation | None) -> Iterator[None]:
-    scope, outer = run.scope, run.scope.reserved
-    scope.reserved = outer if claims is None else claims
-    try:
-        yield
-    finally:
-        scope.reserved = outer
 
 
 @contextmanager
@@ -133,10 +118,9 @@ def counting_names(run: Elaboration) -> Iterator[None]:
         yield
 
 
-def _apply_leaf(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Sequence[Span] | None) -> Wires:
+def _apply_leaf(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Places) -> Wires:
     if isinstance(diagram, BuiltIn):
-        count = len(diagram.wires.rstrip("+"))
-        count = max(count, len(wires)) if diagram.wires.endswith("+") else count
+        count = max(len(diagram.wires), len(wires) if diagram.takes_more else 0)
         wires = fitted(f"`{diagram.name}`", count, wires, span, places) if diagram.wires else wires[:0]
         return use(run, diagram, wires, places_of(wires, span, places), span)
     if kind_of(diagram) == "context" or (isinstance(diagram, Wire) and places is None):
@@ -148,7 +132,7 @@ def _apply_leaf(run: Elaboration, diagram: Value, wires: Wires, span: Span, plac
     raise wrong_kind("a diagram", diagram, span, hint=hint)
 
 
-def _passed(run: Elaboration, passed: Passed, wires: Wires, span: Span, places: Sequence[Span] | None) -> Wires:
+def _passed(run: Elaboration, passed: Passed, wires: Wires, span: Span, places: Places) -> Wires:
     scope = run.scope.entered(passed.name)
     if run.names_only:
         return [UNKNOWN]
@@ -257,16 +241,13 @@ def _in_turn(run: Elaboration, node: s.Repeat | s.For, count: int, env_at: Calla
 
 
 def _under(run: Elaboration, node: s.Under, env: Env, wires: Wires) -> Wires:
-    diagram, scope = diagram_at(run, node.body, env), run.scope
-    reserved = names_ahead(run, diagram, node.body.span) if node.adjacency.has_calls and not run.names_only else None
+    diagram = diagram_at(run, node.body, env)
+    is_early = node.adjacency.has_calls and not run.names_only
+    reserved = names_ahead(run, diagram, node.body.span) if is_early else run.scope.reserved
     with run.box("under", node.adjacency.span.brief, node.span, wires) as box:
-        awaits_layer, scope.awaits_layer = scope.awaits_layer, False
-        with run.changed(boxes=[]):
-            adjacency = expressions.evaluate(run, node.adjacency, env)
-        scope.awaits_layer = awaits_layer
-        if adjacency is not UNKNOWN and not is_adjacency(adjacency):
-            raise wrong_kind("an adjacency", adjacency, node.adjacency.span)
-        with run.changed(substitute=adjacency, box_contexts={}), reserving(run, reserved):
+        with changed(run.scope, awaits_layer=False), run.changed(boxes=[]):
+            adjacency = expressions.adjacency_at(run, node.adjacency, env)
+        with run.changed(substitute=adjacency, box_contexts={}), changed(run.scope, reserved=reserved):
             box["outputs"] = apply(run, diagram, wires, node.body.span)
             others = [name for name in run.box_contexts if name != "A"]
         run.box_contexts.update(dict.fromkeys(others))
@@ -288,17 +269,13 @@ def _composite_inputs(run: Elaboration, node: s.Composite, env: Env) -> list[Exp
         case s.For() | s.Repeat():  # with no turn, the body is never applied, and need not make sense
             inputs = None
             with suppress(ParaError), run.changed(diagnostics=[], constants=dict(run.constants)):
-                inputs = _written_inputs(run, node.body, _first_turn(run, node, env))
+                if isinstance(node, s.For):
+                    values, env_for = _iteration(run, node, env)
+                    env = env_for(values[0] if values is not UNKNOWN and values else UNKNOWN)
+                inputs = _written_inputs(run, node.body, env)
             return [Expected()] if inputs is None else inputs
     assert isinstance(node, s.Labelled | s.With | s.Under)
     return _written_inputs(run, node.body, env)
-
-
-def _first_turn(run: Elaboration, node: s.For | s.Repeat, env: Env) -> Env:
-    if isinstance(node, s.Repeat):
-        return env
-    values, env_for = _iteration(run, node, env)
-    return env_for(values[0] if values is not UNKNOWN and values else UNKNOWN)
 
 
 _COMPOSERS: dict[type, Callable[[Elaboration, Any, Env, Wires], Wires]] = {

@@ -1,13 +1,12 @@
 """Runs an elaboration to its end: supplies the inputs, and settles the sizes that are open."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Generic, NamedTuple, TypeVar
 
 from ...ir.build import Adjacency
 from ...ir.leaves import leaf
+from ...ir.network import Network
 from ...ir.sizes import Size
 from ...ir.types import NODES, Axis, Type
 from ..resolve.modules import Module
@@ -17,14 +16,17 @@ from ..syntax import limits
 from ..syntax import tree as s
 from ..syntax.diagnostics import Diagnostic, ParaError
 from ..syntax.source import Span
-from . import expressions, signatures
-from .boxes import Wire
+from . import composition, expressions, signatures
+from .boxes import Box, Wire
 from .composition import Expected
-from .elaboration import Elaboration
-from .solving import Solved
+from .elaboration import Elaboration, Slot
+from .networks import network_of
+from .solving import Sizes, Solved
 from .values import UNKNOWN, Binding, Env, Value
 
 Result = TypeVar("Result")
+Modes = Sequence[bool]  # the values of `training` to run for
+Attempt = Callable[[Elaboration], Result]
 
 # Stand-ins for unbound dims, as a factor with many divisors and a multiplier for each dim.
 _SAMPLES = [(24, (5, 7, 11, 13, 17, 19)), (1680, (11, 13, 17, 19, 23, 29)), (240, (1,)), (1, (2,))]
@@ -55,11 +57,11 @@ class Outcome(NamedTuple, Generic[Result]):
 
 
 def settle(
-    step: Callable[[Elaboration], Result],
+    step: Attempt[Result],
     span: Span,
     overrides: Overrides,
-    sizes: Mapping[str, Size],
-    modes: Sequence[bool] = (False, True),
+    sizes: Sizes,
+    modes: Modes = (False, True),
     exact: bool = False,
 ) -> Outcome[Result]:
     """Takes `step` with symbols for the unbound dims.
@@ -82,13 +84,7 @@ def settle(
     return symbolic if places[0] == places[1] else fewest
 
 
-def _solve(
-    step: Callable[[Elaboration], Result],
-    span: Span,
-    overrides: Overrides,
-    sizes: Mapping[str, Size],
-    modes: Sequence[bool],
-) -> Outcome[Result]:
+def _solve(step: Attempt[Result], span: Span, overrides: Overrides, sizes: Sizes, modes: Modes) -> Outcome[Result]:
     solutions: dict[str, Size] = {}
     assumed: dict[str, Size] = {}
     while True:
@@ -109,6 +105,23 @@ def _solve(
                 assumed[solved.name] = solved.size
         except RecursionError:
             raise limits.TooLarge("this is nested too deeply to check", span, "write it as a flat chain") from None
+
+
+class Applied(NamedTuple):
+    """A diagram that has been applied to its inputs without a fault."""
+
+    network: Network
+    box: Box
+    slots: dict[str, Slot]  # by path, each with the network's leaf
+
+
+def applied(run: Elaboration, diagram: Value, inputs: list[Value], span: Span) -> Applied | None:
+    outputs = composition.apply(run, diagram, inputs, span)
+    if run.diagnostics or UNKNOWN in (*inputs, *outputs):
+        return None
+    network = network_of(run, inputs, outputs)
+    slots = {slot.path: slot._replace(leaf=network.params[slot.path].value) for slot in run.slots}
+    return Applied(network, run.boxes[-1], slots)
 
 
 def supply_inputs(
@@ -165,7 +178,7 @@ def _guessed_type(
         sizes = [_guessed_size(run, axis, env, fresh) for axis in feature_axes(written)]
         if not (written.items and is_row_axis(written.items[0]) and _is_open(written.items[0], env)):
             leading = signatures.leading_axes(run, written, env)
-    return UNKNOWN if any(part is UNKNOWN for part in (leading, *sizes)) else leading.shaped(*sizes)
+    return UNKNOWN if UNKNOWN in (leading, *sizes) else leading.shaped(*sizes)
 
 
 def _is_open(row_axis: s.Syntax, env: Env) -> bool:

@@ -7,8 +7,8 @@ constants, settings, or the condition of an `if`.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 from ..syntax.diagnostics import Label, ParaError, fault
 from ..syntax.source import Span
@@ -59,6 +59,17 @@ INITIALISER = Rule(
 OPTIMIZER = Rule("an optimiser", ("context", "data"), "it sees a parameter, its gradient, the step and its own state.")
 
 
+@contextmanager
+def changed(holder: object, **attributes: Any) -> Iterator[None]:
+    """Inside, the holder's attributes have these values."""
+    outer = {name: getattr(holder, name) for name in attributes}
+    vars(holder).update(attributes)
+    try:
+        yield
+    finally:
+        vars(holder).update(outer)
+
+
 class Effects:
     """The stack of calls, the rule in force, and the reads of the expression being evaluated."""
 
@@ -78,26 +89,19 @@ class Effects:
             raise _violation(self.rule, read.after(self.uses(self._rule_depth)))
         self._keep(read)
 
-    @contextmanager
-    def ruled_by(self, rule: Rule | None) -> Iterator[None]:
-        outer = self.rule, self._rule_depth
-        self.rule, self._rule_depth = rule, len(self.calls)
-        try:
-            yield
-        finally:
-            self.rule, self._rule_depth = outer
+    def ruled_by(self, rule: Rule | None) -> AbstractContextManager[None]:
+        return changed(self, rule=rule, _rule_depth=len(self.calls))
 
     @contextmanager
     def collecting(self, passes_on: bool = True, but: str = "") -> Iterator[list[Read]]:
         """Gives a list that holds, afterwards, the first read of each thing. Reads of the kind `but` stay inside."""
-        outer = self._reads, self._reads_depth
-        self._reads, self._reads_depth = {}, len(self.calls)
+        inside: dict[tuple[str, str], Read] = {}
         reads: list[Read] = []
         try:
-            yield reads
+            with changed(self, _reads=inside, _reads_depth=len(self.calls)):
+                yield reads
         finally:
-            reads += self._reads.values()
-            self._reads, self._reads_depth = outer
+            reads += inside.values()
             for read in reads:
                 if passes_on and read.kind != but:
                     self._keep(read)

@@ -3,11 +3,10 @@
 Checking and compiling are the same run. `expressions`, `composition`, `layers` and `reparams` hold its steps.
 """
 
-from __future__ import annotations
-
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -16,14 +15,15 @@ from ...ir.network import Variable
 from ...ir.nodes import Node
 from ...ir.sizes import Size, symbol, symbols_of
 from ...ir.types import Type
+from ..resolve.overrides import Overrides
 from ..resolve.paths import Scope
 from ..syntax import limits
 from ..syntax import tree as s
 from ..syntax.diagnostics import Diagnostic, Label, ParaError, fault
 from ..syntax.source import Span
 from .boxes import Box, Kind, Port, Wire, WireType
-from .effects import Effects, Step
-from .solving import Solved, root
+from .effects import Effects, Step, changed
+from .solving import Sizes, Solved, root
 from .values import Binding, Value
 
 
@@ -44,8 +44,8 @@ class Slot(NamedTuple):
 @dataclass(eq=False)
 class Elaboration:
     training: bool = False
-    overrides: Mapping[s.Definition, Value] = field(default_factory=dict)  # for dims and consts
-    sizes: Mapping[str, Size] = field(default_factory=dict)  # for sizes that have no value in the text
+    overrides: Overrides = field(default_factory=dict)  # for dims and consts
+    sizes: Sizes = field(default_factory=dict)  # for sizes that have no value in the text
 
     # Where the run is.
     effects: Effects = field(default_factory=Effects)
@@ -80,30 +80,18 @@ class Elaboration:
     work: int = 0
     _occurrences: Counter[str] = field(default_factory=Counter)
 
-    @contextmanager
-    def changed(self, **attributes: Any) -> Iterator[None]:
-        outer = {name: getattr(self, name) for name in attributes}
-        vars(self).update(attributes)
-        try:
-            yield
-        finally:
-            vars(self).update(outer)
+    changed = changed
 
-    def aside(self, **attributes: Any) -> Any:
+    def aside(self, **attributes: Any) -> AbstractContextManager[None]:
         """For what is evaluated when compiling: it leaves no box and takes no segment."""
         return self.changed(boxes=[], outputs_at={}, scope=Scope(self.scope.path), names_only=False, **attributes)
 
-    @contextmanager
-    def calling(self, name: str, span: Span) -> Iterator[None]:
+    def calling(self, name: str, span: Span) -> AbstractContextManager[None]:
         if len(self.effects.calls) >= limits.NESTING:
             raise limits.TooLarge(
                 f"definitions may use one another at most {limits.NESTING} deep", self.users_span(span)
             )
-        self.effects.calls.append(Step(span, name))
-        try:
-            yield
-        finally:
-            self.effects.calls.pop()
+        return changed(self.effects, calls=[*self.effects.calls, Step(span, name)])
 
     @contextmanager
     def box(self, kind: Kind, title: str, span: Span, inputs: Sequence[Value]) -> Iterator[dict[str, Any]]:
@@ -124,7 +112,7 @@ class Elaboration:
     ) -> None:
         self.spend(span)
         fields.setdefault("path", self.scope.path)
-        self.boxes.append(Box(kind, title, span, _wires(inputs), _wires(outputs), **fields))
+        self.boxes.append(Box(kind, title, span, inputs=_wires(inputs), outputs=_wires(outputs), **fields))
 
     def spend(self, span: Span, foreseen: int = 0) -> None:
         self.work += 1
@@ -179,7 +167,7 @@ class Elaboration:
 
     def new_slot(self, path: str, type_: Type, initial: Node, span: Span) -> Slot:
         use = self._users_call().span if self.effects.uses() else span
-        self.slots.append(Slot(path, self.fresh_leaf(path, type_), initial, span, use))
+        self.slots.append(Slot(path, leaf=self.fresh_leaf(path, type_), initial=initial, span=span, use=use))
         return self.slots[-1]
 
     def _at_users_line(self, diagnostic: Diagnostic) -> Diagnostic:
@@ -200,9 +188,7 @@ class Elaboration:
 
 
 def checked_type(type_: Type, span: Span) -> Type:
-    width = 1
-    for size in type_.shape:
-        width *= size if isinstance(size, int) else 1
+    width = math.prod(size for size in type_.shape if isinstance(size, int))
     if width > limits.ROW_WIDTH or len(type_.shape) > limits.AXES:
         limit = f"{limits.AXES} feature axes and {limits.ROW_WIDTH:,} numbers in a row"
         raise fault(f"an array may have at most {limit}", span, f"this is {type_}")

@@ -1,7 +1,5 @@
 """The value of an expression."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +14,22 @@ from . import composition, settings, signatures
 from .arithmetic import as_size, folded
 from .boxes import ADJACENCY, Wire
 from .builtins import BUILT_IN, PROPERTIES, operator_of
-from .effects import CONSTANT, DIM, Step, read_of
+from .effects import CONSTANT, DIM, Step, changed, read_of
 from .elaboration import Elaboration
 from .primitives import use
-from .values import NUMBERS, UNKNOWN, Binding, Closure, Env, Function, Value, kind_of, unwrapped, wrong_kind
+from .values import (
+    NUMBERS,
+    UNKNOWN,
+    Binding,
+    Closure,
+    Env,
+    Function,
+    Value,
+    is_adjacency,
+    kind_of,
+    unwrapped,
+    wrong_kind,
+)
 
 
 def evaluate(run: Elaboration, node: s.Syntax, env: Env) -> Value:
@@ -32,6 +42,12 @@ def unread(run: Elaboration, node: s.Syntax, env: Env) -> Value:
     if isinstance(node, s.Composite | s.Block):
         return Closure(node, env.extended())
     return _EVALUATORS[type(node)](run, node, env)
+
+
+def adjacency_at(run: Elaboration, node: s.Syntax, env: Env) -> Value:
+    if (value := evaluate(run, node, env)) is not UNKNOWN and not is_adjacency(value):
+        raise wrong_kind("an adjacency", value, node.span)
+    return value
 
 
 def several(run: Elaboration, nodes: tuple[s.Syntax, ...], env: Env) -> list[Value]:
@@ -133,7 +149,7 @@ def _items(run: Elaboration, node: s.Items, env: Env) -> Value:
     for item, value in zip(node.items, items, strict=True):
         if value is not UNKNOWN and not isinstance(value, NUMBERS):
             raise wrong_kind("a number", value, item.span, hint="a list holds numbers; `concat` joins wires")
-    return UNKNOWN if any(item is UNKNOWN for item in items) else items
+    return UNKNOWN if UNKNOWN in items else items
 
 
 def _operation(run: Elaboration, node: s.Operation, env: Env) -> Value:
@@ -153,16 +169,16 @@ def _call(run: Elaboration, node: s.Call, env: Env) -> list[Value]:
         return [run.asserting(callee.text, node, env)]
     diagram = unread(run, callee, env)
     nested = any(argument.has_calls for argument in node.arguments)
-    reserved = composition.names_ahead(run, diagram, callee.span) if nested else None
+    reserved = composition.names_ahead(run, diagram, callee.span) if nested else run.scope.reserved
     values = [evaluate(run, argument, env) for argument in node.arguments]
     places = [argument.span for argument in node.arguments]
-    with composition.reserving(run, reserved):
+    with changed(run.scope, reserved=reserved):
         return composition.apply(run, diagram, values, callee.span, places)
 
 
 def _one_result(run: Elaboration, node: s.Call, env: Env) -> Value:
     results = _call(run, node, env)
-    if len(results) == 1 or any(result is UNKNOWN for result in results):
+    if len(results) == 1 or UNKNOWN in results:
         return results[0] if len(results) == 1 else UNKNOWN
     hint = "take them first, as in `a, b = f(x)`" if results else ""
     raise fault(f"expected one wire, but this gives {len(results) or 'none'}", node.span, hint=hint)

@@ -48,14 +48,9 @@ def _open_settings(run: Elaboration, definition: s.Definition) -> dict[str, Bind
     """A setting without a default is a symbol if a type shows it to be a size."""
     types = [node.type for node in definition.nodes if isinstance(node, s.Input | s.Declare) and node.type]
     types += definition.outputs.items if definition.outputs else ()
-    plain = [
-        type_ for type_ in types if not any(_is_not_a_size(node) for axis in feature_axes(type_) for node in axis.nodes)
-    ]
+    # In `widths[0]` and `where(wide, 2, 1)`, a name may be a list or a truth value.
+    parts = {type_: [node for axis in feature_axes(type_) for node in axis.nodes] for type_ in types}
+    plain = [type_ for type_ in types if not any(isinstance(node, s.Instantiate | s.Call) for node in parts[type_])]
     sizes = {name.text for type_ in plain for name in size_names(type_)}
     required = (setting.name.text for setting in definition.settings if setting.default is None)
     return {name: Binding(run.free_size(name) if name in sizes else UNKNOWN) for name in required}
-
-
-def _is_not_a_size(node: s.Syntax) -> bool:
-    """In `widths[0]` and `where(wide, 2, 1)`, a name may be a list or a truth value."""
-    return isinstance(node, s.Instantiate | s.Call)

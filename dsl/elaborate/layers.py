@@ -1,8 +1,5 @@
 """The use of a layer, an optimiser or a named diagram, and the statements of a body."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ...ir.build import broadcast_to
@@ -10,6 +7,7 @@ from ...ir.leaves import leaf, name_of, role_of
 from ...ir.network import Variable
 from ...ir.nodes import Node, substitution, topological
 from ...ir.types import IllTyped, Type
+from ..resolve.names import once
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, counted, fault, suggestion
 from ..syntax.source import Span
@@ -19,12 +17,10 @@ from .boxes import ADJACENCY, Port, Wire
 from .effects import INITIALISER, Read, read_of
 from .elaboration import Elaboration
 from .primitives import as_node, as_wire
-from .values import UNKNOWN, Binding, Env, Function, Value, shown
+from .values import UNKNOWN, Binding, Env, Function, Places, Value, Wires, shown
 
 
-def apply_definition(
-    run: Elaboration, function: Function, wires: list[Value], span: Span, places: Sequence[Span] | None
-) -> list[Value]:
+def apply_definition(run: Elaboration, function: Function, wires: Wires, span: Span, places: Places) -> Wires:
     definition = function.definition
     is_diagram = definition.kind == "diagram"
     scope = run.scope if is_diagram else run.scope.entered(definition.name)
@@ -48,14 +44,12 @@ def apply_definition(
         if not is_diagram:
             box.update(label=scope.label, shared=scope.shared, results=tuple(results))
             run.name_outputs(outputs)
-    if not run.names_only and all(wire is not UNKNOWN for wire in wires):
+    if not run.names_only and UNKNOWN not in wires:
         run.used.add(definition)
     return outputs
 
 
-def _take(
-    run: Elaboration, definition: s.Definition, env: Env, wires: list[Value], span: Span, places: Sequence[Span] | None
-) -> list[Value]:
+def _take(run: Elaboration, definition: s.Definition, env: Env, wires: Wires, span: Span, places: Places) -> Wires:
     """Checks the wires against the signature, and gives them their names."""
     inputs, name = definition.inputs or (), f"`{definition.name}`"
     wires = composition.fitted(name, len(inputs), wires, span, places, Label(definition.head.span, "defined here"))
@@ -75,7 +69,7 @@ def _take(
     return wires
 
 
-def _results(run: Elaboration, definition: s.Definition, env: Env, wires: list[Value]) -> tuple[list[Value], Span]:
+def _results(run: Elaboration, definition: s.Definition, env: Env, wires: Wires) -> tuple[Wires, Span]:
     """The wires that come out, and where they do."""
     assert definition.body
     if not isinstance(definition.body, s.Block):
@@ -87,30 +81,24 @@ def _results(run: Elaboration, definition: s.Definition, env: Env, wires: list[V
     return body.returned or ([UNKNOWN], definition.head.span)
 
 
-def _give(run: Elaboration, definition: s.Definition, env: Env, results: list[Value], place: Span) -> list[Value]:
+def _give(run: Elaboration, definition: s.Definition, env: Env, results: Wires, place: Span) -> Wires:
     """Checks the results against the signature. Where they are faulty, checking goes on with the declared types."""
     if definition.outputs is None:
         return results
     types, name = definition.outputs.items, f"`{definition.name}`"
     try:
-        if len(results) != len(types) and all(wire is not UNKNOWN for wire in results):
+        if len(results) != len(types) and UNKNOWN not in results:
             title = f"{name} must give {counted(len(types), 'wire')}, but gives {len(results) or 'none'}"
             raise fault(title, place, "", Label(definition.outputs.span, "declared here"))
         results = results if len(results) == len(types) else [UNKNOWN] * len(types)
         for i, expected in signatures.mismatches(run, list(zip(types, results, strict=True)), env):
             actual, declared = results[i].type, Label(types[i].span, f"declared as {expected}")
-            where = results[i].span if definition.kind == "diagram" and _within(results[i].span, place) else place
+            where = results[i].span if definition.kind == "diagram" and place.holds(results[i].span) else place
             raise fault(f"{name} must give {expected}, but gives {actual}", where, f"this gives {actual}", declared)
-        return [
-            _stand_in(run, type_, env) if wire is UNKNOWN else wire for type_, wire in zip(types, results, strict=True)
-        ]
+        return [_stand_in(run, types[i], env) if wire is UNKNOWN else wire for i, wire in enumerate(results)]
     except ParaError as error:
         run.report(error)
         return [UNKNOWN]
-
-
-def _within(inner: Span, outer: Span) -> bool:
-    return inner.source is outer.source and outer.start <= inner.start < outer.end
 
 
 def _stand_in(run: Elaboration, written: s.Items, env: Env) -> Value:
@@ -135,9 +123,8 @@ def declare(run: Elaboration, node: s.Declare, path: str, env: Env) -> tuple[Typ
     type_ = signatures.declared_type(run, node.type, env) if node.type else run.optimising and run.optimising.type
     written = (node.type or node.name).span
     if type_ == ADJACENCY:
-        raise fault(
-            f"a {node.kind} cannot be an adjacency", written, hint="give it a weight for each edge: `[edges(A)]`"
-        )
+        hint = "give it a weight for each edge: `[edges(A)]`"
+        raise fault(f"a {node.kind} cannot be an adjacency", written, hint=hint)
     if type_ is UNKNOWN:
         return None
     assert isinstance(type_, Type)
@@ -156,11 +143,11 @@ class Body:
     run: Elaboration
     env: Env
     is_optimiser: bool = False
-    returned: tuple[list[Value], Span] | None = None
+    returned: tuple[Wires, Span] | None = None
     conditions: tuple[Read, ...] = ()  # what the `if`s around the statement read
-    declared: dict[str, s.Declare] = field(default_factory=dict)
+    declared: dict[str, s.Name] = field(default_factory=dict)
     state_paths: dict[str, str] = field(default_factory=dict)
-    updated: dict[str, Span] = field(default_factory=dict)
+    updated: dict[str, s.Name] = field(default_factory=dict)
 
     def execute(self, block: s.Block) -> None:
         for statement in block.statements:
@@ -186,9 +173,9 @@ class Body:
                 for inner in (*statement.then.statements, *statement.otherwise.statements):
                     self.abandon(inner)
 
-    def values(self, node: s.Assign) -> list[Value]:
+    def values(self, node: s.Assign) -> Wires:
         values, count = expressions.several(self.run, node.values, self.env), len(node.targets)
-        if len(values) != count and all(value is not UNKNOWN for value in values):
+        if len(values) != count and UNKNOWN not in values:
             raise fault(f"{counted(count, 'name')} cannot take {counted(len(values), 'wire')}", node.span)
         return values if len(values) == count else [UNKNOWN] * count
 
@@ -206,8 +193,7 @@ class Body:
         run, name = self.run, node.name.text
         if run.names_only:
             return self.abandon(node)
-        if (first := self.declared.setdefault(name, node)) is not node:
-            raise fault(f"`{name}` is declared twice", node.name.span, "", Label(first.name.span, "first here"))
+        once(self.declared, node.name, "is declared twice")
         if "." in name:
             raise fault("only a reparameterisation can declare a path", node.name.span)
         if node.kind == "param" and run.optimising:
@@ -246,11 +232,10 @@ class Body:
             return
         if name.text not in self.state_paths:
             raise fault(f"`{name.text}` is not state", name.span, hint=suggestion(name.text, self.state_paths))
-        if (first := self.updated.setdefault(name.text, name.span)) is not name.span:
-            raise fault(f"`{name.text}` gets two next values", name.span, "", Label(first, "first here"))
+        once(self.updated, name, "gets two next values")
         if (variable := run.state.get(path := self.state_paths[name.text])) is None:
             return
-        declared = Label(self.declared[name.text].name.span, "declared here")
+        declared = Label(self.declared[name.text].span, "declared here")
         following = shaped_like(run, value, variable.value.type, node.value.span, declared)
         if variable.next:  # shared occurrences update in turn
             following = substitution([following], {variable.value: variable.next})[following]
@@ -275,7 +260,7 @@ class Body:
         if as_truth(self.run, expressions.bound(self.run, condition, self.env).value, condition.span) is False:
             names = {name.text for name in condition.nodes if isinstance(name, s.Name)} & self.env.local.keys()
             values = ", ".join(f"{name} = {shown(self.env.local[name].value)}" for name in sorted(names))
-            raise fault(node.message or f"the assertion `{condition.span.brief}` is false", condition.span, values)
+            raise fault(node.message, condition.span, values)
 
     def _return(self, node: s.Return) -> None:
         values = expressions.several(self.run, node.values, self.env)

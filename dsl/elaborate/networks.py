@@ -30,13 +30,13 @@ def network_of(run: Elaboration, inputs: Sequence[Wire], outputs: Sequence[Wire]
         return tuple(resolve(wire.value if isinstance(wire.value, Node) else wire.value.weights) for wire in wires)
 
     return Network(
-        nodes(inputs),
-        nodes(outputs),
-        params,
-        {path: replace(state, next=state.next and resolve(state.next)) for path, state in run.state.items()},
-        {path: tuple(map(resolve, values)) for path, values in run.outputs_at.items()},
-        {slot.path: resolve(slot.leaf) for slot in seen},
-        {resolve(node): origin for node, origin in reversed(run.origins.items())},
+        inputs=nodes(inputs),
+        outputs=nodes(outputs),
+        params=params,
+        state={path: replace(state, next=state.next and resolve(state.next)) for path, state in run.state.items()},
+        boxes={path: tuple(map(resolve, values)) for path, values in run.outputs_at.items()},
+        merged={slot.path: resolve(slot.leaf) for slot in seen},
+        origins={resolve(node): origin for node, origin in reversed(run.origins.items())},
     )
 
 

@@ -15,39 +15,36 @@ from .arithmetic import on_numbers, scalar
 from .boxes import Wire
 from .builtins import ON_LISTS, POINTWISE, WIRING, Site, note_effect
 from .elaboration import Elaboration, checked_type
-from .values import NUMBERS, UNKNOWN, BuiltIn, Initialiser, Value, is_adjacency, shown, wrong_kind
+from .values import NUMBERS, UNKNOWN, BuiltIn, Initialiser, Value, Wires, is_adjacency, shown, wrong_kind
 
 _ON_NUMBERS = {*POINTWISE, *OPERATORS, "neg", "not"} - {"@"}
 _BROADCASTING = _ON_NUMBERS | {"add", "mul"}
 
 
-def use(
-    run: Elaboration, built_in: BuiltIn, values: Sequence[Value], places: Sequence[Span], span: Span
-) -> list[Value]:
+def use(run: Elaboration, built_in: BuiltIn, values: Sequence[Value], places: Sequence[Span], span: Span) -> Wires:
     """The results for arguments of the right count. `places` are theirs."""
     name, settings = built_in.name, built_in.settings or ()
     if built_in.setting_names and built_in.settings is None:
         example = ", ".join(built_in.setting_names).replace("*", "heads, width")
         raise fault(f"`{name}` needs settings", span, hint=f"write `{name}[{example}]`")
     note_effect(run, name, span)
-    if any(value is UNKNOWN for value in (*values, *settings)):
+    if UNKNOWN in (*values, *settings):
         return [UNKNOWN] * {"copy": 2, "swap": 2, "discard": 0}.get(name, 1)
     if name in _ON_NUMBERS and all(isinstance(value, NUMBERS) for value in values):
         return [on_numbers(run, name, values, span)]
-    if name in ON_LISTS and isinstance(values[0], tuple) and (name == "len" or _are_plain(values[0])):
-        return [ON_LISTS[name](values[0])]
-    kinds = built_in.wires.rstrip("+").ljust(len(values), "x")
+    if name in ON_LISTS and isinstance(items := values[0], tuple):
+        are_plain = items and all(isinstance(item, int | float) for item in items)
+        if name == "len" or are_plain:
+            return [ON_LISTS[name](items)]
+    kinds = built_in.wires.ljust(len(values), "x")
     arguments = [_argument(run, name, *parts) for parts in zip(kinds, values, places, strict=True)]
     try:
-        results = built_in.function(Site(run, span, settings, places), *arguments)
+        results = built_in.function(Site(run, span, settings=settings, arguments=places), *arguments)
     except IllTyped as error:
         _solve(run, name, arguments)
-        sides = (
-            Label(place, f"this is {value.type}")
-            for value, place in zip(values, places, strict=True)
-            if isinstance(value, Wire)
-        )
-        raise fault(str(error), span, "", *(side for side in sides if side.span != span)) from None
+        wires = ((value, place) for value, place in zip(values, places, strict=True) if isinstance(value, Wire))
+        sides = (Label(place, f"this is {wire.type}") for wire, place in wires if place != span)
+        raise fault(str(error), span, "", *sides) from None
     outputs = [Wire(result, span) for result in (results if isinstance(results, tuple) else (results,))]
     for output in outputs:
         node = output.value if isinstance(output.value, Node) else output.value.weights
@@ -83,10 +80,6 @@ def as_wire(run: Elaboration, value: Value, span: Span) -> Value:
     wire = Wire(as_node(run, value, span), span)
     run.add_box("primitive", shown(value), span, (), [wire])
     return wire
-
-
-def _are_plain(items: tuple[Value, ...]) -> bool:
-    return bool(items) and all(isinstance(item, int | float) for item in items)
 
 
 def _argument(run: Elaboration, name: str, kind: str, value: Value, span: Span) -> Value:

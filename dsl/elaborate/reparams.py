@@ -1,17 +1,15 @@
 """2-cells: `f with r` replaces some of the parameters of `f` by expressions in new ones."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...ir.leaves import constant_of, role_of
 from ...ir.nodes import Node, topological
 from ...ir.sizes import Size, symbol
-from ..resolve.names import uses
-from ..resolve.paths import Scope, View, joined
+from ..resolve.names import once, uses
+from ..resolve.paths import Naming, Scope, View, joined
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, fault, listed, suggestion
 from ..syntax.source import Span
@@ -22,7 +20,7 @@ from .effects import REPARAM, read_of
 from .elaboration import Elaboration, Slot
 from .primitives import as_node
 from .solving import Solved
-from .values import UNKNOWN, Binding, Env, Function, Value, kind_of, shown, unwrapped, wrong_kind
+from .values import UNKNOWN, Binding, Env, Function, Value, kind_of, unwrapped, wrong_kind
 
 
 class Reparam(NamedTuple):
@@ -31,11 +29,10 @@ class Reparam(NamedTuple):
     block: s.Block
     env: Env
     name: str  # empty if it is written in place
-    title: str
     span: Span
     targets: dict[str, s.Name]
     sources: dict[str, s.Name]
-    doubtful: dict[str, s.Name]  # names that mean something else unless there is such a parameter
+    doubtful: set[str]  # names that mean something else unless there is such a parameter
 
     @property
     def mentions(self) -> dict[str, s.Name]:
@@ -50,7 +47,7 @@ def apply_with(run: Elaboration, node: s.With, env: Env, wires: list[Value]) -> 
         run.scope.views.append(view)
         box["outputs"] = composition.apply_written(run, node.body, env, wires)
         run.scope.views.remove(view)
-        is_whole = faults == len(run.diagnostics) and all(wire is not UNKNOWN for wire in (*wires, *box["outputs"]))
+        is_whole = faults == len(run.diagnostics) and UNKNOWN not in (*wires, *box["outputs"])
         try:
             reparam = reparam_at(run, node.reparam, env)
             if reparam and is_whole:
@@ -77,15 +74,14 @@ def prepared(run: Elaboration, value: Value, span: Span) -> Reparam:
     else:
         block, env, name = value.node, value.env, ""
     assert isinstance(block, s.Block)
-    targets = {
-        target.text: target for node in _statements(block) if isinstance(node, s.Assign) for target in node.targets
-    }
+    assignments = (node for node in _statements(block) if isinstance(node, s.Assign))
+    targets = {target.text: target for node in assignments for target in node.targets}
     free = {use.name.text: use.name for use in uses(block, env.local if name else ()) if use.role == "maybe"}
     meant = {text for text in free if text in env.local or text in BUILT_IN or env.module.candidates(text)}
     sources = {text: use for text, use in free.items() if text not in meant}
     if not targets:
         raise fault("this reparameterisation assigns nothing", span)
-    return Reparam(block, env, name, shown(value), span, targets, sources, {text: free[text] for text in meant})
+    return Reparam(block, env, name, span, targets=targets, sources=sources, doubtful=meant)
 
 
 def check_alone(run: Elaboration, reparam: Reparam) -> None:
@@ -102,11 +98,7 @@ def _names_a_box(env: Env, name: str) -> bool:
 
 
 def evaluate_block(
-    run: Elaboration,
-    reparam: Reparam,
-    olds: Mapping[str, Slot],
-    news: Mapping[str, Slot | None],
-    path_of: Callable[[str], str],
+    run: Elaboration, reparam: Reparam, olds: Mapping[str, Slot], news: Mapping[str, Slot | None], path_of: Naming
 ) -> dict[str, Node]:
     """The value of each name on the left, given the parameters on both sides. Declared ones join `run.slots`.
 
@@ -119,12 +111,16 @@ def evaluate_block(
     first, faults = len(run.slots), len(run.diagnostics)
     while True:
         sizes = {name: solutions.get(own, symbol(own)) if olds else UNKNOWN for name, own in symbols.items()}
-        local = {name: Binding(size) for name, size in sizes.items()} | {
-            name: _binding(slot) for name, slot in news.items()
-        }
+        local = {name: Binding(size) for name, size in sizes.items()}
+        local |= {name: _binding(slot) for name, slot in news.items()}
         body = _ReparamBody(run, reparam.env.extended(local), olds=olds, path_of=path_of)
         try:
-            with _inside(run, reparam, (*run.flexible, *symbols.values()), path_of):
+            with (
+                run.aside(flexible=(*run.flexible, *symbols.values()), box_contexts={}),
+                run.changed(scope=Scope(child_path=path_of)),  # layers that it calls go under its prefix
+                run.calling(reparam.name, reparam.span) if reparam.name else nullcontext(),
+                run.effects.ruled_by(REPARAM),
+            ):
                 body.execute(reparam.block)
             break
         except Solved as solved:
@@ -137,30 +133,6 @@ def evaluate_block(
             hint = "sizes come from the old parameters, or from settings"
             raise fault(f"nothing says what the size `{unsolved[0]}` is", run.users_span(slot.span), hint=hint)
     return body.assigned
-
-
-@contextmanager
-def _inside(
-    run: Elaboration, reparam: Reparam, flexible: tuple[str, ...], path_of: Callable[[str], str]
-) -> Iterator[None]:
-    with (
-        run.aside(flexible=flexible, box_contexts={}),
-        run.changed(scope=_PrefixScope(path_of)),
-        run.calling(reparam.name, reparam.span) if reparam.name else nullcontext(),
-        run.effects.ruled_by(REPARAM),
-    ):
-        yield
-
-
-class _PrefixScope(Scope):
-    """Puts the parameters of layers that a block calls under the block's prefix."""
-
-    def __init__(self, path_of: Callable[[str], str]) -> None:
-        super().__init__()
-        self._path_of = path_of
-
-    def child_path(self, segment: str) -> str:
-        return self._path_of(segment)
 
 
 def _binding(slot: Slot | None) -> Binding:
@@ -213,11 +185,10 @@ def _prefixes(reparam: Reparam, olds: Mapping[str, Slot]) -> list[str]:
     hint = f"its parameters are {listed(olds)}" if olds else "it has none"
     for text, mention in reparam.mentions.items():
         if text not in suffixes:
-            own = not reparam.name
-            where, others = (mention.span, ()) if own else (reparam.span, (Label(mention.span, "mentioned here"),))
-            raise fault(
-                f"the diagram has no parameter `{text}`", where, "", *others, hint=suggestion(text, suffixes) or hint
-            )
+            title, hint = f"the diagram has no parameter `{text}`", suggestion(text, suffixes) or hint
+            if reparam.name:
+                raise fault(title, reparam.span, "", Label(mention.span, "mentioned here"), hint=hint)
+            raise fault(title, mention.span, hint=hint)
     raise fault(f"no path of the diagram has all of {listed(reparam.mentions)} under it", reparam.span, hint=hint)
 
 
@@ -243,10 +214,10 @@ def two_cell(values: Mapping[str, Node], slots: list[Slot]) -> TwoCell:
     ports = {slot.leaf: slot.port for slot in slots}
     reads = {path: [ports[node] for node in topological([value]) if node in ports] for path, value in values.items()}
     return TwoCell(
-        tuple(Port(path, value.type) for path, value in values.items()),
-        tuple(dict.fromkeys(port for ports_read in reads.values() for port in ports_read)),
-        {path: tuple(port.path for port in ports_read) for path, ports_read in reads.items()},
-        frozenset(path for path, value in values.items() if value in ports),
+        old=tuple(Port(path, value.type) for path, value in values.items()),
+        new=tuple(dict.fromkeys(port for ports_read in reads.values() for port in ports_read)),
+        reads={path: tuple(port.path for port in ports_read) for path, ports_read in reads.items()},
+        copies=frozenset(path for path, value in values.items() if value in ports),
     )
 
 
@@ -255,7 +226,7 @@ class _ReparamBody(layers.Body):
     """Assignments are simultaneous: a name on the right is always a new parameter."""
 
     olds: Mapping[str, Slot] = field(default_factory=dict)
-    path_of: Callable[[str], str] = str
+    path_of: Naming = str
     assigned: dict[str, Node] = field(default_factory=dict)
 
     def abandon(self, statement: s.Syntax) -> None:
@@ -264,8 +235,7 @@ class _ReparamBody(layers.Body):
 
     def _assign(self, node: s.Assign) -> None:
         for target, value in zip(node.targets, self.values(node), strict=True):
-            if (first := self.updated.setdefault(target.text, target.span)) is not target.span:
-                raise fault(f"`{target.text}` is assigned twice", target.span, "", Label(first, "first here"))
+            once(self.updated, target, "is assigned twice")
             if value is not UNKNOWN and target.text in self.olds:
                 self.assigned[target.text] = self._fitted(target, value, node.values[-1].span)
 
@@ -284,8 +254,7 @@ class _ReparamBody(layers.Body):
         name, run = node.name, self.run
         if node.kind == "state":
             raise fault(f"{REPARAM.subject} cannot have state", name.span, hint=REPARAM.hint)
-        if (first := self.declared.setdefault(name.text, node)) is not node:
-            raise fault(f"`{name.text}` is declared twice", name.span, "", Label(first.name.span, "first here"))
+        once(self.declared, name, "is declared twice")
         slot, path = None, self.path_of(name.text)
         if declaration := layers.declare(run, node, path, self.env):
             slot = run.new_slot(path, *declaration, name.span)

@@ -1,13 +1,11 @@
 """What square brackets hold: the settings of a definition or a built-in, or an index into a list."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..syntax import limits
 from ..syntax import tree as s
-from ..syntax.diagnostics import Label, counted, fault, listed, suggestion
+from ..syntax.diagnostics import Label, choices, counted, fault, listed
 from ..syntax.source import Span
 from . import expressions
 from .arithmetic import as_count, as_size, scalar
@@ -46,9 +44,8 @@ def _fixed(run: Elaboration, node: s.Syntax, env: Env) -> Binding:
     varying = [read for read in binding.reads if read.kind != "training"]
     if isinstance(binding.value, Wire) and varying and not run.effects.rule:
         hint = "square brackets hold numbers, booleans, lists and diagrams; wires go in round brackets"
-        raise fault(
-            "a setting must be fixed when compiling", node.span, f"this is {describe(binding.value)}", hint=hint
-        )
+        found = f"this is {describe(binding.value)}"
+        raise fault("a setting must be fixed when compiling", node.span, found, hint=hint)
     return binding
 
 
@@ -82,7 +79,7 @@ def _by_name(owner: str, names: Sequence[str], node: s.Instantiate, given: list[
             raise fault("a setting without a name cannot follow one with a name", argument.span)
         name = argument.keyword or names[position]
         if name not in names:
-            hint = suggestion(name, names) or f"its settings are {listed(names)}"
+            hint = choices(name, names, "its settings are")
             raise fault(f"`{owner}` has no setting `{name}`", argument.span, hint=hint)
         if settings.setdefault(name, binding) is not binding:
             raise fault(f"the setting `{name}` is given twice", argument.span)

@@ -1,7 +1,5 @@
 """Types as they are written: their values, and the sizes that a use infers from them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ...ir.sizes import Size, symbol
@@ -14,13 +12,13 @@ from .arithmetic import as_size
 from .boxes import ADJACENCY, Wire
 from .elaboration import Elaboration, checked_type
 from .solving import root
-from .values import UNKNOWN, Binding, Env, Value, is_adjacency, wrong_kind
+from .values import UNKNOWN, Binding, Env, Value, is_adjacency
 
 LEADING = "..."  # the name under which an environment holds the leading axes, as a Type
 
 
 def is_adjacency_type(type_: s.Items) -> bool:
-    return len(type_.items) == 2 and all(is_word(axis, "n") for axis in type_.items)
+    return len(type_.items) == 2 and all(is_word(axis, str(NODES)) for axis in type_.items)
 
 
 def has_leading(type_: s.Items) -> bool:
@@ -39,7 +37,7 @@ def declared_type(run: Elaboration, type_: s.Items, env: Env) -> Value:
         return ADJACENCY
     leading = leading_axes(run, type_, env)
     sizes = [size_of(run, axis, env) for axis in feature_axes(type_)]
-    if leading is UNKNOWN or any(size is UNKNOWN for size in sizes):
+    if leading is UNKNOWN or UNKNOWN in sizes:
         return UNKNOWN
     return checked_type(leading.shaped(*leading.shape, *sizes), type_.span)
 
@@ -53,13 +51,11 @@ def leading_axes(run: Elaboration, type_: s.Items, env: Env) -> Value:
             raise fault("`...` stands for nothing here", axis.span, hint="it takes its meaning from an input's type")
         return env.local[LEADING].value
     if not isinstance(axis, s.Call):
-        return Type(NODES if is_word(axis, "n") else GRAPHS)
+        return Type(NODES if is_word(axis, str(NODES)) else GRAPHS)
     if len(axis.arguments) != 1:
         raise fault("`edges` takes one adjacency", axis.span)
     with run.aside(), run.effects.ruled_by(None), run.effects.collecting(passes_on=False):
-        adjacency = expressions.evaluate(run, axis.arguments[0], env)
-    if adjacency is not UNKNOWN and not is_adjacency(adjacency):
-        raise wrong_kind("an adjacency", adjacency, axis.arguments[0].span)
+        adjacency = expressions.adjacency_at(run, axis.arguments[0], env)
     return UNKNOWN if adjacency is UNKNOWN else Type(adjacency.value.axis)
 
 
@@ -96,10 +92,6 @@ def _aligned(type_: s.Items, wire: Value) -> list[tuple[s.Syntax, Size]] | None:
     return list(zip(axes, shape[extra:], strict=True)) if extra == 0 or (extra > 0 and has_leading(type_)) else None
 
 
-def _leading_part(type_: s.Items, actual: Type) -> Type:
-    return actual.shaped(*actual.shape[: len(actual.shape) - len(feature_axes(type_))])
-
-
 def _infer_plain(type_: s.Items, wire: Value, env: Env) -> None:
     if (aligned := _aligned(type_, wire)) is None:
         return
@@ -107,7 +99,8 @@ def _infer_plain(type_: s.Items, wire: Value, env: Env) -> None:
         if isinstance(axis, s.Name) and axis.text in open_sizes(type_, env):
             env.local[axis.text] = Binding(size)
     if has_leading(type_):
-        env.local.setdefault(LEADING, Binding(_leading_part(type_, wire.type)))
+        leading = wire.type.shape[: len(wire.type.shape) - len(aligned)]
+        env.local.setdefault(LEADING, Binding(wire.type.shaped(*leading)))
 
 
 def _infer_by_solving(run: Elaboration, type_: s.Items, wire: Value, env: Env) -> None:

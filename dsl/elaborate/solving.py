@@ -1,8 +1,11 @@
 """Equations between sizes."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from ...ir.sizes import Size, product, substitute, symbol, terms_of
+
+Sizes = Mapping[str, Size]
 
 
 class Solved(Exception):
@@ -25,9 +28,8 @@ def quotient(size: Size, divisor: Size) -> Size | None:
     for term_names, term_factor in terms_of(size):
         if term_factor % factor or (term_factor and Counter(names) - Counter(term_names)):
             return None
-        result = result + term_factor // factor * product(
-            map(symbol, (Counter(term_names) - Counter(names)).elements())
-        )
+        rest = Counter(term_names) - Counter(names)
+        result = result + term_factor // factor * product(map(symbol, rest.elements()))
     return result
 
 

@@ -7,7 +7,7 @@ exists only when running is a `Wire`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -24,6 +24,8 @@ from .boxes import Wire
 from .effects import Read
 
 Value = Any
+Wires = list[Value]  # with an UNKNOWN among them, their count is unknown too
+Places = Sequence[Span] | None  # of wires, if they are written as arguments
 NUMBERS = (int, float, Polynomial, Node)
 
 
@@ -79,13 +81,14 @@ class Passed:
 
 @dataclass(frozen=True)
 class BuiltIn:
-    """`wires` has a letter for each: `M` an adjacency, `x` an array, `_` either. A final `+` allows more arrays."""
+    """`wires` has a letter for each: `M` an adjacency, `x` an array, `_` either."""
 
     name: str
     wires: str
     function: Callable[..., Any]
     setting_names: tuple[str, ...] = ()  # a final `*` takes any number
     settings: tuple[Value, ...] | None = None
+    takes_more: bool = False  # whether any number of arrays may follow
 
 
 @dataclass(frozen=True)

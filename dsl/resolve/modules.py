@@ -12,9 +12,9 @@ from ..syntax import tree as s
 from ..syntax.diagnostics import Diagnostic, Label, ParaError, fault
 from ..syntax.parse import parse, parse_file, regions
 from ..syntax.source import SourceText, Span
+from ..syntax.tokens import NAMELESS
 
 Headed = TypeVar("Headed", s.Definition, s.InlineModule, s.Cell, s.Train)
-_NAMELESS = ("assert", "train", "cell")  # statements that define no name, even when they can be read
 
 
 class Entity(NamedTuple):
@@ -133,10 +133,6 @@ def library_definitions() -> Iterator[tuple[str, s.Definition]]:
         yield Path(region.source.name).stem, library().definitions[name]
 
 
-def as_source(name: str, text: str) -> SourceText:
-    return SourceText(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
-
-
 class Loader:
     """Reads a file and all that it imports, once each, and collects their faults."""
 
@@ -166,7 +162,7 @@ class Loader:
         for member in (module, *module.inline.values()):
             named = [node for node in member.statements if isinstance(node, s.Definition)]
             member.definitions = self.unique(node for node in named if node.name)
-            member.is_incomplete = any(not node.name and not node.span.text.startswith(_NAMELESS) for node in named)
+            member.is_incomplete = any(not node.name and not node.span.text.startswith(NAMELESS) for node in named)
         self.unique(node for node in statements if isinstance(node, s.Cell))
         self.unique(node for node in statements if isinstance(node, s.Train))
         for node in statements:

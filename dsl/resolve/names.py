@@ -5,11 +5,12 @@ from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
+from ...ir.types import GRAPHS, NODES
 from ..syntax import tree as s
 from ..syntax.diagnostics import Diagnostic, Label, ParaError, character_name, fault, suggestion
 from .modules import Entity, Module
 
-ROW_WORDS = ("n", "graphs", "...")
+ROW_WORDS = (str(NODES), str(GRAPHS), "...")
 
 
 class Use(NamedTuple):
@@ -24,9 +25,7 @@ class Use(NamedTuple):
 
 
 def uses(node: s.Syntax, local: Iterable[str] = ()) -> list[Use]:
-    walker = _Walker(local)
-    walker.visit(node)
-    return walker.found
+    return _Walker(node, local).found
 
 
 @lru_cache(1024)
@@ -67,12 +66,17 @@ def unknown_name(name: s.Name, module: Module, local: Iterable[str], built_in: I
     return fault(f"unknown name `{name.text}`", name.span, next(letters, ""), hint=hint)
 
 
+def once(seen: dict[str, s.Name], name: s.Name, objection: str) -> None:
+    """Enters a name in `seen`, and refuses it if it has been written before."""
+    if (first := seen.setdefault(name.text, name)) is not name:
+        raise fault(f"`{name.text}` {objection}", name.span, "", Label(first.span, "first here"))
+
+
 def check_names(module: Module, built_in: Collection[str]) -> Iterator[Diagnostic]:
     for statement in module.statements:
         if isinstance(statement, s.InlineModule):
             continue
-        walker = _Walker(())
-        walker.visit(statement)
+        walker = _Walker(statement, ())
         for name, role in walker.found:
             if role == "value" and not (module.is_incomplete or module.candidates(name.text) or name.text in built_in):
                 yield from unknown_name(name, module, walker.local, built_in).diagnostics
@@ -119,15 +123,14 @@ def _repeated(names: Iterable[s.Name], title: str, hint: str = "") -> Iterator[D
 class _Walker:
     """Visits in the order of evaluation, so that a name is local only after it has been bound."""
 
-    def __init__(self, local: Iterable[str]) -> None:
+    def __init__(self, node: s.Syntax, local: Iterable[str]) -> None:
         self.found: list[Use] = []
         self.local, self.unsure = set(local), set[str]()
         self.in_reparam = False
+        self.visit(node)
 
     def visit(self, node: s.Syntax | None) -> None:
         match node:
-            case None:
-                pass
             case s.Name():
                 self._use(node, "maybe" if self.in_reparam or node.text in self.unsure else "value")
             case s.Call(callee=s.Name() as callee) if self.in_reparam:
@@ -161,7 +164,7 @@ class _Walker:
                 self.visit(None if isinstance(node, s.Entry) and node.key.text == "metric" else node.value)
             case s.Cell():
                 self._all((node.left, node.right, node.by))
-            case _:
+            case s.Syntax():
                 self._all(node.children())
 
     def _all(self, nodes: Iterable[s.Syntax | None]) -> None:
@@ -194,9 +197,8 @@ class _Walker:
         sizes = size_names(type_)
         for name in (node for node in type_.nodes if isinstance(node, s.Name)):
             if name.text not in (*ROW_WORDS, "edges"):
-                self._use(
-                    name, "size" if infers and name in sizes else "maybe" if name.text in self.unsure else "value"
-                )
+                is_size = infers and name in sizes
+                self._use(name, "size" if is_size else "maybe" if name.text in self.unsure else "value")
         self.local.update(name.text for name in sizes if infers)
 
     def _branches(self, node: s.If) -> None:

@@ -1,7 +1,7 @@
 """Values that come from outside the text, for dims and consts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..syntax import limits
 from ..syntax import tree as s
-from ..syntax.diagnostics import fault
+from ..syntax.diagnostics import ParaError, choices, fault
 from ..syntax.source import Span
 from .modules import Module
 
@@ -24,6 +24,10 @@ def overridden(module: Module, name: str, value: Any, span: Span) -> dict[s.Defi
         if found[definition] is None:
             raise fault(f"`{name}` must be a number, true, false or a list of numbers, not {value!r}", span)
     return found
+
+
+def not_adjustable(name: str, known: Collection[str], span: Span) -> ParaError:
+    return fault(f"there is no dim or const `{name}`", span, hint=choices(name, known, "those that can be set are"))
 
 
 def whole_number(name: str, value: Any, span: Span, least: int = 0) -> int:

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+
+Naming = Callable[[str], str]  # the whole path for a name
 
 
 def joined(prefix: str, rest: str) -> str:
@@ -37,8 +41,9 @@ class Numbering:
 class Scope:
     """The segments directly under one path."""
 
-    def __init__(self, path: str = "", label: str = "", shared: bool = False) -> None:
+    def __init__(self, path: str = "", label: str = "", shared: bool = False, child_path: Naming | None = None) -> None:
         self.path, self.label, self.shared = path, label, shared
+        self.child_path = child_path or partial(joined, path)
         self.awaits_layer = False  # a label stands on one layer, and takes the place of that layer's segment
         self.views: list[View] = []
         self.recorded: deque[tuple[str, str]] | None = None  # claims made ahead of time, as (name, segment)
@@ -53,9 +58,6 @@ class Scope:
         if self.recorded is not None:
             self.recorded.append((name, segment))
         return segment
-
-    def child_path(self, segment: str) -> str:
-        return joined(self.path, segment)
 
     def labelled(self, label: str, shared: bool) -> Scope:
         return Scope(self.child_path(self.claim(label, shared)), label, shared)

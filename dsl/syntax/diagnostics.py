@@ -1,10 +1,8 @@
 """Errors as data, and the one place where they are laid out as text."""
 
-from __future__ import annotations
-
 import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -73,6 +71,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {word.lower(): word for word in sorted(known) if word != name}
     close = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.7)
     return f"did you mean `{by_lower_case[close[0]]}`?" if close else ""
+
+
+def choices(name: str, known: Collection[str], opening: str) -> str:
+    """A hint that offers the closest spelling, or else lists what there is."""
+    return suggestion(name, known) or f"{opening} {listed(known)}"
 
 
 def character_name(character: str) -> str:

@@ -29,15 +29,13 @@ def bad_character(span: Span) -> ParaError:
     character = span.text
     if character == '"':
         return fault("this quotation mark is never closed", span)
-    name = character_name(character)
+    name = f"`{character}` ({character_name(character)})" if character.isprintable() else character_name(character)
     plain = next((meant for seen, meant in _LOOK_ALIKES.items() if character in seen), None)
     plain = plain or unicodedata.normalize("NFKC", character)
     hint = ""
     if plain != character and plain.isascii():
         hint = "write a plain space" if plain == " " else f"write `{plain}`"
-    return fault(
-        f"unexpected character {f'`{character}` ({name})' if character.isprintable() else name}", span, hint=hint
-    )
+    return fault(f"unexpected character {name}", span, hint=hint)
 
 
 def unexpected_token(parser: Lark, error: UnexpectedToken, region: Span) -> ParaError:
@@ -57,9 +55,8 @@ def unexpected_token(parser: Lark, error: UnexpectedToken, region: Span) -> Para
     expected = _expected(parser, error.accepts)
     if at_end and unclosed:
         opener = unclosed[-1]
-        return fault(
-            f"this `{opener}` is never closed", place(opener), hint=f"add the `{OPENERS[opener]}` that ends it"
-        )
+        hint = f"add the `{OPENERS[opener]}` that ends it"
+        return fault(f"this `{opener}` is never closed", place(opener), hint=hint)
     still_open = [Label(place(opener), f"this `{opener}` is still open") for opener in unclosed[-1:] if is_far(opener)]
     found = "the end of the line" if at_end or token.type == "_NL" else f"`{span.brief}`"
     return fault(f"expected {expected}, but found {found}", span, "", *still_open, hint=_hint(span, expected))

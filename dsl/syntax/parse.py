@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -11,10 +11,10 @@ from lark import Lark, Tree, UnexpectedCharacters, UnexpectedToken
 from ...grammar import build_parser
 from . import limits
 from . import tree as s
-from .diagnostics import Diagnostic, ParaError, fault
+from .diagnostics import Diagnostic, Label, ParaError, fault
 from .errors import bad_character, unexpected_token
 from .source import SourceText, Span
-from .tokens import DEFINING, BadCharacter, Layout
+from .tokens import DEFINING, NAMELESS, BadCharacter, Layout
 
 # A line that starts a definition. Neither a `train` block's `optimizer` lines nor assignments do.
 _HEAD = re.compile(rf'^(?!optimizer\s+[\w.]+\s*=)({"|".join(sorted(DEFINING))})[ \t]+(?=[\w"])(\w*)', re.MULTILINE)
@@ -24,7 +24,7 @@ def parse_file(source: SourceText) -> tuple[list[s.Syntax], list[Diagnostic]]:
     """The statements of a file. After a syntax error, each definition is read on its own, to find the others too."""
     if len(source.text) > limits.SOURCE_CHARACTERS:
         title = f"a file may hold at most {limits.SOURCE_CHARACTERS:,} characters"
-        return [], list(fault(title, Span(source, 0, 1)).diagnostics)
+        return [], [Diagnostic(title, Label(Span(source, 0, 1)))]
     try:
         return parse(Span(source, 0, len(source.text))), []
     except ParaError as error:
@@ -42,7 +42,7 @@ def parse_file(source: SourceText) -> tuple[list[s.Syntax], list[Diagnostic]]:
 
 def regions(source: SourceText) -> Iterator[tuple[str, Span]]:
     """The text cut before each line that starts a definition, with the name that each part defines, if any."""
-    heads = [(m.start(), "" if m[1] in ("assert", "train", "cell") else m[2]) for m in _HEAD.finditer(source.text)]
+    heads = [(m.start(), "" if m[1] in NAMELESS else m[2]) for m in _HEAD.finditer(source.text)]
     for (start, name), (end, _) in pairwise([(0, ""), *heads, (len(source.text), "")]):
         yield name, Span(source, start, end)
 
@@ -90,25 +90,29 @@ def _branch(span: Span, condition: s.Syntax, then: s.Block, otherwise: s.Syntax 
     return s.If(span, condition, then, otherwise)
 
 
+def _assertion(span: Span, condition: s.Syntax, quoted: str | None) -> s.Assert:
+    return s.Assert(span, condition, (quoted or "")[1:-1] or f"the assertion `{condition.span.brief}` is false")
+
+
 def _diagram(span: Span, name: s.Name, settings: Any, inputs: s.Types | None, outputs: Any, body: Any) -> s.Definition:
     wires = tuple(s.Input(type_.span, None, type_) for type_ in inputs.items) if inputs else None
-    return s.Definition(span, "diagram", name, body, settings or (), wires, outputs)
+    return _layer("diagram", span, name, settings, wires, outputs, body)
 
 
 def _layer(kind: str, span: Span, name: s.Name, settings: Any, wires: Any, outputs: Any, body: Any) -> s.Definition:
-    return s.Definition(span, kind, name, body, settings or (), wires, outputs)
+    return s.Definition(span, kind, name, body=body, settings=settings or (), inputs=wires, outputs=outputs)
 
 
 _RULES: dict[str, Callable[..., Any]] = {
     "dim": lambda span, name, value: s.Definition(span, "dim", name, value),
     "const": lambda span, name, value: s.Definition(span, "const", name, value),
     "context": lambda span, name, type_: s.Definition(span, "context", name, type_),
-    "layer": lambda *parts: _layer("layer", *parts),
+    "layer": partial(_layer, "layer"),
     "optimizer": lambda span, name, settings, wires, body: _layer("optimizer", span, name, settings, wires, None, body),
     "diagram": _diagram,
-    "reparam": lambda span, name, settings, body: s.Definition(span, "reparam", name, body, settings or ()),
+    "reparam": lambda span, name, settings, body: _layer("reparam", span, name, settings, None, None, body),
     "cell": s.Cell,
-    "assertion": lambda span, condition, quoted: s.Assert(span, condition, (quoted or "")[1:-1]),
+    "assertion": _assertion,
     "train": lambda span, name, *entries: s.Train(span, name, entries),
     "entry": s.Entry,
     "load": lambda span, quoted: s.Import(span, quoted[1:-1]),
@@ -129,8 +133,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "branch": _branch,
     "sequence": lambda span, *parts: s.Series(span, parts),
     "side_by_side": lambda span, *parts: s.Parallel(span, parts),
-    "label": lambda span, body, label: s.Labelled(span, body, label, False),
-    "shared_label": lambda span, body, label: s.Labelled(span, body, label, True),
+    "label": lambda span, body, label: s.Labelled(span, body, label, shared=False),
+    "shared_label": lambda span, body, label: s.Labelled(span, body, label, shared=True),
     "repeat": s.Repeat,
     "reparameterised": s.With,
     "under": s.Under,

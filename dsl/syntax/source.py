@@ -44,5 +44,8 @@ class Span(NamedTuple):
     def whole_line(self) -> str:
         return self.source.text[self.start - self.column + 1 :].partition("\n")[0]
 
+    def holds(self, inner: Span) -> bool:
+        return inner.source is self.source and self.start <= inner.start < self.end
+
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"

@@ -8,22 +8,9 @@ from lark import Token
 from lark.lark import PostLex
 
 OPENERS = {"(": ")", "[": "]", "{": "}"}
-DEFINING = frozenset(
-    {
-        "assert",
-        "cell",
-        "const",
-        "context",
-        "diagram",
-        "dim",
-        "import",
-        "layer",
-        "module",
-        "optimizer",
-        "reparam",
-        "train",
-    }
-)
+NAMELESS = ("assert", "cell", "train")  # these define no name that an expression can use
+_NAMING = ("const", "context", "diagram", "dim", "import", "layer", "module", "optimizer", "reparam")
+DEFINING = frozenset(NAMELESS + _NAMING)
 DECLARING = frozenset({"param", "state", "next", "get", "assert"})
 RESERVED = frozenset({"and", "as", "by", "else", "for", "if", "in", "not", "or", "return", "under", "with"})
 OPERATORS = frozenset({"+", "-", "*", "/", "//", "%", "@", "**", "<", "<=", ">", ">=", "==", "!=", "and", "or"})

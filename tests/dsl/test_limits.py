@@ -1,95 +1,15 @@
-"""Whatever the text, checking ends in a program or a `ParaError`."""
+"""Programs that are too large are refused at once, and the others take work in proportion."""
 
-import random
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import paralang as para
-from paralang.dsl.elaborate.builtins import BUILT_IN
 from paralang.dsl.elaborate.elaboration import Elaboration
 from paralang.dsl.program import CheckedProgram
 from paralang.dsl.report import as_text, report
 from paralang.dsl.syntax import limits
-
-FAULTS = Path(__file__).with_name("faults.txt").read_text("utf-8")
-SEEDS = [text for text in re.findall(r"(?ms)^=== .*?\n(.*?)^---", FAULTS) if not re.search(r"import|\d{4}", text)]
-SEEDS += [path.read_text("utf-8") for path in sorted(Path(__file__).parents[2].glob("examples/paper/*.para"))]
-TOKEN = re.compile(r"\w+(?:\.\w+)*|[-=]>|\.+|\n|\S")
-WORDS = sorted({word for text in SEEDS for word in TOKEN.findall(re.sub("#.*", "", text))})
-
-
-def mutated(seed):
-    """A known program with a few tokens changed, mostly for others of their kind, so that it often still parses."""
-    choose = random.Random(seed)
-    tokens = TOKEN.findall(re.sub("#.*", "", choose.choice(SEEDS)))
-    names = [word for word in (*WORDS, *dir(para.std)) if word[0].isalnum()] + ["[]", "[1, 2]", "-1", "(id | id)"]
-    for _ in range(choose.randint(1, 3)):
-        at = choose.randrange(len(tokens))
-        if choose.random() < 0.2:
-            tokens[at : at + choose.randint(0, 1)] = choose.choices(WORDS, k=choose.randint(0, 2))
-        else:
-            at = choose.choice([i for i, token in enumerate(tokens) if token[0].isalnum()][1:] or [0])
-            tokens[at] = choose.choice(
-                choose.choice([names, [token for token in tokens if token[0].isalnum()] or names])
-            )
-    return " ".join(tokens)
-
-
-FORMS = [
-    *("E ; E", "E | E", "E ^ E", "E with E", "E under E", "E as L", "E as shared s", "E for i in E", "E for i in E..E"),
-    *("E(E)", "E(E, E)", "E(E, E, E)", "E()", "E[E]", "E[E, E]", "[E, E]", "-E", "not E", "E with { W = E }"),
-    *(f"E {sign} E" for sign in ("+", "-", "*", "/", "//", "%", "**", "@", "<", "==", "and", "or")),
-]
-ATOMS = ["x", "x", "A", "k", "d", "f", "g", "0", "1", "2", "0.5", "[]", "training"]
-ATOMS += ["weight[2]", "linear[k]", "gcn[d]", "low_rank[1]", "adam[0.1]"]
-PLACES = [
-    "diagram main = E",
-    "diagram main : [n, 2] -> [n, l] = E",
-    "layer main(x : [n, k]) { return E }",
-    "layer main(x : [n, k]) { if E { y = E } else { y = x }\n return y }",
-    "layer main(x : [n, k], e : [edges(E), E]) -> [n, E] { return E }",
-    "layer main(x : [n, k]) { param W : [E, E] = E\n state m : [k] = E\n next m = E\n return x }",
-    "reparam r { param U : [k, E] = E\n W = E }\ndiagram main = weight[2] with r",
-    "optimizer o(x, grad, step) { state m = E\n get E\n return E }",
-    "diagram main = linear[2]\ntrain main { loss = E\n optimizer = E\n epochs = E\n fanout = E }",
-    "const c = E\ndim e = E\ncontext b : [E, E]",
-    "cell c : E => E",
-    "cell c : weight[2] => weight[2] by { weight.W = E }",
-    "assert size(E) > E or gcnn(E)",
-]
-
-
-def ill_typed(seed):
-    """A program that parses, in which anything may stand anywhere."""
-    choose = random.Random(seed)
-
-    def filled(template, depth):
-        return re.sub(r"\bE\b", lambda _: expression(depth), template).replace(" L", f" a{choose.randrange(99)}")
-
-    def expression(depth):
-        if depth and choose.random() < 0.6:
-            return f"({filled(choose.choice(FORMS), depth - 1)})"
-        return choose.choice(choose.choice([ATOMS, ATOMS, list(BUILT_IN)]))
-
-    prelude = "dim d\ndim k\nconst x = [1, 2]\ndiagram g = relu\nlayer f[s = id](y) { return s(y) }\n"
-    return prelude + filled(choose.choice(PLACES), choose.randint(1, 3))
-
-
-def outcome_of(text):
-    try:
-        return as_text({"file": "fuzzed", **report(CheckedProgram.loads(text))})
-    except para.ParaError as error:
-        return str(error)
-
-
-@pytest.mark.parametrize("make", [mutated, ill_typed])
-def test_fuzzed_programs(make):
-    for text in map(make, range(600)):
-        assert re.match(r"fuzzed: ok|<string>:\d+:\d+: error: ", outcome_of(text)), text
 
 
 def definitions(count, body):
@@ -151,10 +71,10 @@ def calls_to_check(text):
 
     sys.setprofile(count)
     try:
-        outcome = outcome_of(text)
+        outcome = as_text({"file": "long", **report(CheckedProgram.loads(text))})
     finally:
         sys.setprofile(None)
-    assert outcome.startswith("fuzzed: ok")
+    assert outcome.startswith("long: ok")
     return calls
 
 
