@@ -115,7 +115,6 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "sum": ("x", _plain(partial(build.reduce_last, "sum"))),
     "max": ("x", _plain(partial(build.reduce_last, "max"))),
     "expand": ("x", _plain(build.expand)),
-    "reshape": ("x", _reshape, ("*",)),
     "transpose": ("x", _plain(TRANSPOSE)),
     "slice": ("x", _slice, ("a", "b")),
     "src": ("Mx", lambda site, M, x: gather(M.src, x)),
@@ -154,6 +153,7 @@ def operator_of(sign: str, operands: int) -> BuiltIn:
 BUILT_IN: dict[str, Value] = {
     **{name: BuiltIn(name, *row) for name, row in _FUNCTIONS.items()},
     "concat": BuiltIn("concat", *WIRING["concat"], takes_more=True),
+    "reshape": BuiltIn("reshape", "x", _reshape, setting_names=("heads", "width"), takes_shape=True),
     **{name: BuiltIn(name, "", getattr(initialisers, name), settings) for name, settings in INITIALISING.items()},
     **{initialiser.name: initialiser for initialiser in initialisers.PLAIN},
     **dict.fromkeys(("training", *PROPERTIES)),  # `expressions` answers for these

@@ -87,7 +87,7 @@ def _by_name(owner: str, names: Sequence[str], node: s.Instantiate, given: list[
 
 
 def _built_in(run: Elaboration, target: BuiltIn, node: s.Instantiate, given: list[Binding]) -> Value:
-    names = [f"size {i + 1}" for i in range(len(given))] if target.setting_names == ("*",) else target.setting_names
+    names = [f"size {i + 1}" for i in range(len(given))] if target.takes_shape else target.setting_names
     by_name = _by_name(target.name, names, node, given)
     if len(by_name) < len(names):
         raise fault(f"`{target.name}` takes the settings {listed(names)}", node.span)

@@ -86,9 +86,10 @@ class BuiltIn:
     name: str
     wires: str
     function: Callable[..., Any]
-    setting_names: tuple[str, ...] = ()  # a final `*` takes any number
+    setting_names: tuple[str, ...] = ()
     settings: tuple[Value, ...] | None = None
     takes_more: bool = False  # whether any number of arrays may follow
+    takes_shape: bool = False  # whether it has any number of settings, of which `setting_names` are an example
 
 
 @dataclass(frozen=True)
