@@ -11,15 +11,7 @@ import numpy as np
 
 from ...runtime.graph import Graph, Relation, numbers
 from ...runtime.jit import READ, WRITTEN, index_loop
-from ...runtime.serve.pieces import (
-    DISK,
-    MEMORY,
-    PIECE,
-    Pile,
-    Store,
-    is_mapped,
-    pieces_of,
-)
+from ...runtime.serve.pieces import DISK, MEMORY, PIECE, Pile, Store, is_mapped, pieces_of
 from .columns import Array
 
 _EDGES_PER_PASS = 8 * PIECE

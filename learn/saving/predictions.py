@@ -11,9 +11,7 @@ from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report
-from ...runtime.serve.pieces import (
-    store_of,
-)
+from ...runtime.serve.pieces import store_of
 from ..data.columns import Array
 from ..data.dataset import EDGES, Data
 from ..tasks.task import CLASSES, LINKS, Task

@@ -19,13 +19,7 @@ from ...ir.nodes import Node
 from ...ir.types import NODES
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, is_sparse
-from ...runtime.serve.pieces import (
-    DISK,
-    PIECE,
-    Pile,
-    Store,
-    pieces,
-)
+from ...runtime.serve.pieces import DISK, PIECE, Pile, Store, pieces
 from ..data.columns import Array
 from ..data.incoming import Incoming, MappedGraph, is_large, ranges
 from ..tasks.feeds import Feed, rows_at

@@ -18,9 +18,7 @@ from ...ir.types import GRAPHS, NODES
 from ...runtime.errors import InputError
 from ...runtime.graph import Relation, is_sparse
 from ...runtime.serve.columns import counted
-from ...runtime.serve.pieces import (
-    is_mapped,
-)
+from ...runtime.serve.pieces import is_mapped
 from ..data.columns import Array
 from ..data.incoming import MappedGraph, store_for
 from ..tasks.batches import Batch, Batches

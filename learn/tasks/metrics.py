@@ -9,9 +9,7 @@ import numpy as np
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import listing
 from ...runtime.serve.decoding import LABELS, VALUES, log_softmax
-from ...runtime.serve.pieces import (
-    store_of,
-)
+from ...runtime.serve.pieces import store_of
 from ..data.columns import Array
 from .task import CLASSES, LINKS, Task
 

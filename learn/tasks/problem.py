@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 DEFAULT_BATCH = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Problem:
     diagram: Morphism  # with every size set
     task: Task
@@ -92,7 +92,14 @@ def pose(
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
     report(f"train / val / test: {sizes} {row_noun(EDGES if predicts_links else axis)}s, {origin}")
     return Problem(
-        diagram, task, encodings=encodings, batches=batches, labels=labels, split=split, feed=feed, is_drawn=is_drawn
+        diagram=diagram,
+        task=task,
+        encodings=encodings,
+        batches=batches,
+        labels=labels,
+        split=split,
+        feed=feed,
+        is_drawn=is_drawn,
     )
 
 

@@ -12,10 +12,7 @@ from ...ir.types import Axis
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import Column, Table, category_key, counted, listing
 from ...runtime.serve.decoding import LABELS, VALUES, Decoding
-from ...runtime.serve.pieces import (
-    MEMORY,
-    Store,
-)
+from ...runtime.serve.pieces import MEMORY, Store
 from ..data.columns import Array
 from ..data.dataset import row_noun
 

@@ -15,12 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .pieces import (
-    MEMORY,
-    Store,
-    is_mapped,
-    occurrences,
-)
+from .pieces import MEMORY, Store, is_mapped, occurrences
 
 Names = str | Sequence[str]
 

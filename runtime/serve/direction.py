@@ -11,13 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from .columns import Table, counted
-from .pieces import (
-    MEMORY,
-    PIECE,
-    Pile,
-    Store,
-    pieces,
-)
+from .pieces import MEMORY, PIECE, Pile, Store, pieces
 
 _SUSPECT_SLOTS = 2**22
 _MOST_GROUPS = 256
@@ -108,9 +102,8 @@ def orient(
         note = ", ".join([counted(len(source), "edge"), kind, *extras])
         # Formats such as .npz call every edge directed. If theirs mirror exactly, the graph is undirected.
         mirrored = directed is None and links.directed and both_ways and not repeats
-        return Oriented(
-            source, target, None, len(source), directed=bool(stated and not mirrored), note=note, store=store
-        )
+        directed = bool(stated and not mirrored)
+        return Oriented(source, target, rows=None, listed=len(source), directed=directed, note=note, store=store)
 
     if clash := _disagreement(groups, values):
         name, first, second = clash
@@ -128,7 +121,8 @@ def orient(
     ends = [store.joined(store.taken(a, kept), store.taken(b, lonely)) for a, b in ((source, target), (target, source))]
     extras += [f"{counted(repeats, 'repeat')} dropped"] if repeats else []
     note = ", ".join([counted((len(ends[0]) + loops) // 2, "undirected edge"), *extras])
-    return Oriented(ends[0], ends[1], store.joined(kept, lonely), len(kept), directed=False, note=note, store=store)
+    origins = store.joined(kept, lonely)
+    return Oriented(ends[0], ends[1], rows=origins, listed=len(kept), directed=False, note=note, store=store)
 
 
 @dataclass

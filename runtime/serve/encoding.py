@@ -13,12 +13,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..graph import Graph, is_sparse, numbers
 from .columns import Column, Table, category_key, counted, listing
-from .pieces import (
-    MEMORY,
-    Store,
-    occurrences,
-    pieces,
-)
+from .pieces import MEMORY, Store, occurrences, pieces
 
 Report = Callable[[str], None]
 

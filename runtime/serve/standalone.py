@@ -122,11 +122,8 @@ class Standalone:
         ]
         count = len(inputs)
         arrays = {each.name: as_dense(array) for (each, _), array in zip(given[count:], encoded[count:], strict=True)}
-        return (
-            graph.with_context(**arrays) if arrays else graph,
-            encoded[0] if count == 1 else (*encoded[:count],),
-            listed,
-        )
+        x = encoded[0] if count == 1 else tuple(encoded[:count])
+        return graph.with_context(**arrays) if arrays else graph, x, listed
 
     def _oriented(self, graph: Graph, on_edges: Mapping[Any, Any]) -> tuple[Graph, dict[Any, Oriented], Any]:
         if not self.relations:
@@ -135,7 +132,7 @@ class Standalone:
             return graph.derived[self]
         oriented, relations = {}, {}
         listed: NDArray[Any] | slice = slice(None)
-        for name in self.relations:
+        for name in (name for name in self.relations if name in graph.relations):
             source, target, weights = graph.relation(name)
             links = Links(title=f"`{name}`", source=source, target=target, directed=None, weights=weights)
             edges = oriented[name] = orient(links, graph.nodes, self.direction, on_edges.get(name, {}))

@@ -19,11 +19,7 @@ from ....ir.types import NODES
 from ....runtime.errors import InputError
 from ....runtime.graph import Graph
 from ....runtime.serve.columns import counted
-from ....runtime.serve.pieces import (
-    PIECE,
-    Store,
-    bytes_of,
-)
+from ....runtime.serve.pieces import PIECE, Store, bytes_of
 from ..choices import Choices
 from ..columns import Array
 from ..dataset import Data

@@ -12,9 +12,7 @@ from .....runtime.errors import InputError
 from .....runtime.graph import batch_sizes, edge_ends, numbers, plain
 from .....runtime.serve.columns import listing
 from .....runtime.serve.direction import Links
-from .....runtime.serve.pieces import (
-    Store,
-)
+from .....runtime.serve.pieces import Store
 from ...columns import Array
 from ...dataset import PARTS, checked_csr, is_pyg
 from ...source import Options, Source, reading, suffix

@@ -10,10 +10,7 @@ from .....ir.types import GRAPHS, NODES
 from .....runtime.errors import InputError
 from .....runtime.serve.columns import Column, Table
 from .....runtime.serve.direction import Links
-from .....runtime.serve.pieces import (
-    Store,
-    pieces,
-)
+from .....runtime.serve.pieces import Store, pieces
 from ...columns import Array
 from ...source import Options, Source
 from ..parsing.delimited import read_numbers

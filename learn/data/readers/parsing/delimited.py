@@ -17,11 +17,7 @@ import pandas as pd
 
 from .....runtime.errors import InputError, optional
 from .....runtime.serve.columns import Table, counted, folded
-from .....runtime.serve.pieces import (
-    MEMORY,
-    Store,
-    piece_rows,
-)
+from .....runtime.serve.pieces import MEMORY, Store, piece_rows
 from ...columns import Array, column_of, table_of
 from ...dataset import is_frame
 from ...source import open_text, reading, suffix

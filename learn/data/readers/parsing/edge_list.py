@@ -14,9 +14,7 @@ from .....runtime.errors import InputError
 from .....runtime.serve.columns import Column, Names, Table, folded, listing, split_names
 from .....runtime.serve.direction import Links
 from .....runtime.serve.ids import Ids
-from .....runtime.serve.pieces import (
-    Store,
-)
+from .....runtime.serve.pieces import Store
 from ...columns import Array
 from ...source import suffix
 from .delimited import Sheet, read_sheet

@@ -13,13 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from .....runtime.serve.columns import Column, number_text
-from .....runtime.serve.pieces import (
-    PIECE,
-    Pile,
-    Store,
-    pieces,
-    pieces_of,
-)
+from .....runtime.serve.pieces import PIECE, Pile, Store, pieces, pieces_of
 from ...columns import Array, column_of
 
 

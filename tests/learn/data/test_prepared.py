@@ -1,6 +1,8 @@
 import gzip
+import io
 import json
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -192,3 +194,13 @@ def test_a_damaged_folder_is_refused(name, damage, message, tmp_path):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(para.InputError, match=message):
         para.read_data(tmp_path / "prepared")
+
+
+def test_a_folder_of_format_version_1_opens_and_predicts_the_same():
+    """The first release wrote it, from the tables of that model. Never write it again."""
+    folder, saved = Path(__file__).with_name("version_1"), Path(__file__).parents[1] / "saving" / "version_1"
+    found = pd.read_csv(io.StringIO(para_cli("predict", saved / "model.safetensors", folder).stdout))
+    pd.testing.assert_frame_equal(found, pd.read_csv(saved / "predictions.csv"), atol=1e-5)
+    files = {"nodes": saved / "nodes.csv", "edges": saved / "edges.csv"}
+    fresh = para.read_data(**files, id="member", target="sport", weight="hours", undirected=True)
+    assert content(para.read_data(folder)) == content(fresh)

@@ -1,4 +1,5 @@
 import gzip
+import inspect
 
 import numpy as np
 import pandas as pd
@@ -289,3 +290,10 @@ def test_edges_that_differ_from_their_reverses_are_remembered_as_directed(tmp_pa
         data = read(tmp_path, edges=f"from,to,weight\n4,2,1\n2,4,{back}\n", weight="weight", directed=None)
         assert data.options["directed"] is directed
     assert para.read_data(np.array([[0, 1], [1, 0]])).options["directed"] is False
+
+
+def test_read_data_shows_its_options_and_takes_no_others():
+    parameters = inspect.signature(para.read_data).parameters
+    assert list(parameters)[:2] == ["data", "nodes"] and parameters["undirected"].default is False
+    with pytest.raises(TypeError, match="remembered"):
+        para.read_data("karate", remembered={})
