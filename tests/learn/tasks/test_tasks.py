@@ -153,8 +153,6 @@ def test_a_selected_batch_equals_its_graphs_joined():
 class Scripted:
     """A run whose one value counts its steps, with given losses and validation scores."""
 
-    name = "score"
-
     def __init__(self, losses, scores=()):
         self.values, self.losses, self.scores = {"steps": np.zeros(())}, iter(losses), iter(scores)
 
@@ -165,7 +163,7 @@ class Scripted:
         return loss
 
     def rank(self, values, best):
-        return (score := next(self.scores)), (score, 0)
+        return {"score": (score := next(self.scores))}, (score, 0)
 
 
 @pytest.mark.parametrize(
@@ -186,11 +184,11 @@ def test_the_best_epoch_is_kept_whatever_ends_the_run(losses, scores, patience, 
         run,
         Progress.start(run),
         lambda *_: [(None, 1)],
-        run if scores else None,
+        run.rank if scores else None,
         5,
         patience,
         lambda: None,
         lambda record: None,
     )
-    assert (outcome.values["steps"], outcome.epoch) == (kept, kept)
+    assert (outcome.kept.values["steps"], outcome.kept.epoch) == (kept, kept)
     assert (len(outcome.history), outcome.stopped) == (epochs, stopped)
