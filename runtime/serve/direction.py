@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,7 @@ class Links:
     title: str
     source: NDArray[Any]
     target: NDArray[Any]
-    _: KW_ONLY
-    directed: bool | None
+    directed: bool | None = field(kw_only=True)
     weights: NDArray[Any] | None = None
     table: Table | None = None  # their other columns, with the ends spare
     weighted_by: str | None = None  # the column that the format takes for weights

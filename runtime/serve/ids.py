@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -24,16 +22,17 @@ class Ids:
     def locate(self, column: Column) -> NDArray[Any]:
         """The position of each of the column's ids."""
         codes, words = column.coded()
-        found = np.fromiter(map(self._positions.get, words.tolist(), repeat(-1)), np.int32, len(words))
+        found = self._positions(words)
         if (found < 0).any():
             row = int((found < 0)[codes].argmax())
             word = words[codes[row]]
             raise column.error(row, f"is not an id in {self.title}{self._hint(word, words) if word else ''}")
         return column.store.taken(found, codes)
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return dict(zip(self.names.tolist(), range(len(self.names)), strict=True))
+    def _positions(self, words: NDArray[Any]) -> NDArray[Any]:
+        """With -1 for a word that is no id."""
+        known = {name: i for i, name in enumerate(self.names.tolist())}
+        return np.array([known.get(word, -1) for word in words.tolist()], np.int32)
 
     def _hint(self, word: str, words: NDArray[Any]) -> str:
         for column in (*self.table.columns, *self.table.spare) if self.table else ():

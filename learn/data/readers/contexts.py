@@ -13,7 +13,6 @@ from ....ir.types import GRAPHS, NODES, Axis, Edges
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import Table, split_names
 from ....runtime.serve.direction import edge_keys, orient, pair_keys
-from ....runtime.serve.ids import Ids
 from ..dataset import EDGES, is_frame
 from ..relevance import features_of
 from ..source import Options, Source, suffix
@@ -21,7 +20,7 @@ from .features import joined, node_ids
 from .formats.arrays import read_matrix
 from .formats.tables import GRAPH_NAMES
 from .parsing.delimited import read_sheet
-from .parsing.edge_list import ENDPOINT_NAMES, ID_NAMES, named_ends, read_edge_list
+from .parsing.edge_list import ENDPOINT_NAMES, ID_NAMES, HashedIds, named_ends, read_edge_list
 
 
 def add_contexts(source: Source, options: Options) -> None:
@@ -96,7 +95,7 @@ def _table_of(name: str, file: Any, source: Source, options: Options) -> tuple[A
     if axis == NODES:
         return axis, joined(table, [*split_names(source.options.get("id")), *ID_NAMES], node_ids(source))
     if axis == GRAPHS and source.graph_ids is not None:
-        return axis, joined(table, [*GRAPH_NAMES, "id"], Ids(source.graph_ids, "the graphs"))
+        return axis, joined(table, [*GRAPH_NAMES, "id"], HashedIds(source.graph_ids, "the graphs"))
     if axis == EDGES and source.links is not None:
         return axis, _joined_by_ends(file, source, options)
     raise InputError(f"`{name}` has a row for each of {axis}, so its columns must be in the table that lists those")

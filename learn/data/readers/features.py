@@ -20,7 +20,7 @@ from ..dataset import IndexSets, is_frame, numbered_ids
 from ..source import Source, open_text, reading, suffix
 from .formats.arrays import read_matrix
 from .parsing.delimited import read_sheet
-from .parsing.edge_list import ID_NAMES
+from .parsing.edge_list import ID_NAMES, HashedIds
 
 MOST_FEATURES = 2**24
 
@@ -47,7 +47,7 @@ def node_ids(source: Source) -> Ids:
     names = numbered_ids(source.nodes) if source.ids is None else source.ids
     if len(set(names)) < len(names):
         raise InputError(f"the graphs of {source.title} number their nodes separately, so an id names no one node")
-    return Ids(names, source.title, source.node_table)
+    return HashedIds(names, source.title, source.node_table)
 
 
 def joined(table: Table, id_names: list[str], ids: Ids) -> Table:

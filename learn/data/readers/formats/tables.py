@@ -18,7 +18,7 @@ from ...dataset import is_frame
 from ...relevance import names_rows
 from ...source import Options, Source
 from ..parsing.delimited import Sheet, read_sheet
-from ..parsing.edge_list import ID_NAMES, EdgeList, named_ends, numbered, read_edge_list
+from ..parsing.edge_list import ID_NAMES, EdgeList, HashedIds, named_ends, numbered, read_edge_list
 
 GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
 _PLAIN_ID = re.compile(r"\S*\w\S*")
@@ -86,7 +86,7 @@ def _from_nodes(options: Options, known: list[str]) -> Source:
     source.options["id"] = column.name if table.find(column.name) else None
     source.ids = column.texts()
 
-    ids = Ids(source.ids, f"the column `{column.name}` of {table.title}", table)
+    ids = HashedIds(source.ids, f"the column `{column.name}` of {table.title}", table)
     edges = None if options.edges is None else _read_edges(options, known, ids)
     scope = edges.table.find(member.name) if edges and member else None
     if member and (scope or not edges):  # each graph may number its own nodes
@@ -163,7 +163,7 @@ def _group(source: Source, member: Column) -> None:
     """Puts the nodes in order of their graphs."""
     assert source.graph_ids is not None and source.ids is not None and source.node_table is not None
     member.refuse(member.blank(), "is no graph's id")
-    owner = Ids(source.graph_ids, (source.graph_table or source.node_table).title).locate(member)
+    owner = HashedIds(source.graph_ids, (source.graph_table or source.node_table).title).locate(member)
     order = np.argsort(owner, kind="stable")
     source.node_order = position = np.argsort(order)
     source.graph_sizes = np.bincount(owner, minlength=len(source.graph_ids))

@@ -49,6 +49,13 @@ class EdgeList:
         return Links(self.table.title, source, target, directed=self.directed, table=self.table)
 
 
+class HashedIds(Ids):
+    """Looked up by pandas, which is faster than a dict on millions of ids."""
+
+    def _positions(self, words: Array) -> Array:
+        return pd.Index(self.names, object).get_indexer(pd.Index(words, object)).astype(np.int32)
+
+
 def named_ends(table: Table) -> tuple[Column, Column] | None:
     for first, second in ENDPOINT_NAMES:
         if (source := table.find(first)) and (target := table.find(second)):
