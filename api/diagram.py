@@ -18,7 +18,7 @@ from paralang.dsl.syntax.diagnostics import ParaError, suggestion
 from paralang.dsl.syntax.tokens import RESERVED
 
 if TYPE_CHECKING:
-    from paralang.compiler.model import Model
+    from paralang.model import Model
 
 Pieces = tuple[str | Entity, ...]
 SERIES, PARALLEL, POSTFIX, ATOM = range(4)  # how tightly an expression binds
@@ -127,7 +127,7 @@ class Diagram:
         morphism = self.morphism.bind(dims) if dims else self.morphism
         morphism.require_bound()
         morphism.network()
-        from paralang.compiler.model import Model
+        from paralang.model import Model
 
         return Model(morphism.network, dtype)
 

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from paralang.compiler.model import Model
 from paralang.learn.explain.attribution import explain
 from paralang.learn.saving import model_file, trained
-from paralang.runtime.errors import optional
+from paralang.model import Model
 
 
 class Trained(trained.Trained):
@@ -16,11 +15,8 @@ class Trained(trained.Trained):
 
     def to_torch(self) -> Any:
         """A `torch.nn.Module` in evaluation mode, on a copy of the parameters. `feed` gives its inputs."""
-        optional("torch", "torch", "to_torch")
-        from paralang.export.torch_module import TorchModule
-
         params = {path: array.copy() for path, array in self.params.items()}
-        return TorchModule(Model(self.diagram.network, self.dtype), params).eval()
+        return Model(self.diagram.network, self.dtype).to_torch(params).eval()
 
     def save(self, path: str | Path) -> None:
         """Writes one safetensors file, atomically, from which `load_model` needs nothing else."""

@@ -15,20 +15,20 @@ from timing import median_seconds
 from workloads import WORKLOADS, Workload
 
 import paralang as para
-from paralang.compiler.dialect.setting import ALL, Optimisations
 from paralang.compiler.training import Trainer
+from paralang.runtime.key import ALL_OPTIMISATIONS, Optimisations
 
 SECONDS = 0.5
 LARGE = ("sage-large", "gcn-large", "gat-large")
 WITHOUT = {
-    "all": ALL,
+    "all": ALL_OPTIMISATIONS,
     "no skipped rows": Optimisations(skip_rows=False),
     "dense input": Optimisations(keep_sparse=False),
     "neither": Optimisations(skip_rows=False, keep_sparse=False),
 }
 
 
-def step(workload: Workload, folder: Path, optimisations: Optimisations = ALL) -> dict[str, float]:
+def step(workload: Workload, folder: Path, optimisations: Optimisations = ALL_OPTIMISATIONS) -> dict[str, float]:
     problem = graphs.load(workload, folder)
     diagram = para.loads(source(workload, problem))["main"]
     trainer = Trainer(diagram.morphism.objective(), optimisations=optimisations)

@@ -1,25 +1,20 @@
-"""A network as a `CompiledModel`: which program each of its calls runs."""
+"""A network as a `CompiledModel`, and as a predictor on data that stays bound."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..ir.dataflow import Dataflow, Outlet, named_outputs
-from ..ir.leaves import constant, leaf, name_of
 from ..ir.network import Network
 from ..ir.nodes import Node
-from ..ir.reverse import reverse
-from ..runtime.errors import InputError, optional
-from ..runtime.graph import Graph
-from ..runtime.model import CompiledModel, Signature, Variant
-from ..runtime.plan import PULLBACK
-from .cpu.cache import load
-from .dialect.setting import ALL, Optimisations, Setting
-from .pipeline import lower, optimise_forward
-from .schedule.assemble import Compiled
+from ..runtime.binder import Binder
+from ..runtime.errors import InputError
+from ..runtime.key import ALL_OPTIMISATIONS, Optimisations, PlanKey
+from ..runtime.model import CompiledModel
+from . import engine
 
 
 class Model(CompiledModel):
@@ -29,22 +24,26 @@ class Model(CompiledModel):
         self,
         network: Callable[[bool], Network],
         dtype: DTypeLike = "float32",
-        optimisations: Optimisations = ALL,
+        optimisations: Optimisations = ALL_OPTIMISATIONS,
     ) -> None:
-        network_for, name = cache(network), checked_dtype(dtype)
+        self.network = network_for = cache(network)
+        key = PlanKey(None, dtype=checked_dtype(dtype), optimisations=optimisations)
 
-        def plan_for(variant: Variant) -> Compiled:
-            return compile_variant(network_for(variant.training), variant, name, optimisations)
+        def binder_for(training: bool, call: Any, input_gradient: bool) -> Binder:
+            return engine.binder(key._replace(network=network_for(training), call=call, input_gradient=input_gradient))
 
-        self.network, self.plan_for = network_for, plan_for
-        super().__init__(_signature(network_for(False)), name, lambda variant: load(plan_for(variant)))
+        super().__init__(engine.signature_of(network_for(False)), key.dtype, binder_for)
 
-    def to_torch(self, params: Mapping[str, Any] | None = None, graph: Graph | None = None) -> Any:
-        """A `torch.nn.Module` that shares the memory of `params`, or has fresh ones as `init` gives for `graph`."""
-        optional("torch", "torch", "to_torch")
-        from ..export.torch_module import TorchModule
 
-        return TorchModule(self, params, graph)
+def predictor(
+    network: Network,
+    dtype: DTypeLike = "float32",
+    outputs: Sequence[Node] | None = None,
+    optimisations: Optimisations = ALL_OPTIMISATIONS,
+) -> Binder:
+    """For a network's `outputs`, or any others of its values, on inputs that are bound and parameters that change."""
+    network = network if outputs is None else replace(network, outputs=tuple(outputs))
+    return engine.binder(PlanKey(network, dtype=checked_dtype(dtype), fixed_inputs=True, optimisations=optimisations))
 
 
 def checked_dtype(dtype: DTypeLike) -> str:
@@ -52,44 +51,3 @@ def checked_dtype(dtype: DTypeLike) -> str:
         if dtype in (name, getattr(np, name)):
             return name
     raise InputError(f"dtype must be float32 or float64, not {dtype!r}")
-
-
-def compile_variant(network: Network, variant: Variant, dtype: str, optimisations: Optimisations) -> Compiled:
-    setting = Setting(dtype, optimisations, variant.kind.startswith("vjp"), sparse=variant.sparse)
-    if variant.kind == "init":
-        outputs = {
-            Outlet("next", path): variable.initial for path, variable in {**network.params, **network.state}.items()
-        }
-    else:
-        outputs = named_outputs(network.outputs) | (next_state(network) if setting.differentiated else {})
-    program = optimise_forward(Dataflow(outputs, network.origins), setting)
-    if not setting.differentiated:
-        return lower(program, setting)
-    both = with_gradients(program, network, of_inputs=variant.kind == "vjp")
-    return lower(both, setting, dict.fromkeys(both.outputs.keys() - program.outputs.keys(), PULLBACK), last=PULLBACK)
-
-
-def next_state(network: Network) -> dict[Outlet, Node]:
-    return {Outlet("next", path): variable.next or variable.value for path, variable in network.state.items()}
-
-
-def with_gradients(program: Dataflow, network: Network, of_inputs: bool = True) -> Dataflow:
-    """Adds the reverse map P × A × X × Y → P × X to a program that has the network's `named_outputs`."""
-    outputs = [program.outputs[name] for name in named_outputs(network.outputs)]
-    seeds = [(output, leaf("cotangent", str(i), output.type)) for i, output in enumerate(outputs)]
-    wrt = [*(variable.value for variable in network.params.values()), *(network.inputs if of_inputs else ())]
-    origins = dict(program.origins)
-    found = reverse(seeds, wrt, origins)
-    gradients = {Outlet(node.attrs.role, node.attrs.name): found.get(node) or constant(0, node.type) for node in wrt}
-    return Dataflow({**program.outputs, **gradients}, origins)
-
-
-def _signature(network: Network) -> Signature:
-    variables = {**network.params, **network.state}
-    return Signature(
-        tuple(map(name_of, network.inputs)),
-        len(network.outputs),
-        tuple(network.params),
-        tuple(network.state),
-        tuple(path for path, variable in variables.items() if variable.value.type.rows),
-    )

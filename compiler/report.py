@@ -13,8 +13,8 @@ import numpy as np
 from ..ir.nodes import Node
 from ..ir.rows import DENSE, GATHER, OUTER_SUM
 from ..ir.types import Asked, Axis, Edges
-from ..runtime.frame import Frame
 from ..runtime.plan import CALL, Buffer, Step
+from ..runtime.runner import Frame
 from .dialect.axes import Entries, Fixed, Grouped, Near, base, is_edge_like
 from .dialect.primitives import MOVES, OUTPUT, storage
 from .schedule.assemble import Compiled
@@ -60,7 +60,7 @@ def profile(compiled: Compiled, frame: Frame, seconds: float) -> list[KernelProf
     while len(times[0]) < 3 or time.perf_counter() < end:
         for (_, _, steps), taken in zip(calls, times, strict=True):
             start = time.perf_counter()
-            frame.execute(CALL, steps)
+            frame.launcher.repeat(CALL, steps)
             taken.append(time.perf_counter() - start)
     itemsize = np.dtype(compiled.plan.dtype).itemsize
     profiles = []

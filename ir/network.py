@@ -22,7 +22,7 @@ class Variable:
     next: Node | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Network:
     """A diagram's meaning for one value of `training`. Both values give the same inputs, parameters and state."""
 
@@ -47,7 +47,7 @@ class Update:
     state: Mapping[str, Variable] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Objective:
     """A network in training, its loss and its optimisers."""
 

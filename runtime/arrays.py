@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import os
 import sys
 from typing import Any, NamedTuple
 
@@ -14,12 +13,9 @@ from numpy.typing import NDArray
 
 from .errors import InputError
 from .graph import MOST_ROWS, is_sparse, numbers, row_indices
-from .jit import READ, index_loop
+from .jit import READ, WRITTEN, index_loop
 
-_ALIGNMENT = 64
-_OBJECT_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
-_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-_REMEDY = ": narrow the model, or train on samples with `fanout`"
+_SAMPLED_ROWS = 31
 
 
 class SparseRows(NamedTuple):
@@ -30,38 +26,10 @@ class SparseRows(NamedTuple):
     offsets: NDArray[np.int32]
 
 
-def address_of(array: NDArray[Any]) -> int:
-    """The first field of an array's C structure, which NumPy keeps stable. `array.ctypes` takes ten times as long."""
-    return _word_at(id(array) + _OBJECT_HEADER).value
-
-
 def return_freed_memory() -> None:
     """glibc keeps freed arrays of up to 32 MB, and sorting a large graph frees many just before buffers are made."""
     if sys.platform == "linux":
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-
-
-def require_memory(size: int) -> None:
-    """The system would grant more than it has, and kill the process when a kernel first touched it."""
-    if size > _MEMORY:
-        raise InputError(
-            f"the model needs {size / 1e9:,.1f} GB on this graph, and the machine has {_MEMORY / 1e9:,.1f}{_REMEDY}"
-        )
-
-
-def aligned(count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:
-    """An uninitialised array that starts on a cache line, and its address."""
-    require_memory(count * dtype.itemsize)
-    try:
-        padded = np.empty(count + _ALIGNMENT // dtype.itemsize, dtype)
-    except MemoryError:
-        raise InputError(
-            f"there is no memory left for an array of {count * dtype.itemsize / 1e9:,.1f} GB{_REMEDY}"
-        ) from None
-    address = address_of(padded)
-    skipped = -address % _ALIGNMENT
-    first = skipped // dtype.itemsize
-    return padded[first : first + count], address + skipped
 
 
 def dense_array(what: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -73,8 +41,51 @@ def dense_array(what: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[A
 
 
 def sparse_rows(what: str, matrix: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SparseRows:
-    matrix, columns, offsets = _canonical(what, matrix, shape)
-    return SparseRows(np.ascontiguousarray(matrix.data, dtype), columns, offsets)
+    if is_sparse(matrix):
+        matrix, columns, offsets = _canonical(what, matrix, shape)
+        return SparseRows(np.ascontiguousarray(matrix.data, dtype), columns, offsets)
+    array = dense_array(what, matrix, shape, dtype)
+    offsets, bits, count = np.zeros(len(array) + 1, np.int32), f"i{dtype.itemsize}", -1
+    room = int(density(array) * array.size * 1.25) + shape[-1]
+    while count < 0:
+        values, columns, room = np.empty(room, dtype), np.empty(room, np.int32), 4 * room
+        count = _COMPRESS[dtype.itemsize](array.view(bits), values.view(bits), columns, offsets)
+    return SparseRows(values[:count], columns[:count], offsets)
+
+
+def density(value: Any) -> float:
+    """The share of a matrix that is not zero: for a dense one, in a sample of its rows. What is no matrix has 1."""
+    if is_sparse(value):
+        return value.nnz / max(math.prod(value.shape), 1)
+    if not isinstance(value, np.ndarray) or value.ndim != 2 or not 0 < value.size < MOST_ROWS:
+        return 1
+    sample = value[:: len(value) // _SAMPLED_ROWS + 1]
+    return np.count_nonzero(sample != 0) / sample.size
+
+
+def _compress(matrix: Any, values: Any, columns: Any, offsets: Any) -> int:
+    """Takes numbers by their bits, and passes over sixteen zeros at a time. Gives -1 if they might not fit."""
+    count, width = 0, matrix.shape[1]
+    for i in range(len(matrix)):
+        if count + width > len(values):
+            return -1
+        for start in range(0, width, 16):
+            block, seen = matrix[i, start:], 1
+            if start + 16 <= width:
+                seen = 0
+                for j in range(16):
+                    seen |= block[j]
+            for j in range(min(16, width - start) if seen else 0):
+                values[np.uint32(count)], columns[np.uint32(count)] = block[j], start + j
+                count += block[j] != 0
+        offsets[i + 1] = count
+    return count
+
+
+_COMPRESS = {
+    size: index_loop(numba.types.Array(bits, 2, "C", readonly=True), bits[::1], WRITTEN, WRITTEN)(_compress)
+    for size, bits in ((4, numba.int32), (8, numba.int64))
+}
 
 
 def _check_shape(what: str, found: tuple[int, ...], shape: tuple[int, ...]) -> None:

@@ -1,16 +1,17 @@
-"""A function for each slot that Python fills, made once for each plan: a call on a small graph is brief."""
+"""The slots of one stage, with a function for each that Python fills, made once: a call on a small graph is brief."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from .arrays import dense_array, sparse_rows
-from .patterns import RECIPES, Request
-from .plan import Argument, Pattern
+from .patterns import COUNTS, RECIPES, Request
+from .plan import GRAPH, Argument, Buffer, Pattern, Plan, Result
 
 Values = dict[int, Any]
 Maker = Callable[[Request, Values], Any]
@@ -25,7 +26,34 @@ _WHAT = {
 }
 
 
-def maker(slot: Pattern | Argument, dtype: np.dtype[Any]) -> Maker:
+class Stage:
+    def __init__(self, plan: Plan, number: int, later: Sequence[Stage]) -> None:
+        own = [(i, slot) for i, slot in enumerate(plan.slots) if slot.stage == number]
+        self.filled = [(i, slot) for i, slot in own if isinstance(slot, Pattern | Argument)]
+        self.results = [(i, slot) for i, slot in own if isinstance(slot, Result)]
+        self.buffers = [(i, slot) for i, slot in own if isinstance(slot, Buffer)]
+        self.steps = plan.stages[number] if number >= GRAPH else ()
+        traversals = [edges for step in self.steps for edges in step.traversals]
+        sizes = {rows for _, buffer in self.buffers for rows, _ in buffer.extents if rows is not None}
+        self.sizes = sorted({*sizes, *(step.rows for step in self.steps), *(edges.longest for edges in traversals)})
+        self.wired = {i for step in self.steps for i in (step.rows, *step.operands)}  # what kernels read
+        self.wired.update((edges.offsets for edges in traversals), *(stage.wired for stage in later))
+        self.read: set[int | None] = {*self.wired, *self.sizes, *(slot.rows for _, slot in self.results)}
+        kept = self.read.union(*(stage.read for stage in later))
+        for _, slot in self.filled:
+            self.read.update(slot.operands if isinstance(slot, Pattern) else [slot.rows])
+        self.outliving = [i for i, _ in own if any(i in stage.read for stage in later)]
+
+        # The steps on the way to an index map go early: they are as large as it is.
+        last_use = {j: i for i, slot in self.filled if isinstance(slot, Pattern) for j in slot.operands}
+        dropped = defaultdict(list)
+        for j, slot in self.filled if number == GRAPH else ():
+            if j in last_use and j not in kept and isinstance(slot, Pattern) and slot.recipe not in COUNTS:
+                dropped[last_use[j]].append(j)
+        self.makers = [(i, _maker(slot, np.dtype(plan.dtype)), i in self.wired, dropped[i]) for i, slot in self.filled]
+
+
+def _maker(slot: Pattern | Argument, dtype: np.dtype[Any]) -> Maker:
     if isinstance(slot, Pattern):
         return _pattern_maker(slot)
     return _weights_maker(slot.name, dtype) if slot.role == "weights" else _argument_maker(slot, dtype)
@@ -62,8 +90,7 @@ def _argument_maker(argument: Argument, dtype: np.dtype[Any]) -> Maker:
     def make(request: Request, values: Values) -> Any:
         shape = features if rows is None else (values[rows], *features)
         value = request.graph.context(name, rows is not None) if role == "context" else request.arrays[role][name]
-        if type(value) is np.ndarray and value.dtype is dtype and value.shape == shape and value.flags.c_contiguous:
-            return value
-        return convert(what, value, shape, dtype)
+        is_ready = type(value) is np.ndarray and value.dtype is dtype and value.shape == shape
+        return value if is_ready and value.flags.c_contiguous and not sparse else convert(what, value, shape, dtype)
 
     return make

@@ -41,7 +41,9 @@ def index_loop(*parameters: Any) -> Callable[[Callable[..., int]], Callable[...,
     """Compiles an ordinary numba function on its first call. Its only global name is `np`."""
 
     def decorate(function: Any) -> Callable[..., int]:
-        compiled = cache(lambda: jitted(numba.njit, numba.int64(*parameters), function.__code__, {"np": np}))
+        compiled = cache(
+            lambda: jitted(numba.njit, numba.int64(*parameters), function.__code__, {"np": np}, str(parameters))
+        )
         return lambda *args: compiled()(*args)
 
     return decorate

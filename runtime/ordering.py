@@ -13,7 +13,7 @@ from .jit import READ, WRITTEN, index_loop
 from .patterns import Index, group_by
 
 _NEARLY_ALL = 0.85  # a larger set saves less than its own index maps cost
-_CACHED_NODES = 50_000  # the rows of a smaller graph stay in cache in any order
+CACHED_NODES = 50_000  # the rows of a smaller graph stay in cache in any order
 _LARGEST_CLUSTER = 8192
 _ROUNDS = 8
 
@@ -41,7 +41,7 @@ def neighbourhoods(nodes: int, relations: Sequence[Relation], asked: Index | Non
 
 def _clusters(nodes: int, relations: Sequence[Relation]) -> Index | None:
     """Labels by propagation, if they keep clearly more edges within a cache's reach than the given numbering does."""
-    if nodes < _CACHED_NODES or not relations:
+    if nodes < CACHED_NODES or not relations:
         return None
     source, target, _ = max(relations, key=lambda relation: len(relation.source))
     sample = slice(None, None, len(source) // 10_000 + 1)

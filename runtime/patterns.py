@@ -11,20 +11,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .graph import Graph, row_indices
+from .graph import row_indices
 from .jit import READ, WRITTEN, index_loop
 
 Index = NDArray[np.int32]
 
 
+class Portion(NamedTuple):
+    """Some of the data. For an axis, `rows` gives the numbers that the portion's rows have in the whole.
+
+    In a neighbourhood, the first `near[d]` nodes are those within `d` hops of the seeds, which are the rows asked for.
+    Given the number of `all_nodes`, each dense input on nodes comes whole, and kernels read its rows where they lie.
+    """
+
+    rows: Callable[[Any], NDArray[Any]]
+    near: Sequence[int] = ()
+    all_nodes: int | None = None
+
+
 class Request(NamedTuple):
     """What the caller brings to a stage."""
 
-    graph: Graph
+    graph: Any  # a `Graph`; stages after the graph's own get None
     arrays: Mapping[str, Mapping[str, Any]]  # by role, then by name
-    asked: Index | None = None
+    asked: Any = None
     near: Sequence[Index] = ()  # for each level, the nodes within so many hops of those asked for; each starts the next
-    original: Callable[[Any], Index] | None = None  # a batch's row numbers in the whole data
+    portion: Portion | None = None
 
 
 class Grouping(NamedTuple):
@@ -120,7 +132,8 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "relation": lambda request, name: request.graph.relation(name),
     "asked": lambda request, rows: row_indices("rows", request.asked, rows),
     "near": lambda request, level: request.near[level],
-    "original": lambda request, axis: request.original(axis),
+    "original": lambda request, axis: request.portion.rows(axis).astype(np.int32),
+    "complement": lambda request, index: ~index,
     "length": lambda request, index: len(index),
     "last": lambda request, index: int(index[-1]),
     "range": lambda request, start, count: np.arange(start, start + count, dtype=np.int32),

@@ -1,81 +1,182 @@
-"""A plan that is ready to run, on any graph and from any thread."""
+"""Runs a plan on a target: for each stage, fills its slots and then launches its kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import address_of
-from .cpu.native import Native
-from .frame import Binding, Frame
+from .errors import InputError
+from .filling import Stage
+from .key import PlanKey
 from .patterns import Request
-from .plan import CALL, GRAPH, STATIC, Constant, Pattern, Plan, Seed
-from .stage import Stage
+from .plan import CALL, GRAPH, STATIC, Argument, Buffer, Constant, Plan, Result, Seed
+from .target import Target
+
+Arrays = dict[str, NDArray[Any]]
+Results = dict[str, Arrays]  # by role, then by name
 
 
 class Runner:
     """A plan with its kernels compiled. Any number of threads may use it, each through a `Frame`."""
 
-    def __init__(self, plan: Plan, kernels: Mapping[str, Native]) -> None:
-        self.plan, self.dtype = plan, np.dtype(plan.dtype)
+    def __init__(self, key: PlanKey, plan: Plan, target: Target, kernels: Mapping[str, Any]) -> None:
+        self.key, self.plan, self.target, self.kernels, self.dtype = key, plan, target, kernels, np.dtype(plan.dtype)
         self.stages: dict[int, Stage] = {}
-        words = [0] * len(plan.slots)
-        for number in range(STATIC, len(plan.stages)):
-            self.stages[number] = Stage(plan, number, kernels, len(words))
-            words += self.stages[number].literals
-        self.words = np.array(words, np.int64)
+        for number in reversed(range(STATIC, len(plan.stages))):
+            self.stages[number] = Stage(plan, number, list(self.stages.values()))
         self.seed = next((i for i, slot in enumerate(plan.slots) if isinstance(slot, Seed)), None)
-        wired = {i for stage in self.stages.values() for i in stage.wiring.tolist()}
         constants = {i: slot.value for i, slot in enumerate(plan.slots) if isinstance(slot, Constant)}
+        self._constants, address = target.allocate(len(constants), self.dtype)
         with np.errstate(over="ignore"):
-            self._constants = np.array(list(constants.values()), self.dtype)
-        self.words[list(constants)] = address_of(self._constants) + self.dtype.itemsize * np.arange(len(constants))
-        self.bound = self._outliving(GRAPH)
-        for number, stage in self.stages.items():
-            stage.prepare_filling(wired, self.bound if number == GRAPH else None, self.dtype)
+            self._constants[:] = list(constants.values())
+        self.words = np.zeros(len(plan.slots), np.int64)
+        self.words[list(constants)] = address + self.dtype.itemsize * np.arange(len(constants))
+        self.bound_slots = np.array(self.stages[GRAPH].outliving, np.intp)
         self._idle: list[Frame] = []
 
     def frame(self) -> Frame:
         try:
             return self._idle.pop()
         except IndexError:
-            return self.new_frame()
-
-    def new_frame(self) -> Frame:
-        return Frame(self.stages, self.dtype, self.words, self.seed, self.bound)
+            return Frame(self)
 
     def release(self, frame: Frame) -> None:
         frame.forget()
         if len(self._idle) < 2:
             self._idle.append(frame)
 
-    def bind(self, request: Request) -> Binding:
+    def bind(self, request: Request) -> Bound:
         """Does the work that depends on the graph and the fixed inputs alone."""
         frame = self.frame()
-        frame.binding = None
+        frame.attached = None
         try:
             frame.run(GRAPH, request)
-            frame.binding = Binding({i: frame.values[i] for i in self.bound}, frame.words[self.bound])
-            return frame.binding
+            frame.attached = words = frame.words[self.bound_slots]
+            return Bound(self, {i: frame.values[i] for i in self.stages[GRAPH].outliving}, words)
         finally:
             self.release(frame)
 
-    def call(self, binding: Binding, request: Request, seed: int = 0) -> dict[str, dict[str, NDArray[Any]]]:
-        frame = self.frame()
+
+@dataclass(slots=True, eq=False)
+class Bound:
+    """A plan, with what it has derived from one graph and the inputs that are fixed with it. That never changes."""
+
+    runner: Runner
+    values: dict[int, Any]
+    words: NDArray[np.int64]
+
+    def __call__(self, params: Mapping[str, Any], inputs: Any = None, seed: int = 0) -> tuple[NDArray[Any], ...]:
+        """The results, in order. `inputs` maps the names of those that are not fixed to their values."""
+        frame = self.runner.frame()
         try:
-            frame.attach(binding)
-            return frame.run(CALL, request, seed)
+            results = self.run(frame, {"param": params, "state": params, "data": inputs}, seed)["output"]
+            return tuple([results[str(i)] for i in range(len(results))])
         finally:
-            self.release(frame)
+            self.runner.release(frame)
 
-    def _outliving(self, number: int) -> list[int]:
-        """The slots of a stage that later stages read."""
-        read: set[int | None] = set()
-        for stage in (stage for later, stage in self.stages.items() if later > number):
-            read.update(stage.wiring.tolist(), stage.sizes, (slot.rows for _, slot in stage.results))
-            for _, slot in stage.filled:
-                read.update(slot.operands if isinstance(slot, Pattern) else [slot.rows])
-        return [i for i, slot in enumerate(self.plan.slots) if slot.stage == number and i in read]
+    def run(self, frame: Frame, arrays: Mapping[str, Any], seed: int) -> Results:
+        frame.attach(self)
+        frame.set_seed(seed)
+        return frame.run(CALL, Request(None, arrays))
+
+
+class Frame:
+    """The slots and the working memory of one call at a time. It allocates again only when a graph outgrows it."""
+
+    def __init__(self, runner: Runner) -> None:
+        # It keeps no reference to the runner, so that both are freed as soon as the model is.
+        self._stages, self._dtype, self._target = runner.stages, runner.dtype, runner.target
+        self._seed, self._bound_slots = runner.seed, runner.bound_slots
+        self.launcher = runner.target.launcher(runner.plan, runner.kernels)
+        self.words = runner.words.copy()
+        self.values: dict[int, Any] = {}
+        self.attached: NDArray[np.int64] | None = None  # the words of the `Bound` that it last served
+        self._buffers: dict[int, NDArray[Any]] = {}
+        self._room: dict[int, list[int]] = {}
+        self._most_rows: dict[int, int] = {}
+        self._fill(self._stages[STATIC], None)
+        self._static = dict(self.values)
+
+    def attach(self, bound: Bound) -> None:
+        self.values.update(bound.values)
+        if bound.words is not self.attached:
+            self.words[self._bound_slots] = self.attached = bound.words
+
+    def forget(self) -> None:
+        """Lets go of the caller's arrays."""
+        self.values = dict(self._static)
+
+    def run(self, number: int, request: Request) -> Results:
+        stage = self._stages[number]
+        self._fill(stage, request)
+        self.make_room(number)
+        for i, result in stage.results:
+            shape = self.shape(result)
+            array, self.words[i] = self._target.allocate(math.prod(shape), self._dtype)
+            self.values[i] = array.reshape(shape)
+        self.execute(number)
+        results: Results = defaultdict(dict)
+        for i, result in stage.results:
+            results[result.role][result.name] = _guarded(result, self.values[i])
+        return results
+
+    def set_seed(self, seed: int) -> None:
+        if self._seed is not None:
+            self.words[self._seed] = (seed + 2**63) % 2**64 - 2**63
+
+    def make_room(self, number: int) -> None:
+        stage, room = self._stages[number], self._room.get(number)
+        needed = [self.values[i] for i in stage.sizes]
+        self._most_rows[number] = max(needed, default=0)
+        if room is None or any(map(int.__gt__, needed, room)):
+            # Sizes that have varied once, as those of batches do, will vary again.
+            spare = [max(old, new + new // 4) for old, new in zip(room, needed, strict=True)] if room else needed
+            counts = dict(zip(stage.sizes, spare, strict=True))
+            self.launcher.make_room(number, counts)
+            if number != GRAPH:
+                self._allocate(stage.buffers, counts, self._buffers)
+            self._room[number] = spare
+        if number == GRAPH:  # these belong to the `Bound`
+            self._allocate(stage.buffers, self.values, self.values)
+
+    def execute(self, number: int, meanwhile: Callable[[], None] | None = None) -> None:
+        """Runs a stage's kernels on the slots as they stand."""
+        if meanwhile or self._stages[number].steps:
+            self.launcher.run(number, self.words, self._most_rows[number], meanwhile)
+
+    def shape(self, slot: Argument | Result) -> tuple[int, ...]:
+        return slot.shape if slot.rows is None else (self.values[slot.rows], *slot.shape)
+
+    def _fill(self, stage: Stage, request: Any) -> None:
+        values, words, address = self.values, self.words.data, self._target.address
+        for i, make, is_wired, dropped in stage.makers:
+            values[i] = value = make(request, values)
+            if is_wired:
+                words[i] = (
+                    value if type(value) is int else address(value if type(value) is np.ndarray else value.values)
+                )
+            for j in dropped:
+                del values[j]
+
+    def _allocate(self, buffers: Iterable[tuple[int, Buffer]], counts: Any, owner: dict[int, Any]) -> None:
+        sizes = {
+            i: max(width if rows is None else counts[rows] * width for rows, width in buffer.extents)
+            for i, buffer in buffers
+        }
+        self._target.require(sum(sizes.values()) * self._dtype.itemsize)
+        for i, size in sizes.items():
+            owner[i], self.words[i] = self._target.allocate(size, self._dtype)
+
+
+def _guarded(result: Result, values: NDArray[Any]) -> NDArray[Any]:
+    if result.guard and values.size and values.min() < 0:
+        at = tuple(np.argwhere(values < 0)[0])
+        row, what = result.guard
+        raise InputError(f"{f'{row} {at[0]}' if at else 'the graph'} has a negative {what}, {values[at]:g}")
+    return values

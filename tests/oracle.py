@@ -2,11 +2,16 @@
 
 import numpy as np
 
-from paralang.compiler.model import with_gradients
+from paralang.compiler.transforms.vjp import with_gradients
 from paralang.ir.dataflow import Dataflow, Outlet, named_outputs
+from paralang.ir.features import REDUCE
 from paralang.ir.interpret import World, interpret
-from paralang.ir.leaves import name_of
+from paralang.ir.leaves import CONSTANT, constant_of, name_of
+from paralang.ir.nodes import topological
+from paralang.ir.rows import DENSE, OUTER_SUM, SEGMENT, TOTAL
 from paralang.runtime.graph import Graph
+
+INEXACT = {"add", "sub", "mul", "div", "pow", "exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "softplus"}
 
 
 def random_graph(rng, nodes=23, edges=70, weighted=True, graphs=1):
@@ -14,7 +19,9 @@ def random_graph(rng, nodes=23, edges=70, weighted=True, graphs=1):
     parts = []
     for _ in range(graphs):
         source, target = rng.integers(max(nodes - 2, 1), size=(2, edges))
-        parts.append(Graph.from_edges(source, target, nodes, rng.uniform(0.5, 2, edges) if weighted else None))
+        parts.append(
+            Graph.from_edges(source, target, nodes, rng.uniform(0.5, 2, edges).astype(np.float32) if weighted else None)
+        )
     return Graph.batch(parts)
 
 
@@ -31,36 +38,72 @@ def random_arrays(rng, graph, nodes):
     return [rng.normal(size=world_of(graph).shape(node.type)) for node in nodes]
 
 
-def interpreted(network, graph, values, xs, dys, seed=0):
-    """Outputs and gradients, named as a plan's results are."""
-    program = with_gradients(Dataflow(named_outputs(network.outputs)), network)
-    inputs = {("data", name_of(node)): x for node, x in zip(network.inputs, xs, strict=True)}
+def expected_results(network, graph, values, xs, dys, seed=0):
+    """The program of outputs and gradients, named as a plan's results are, and the world that it runs in."""
+    program = with_gradients(Dataflow(named_outputs(network.outputs)), network, network.inputs)
+    inputs = {("data", name_of(node)): as_dense(x) for node, x in zip(network.inputs, xs, strict=True)}
     inputs |= {("cotangent", str(i)): dy for i, dy in enumerate(dys)}
-    arrays = interpret(list(program.outputs.values()), world_of(graph, values, inputs, seed))
-    return dict(zip(program.outputs, arrays, strict=True))
+    return program.outputs, world_of(graph, values, inputs, seed)
+
+
+def interpreted(*arguments, **options):
+    outputs, world = expected_results(*arguments, **options)
+    return dict(zip(outputs, interpret(list(outputs.values()), world), strict=True))
+
+
+def as_dense(x):
+    return x.toarray() if hasattr(x, "toarray") else x
+
+
+def with_rounding_errors(outputs, world, error, trial):
+    """The interpreter's values if each operation, as written, were off by up to `error` of the size of its terms."""
+    values = {}
+    for node in topological(outputs):
+        args = [values[arg] for arg in node.args]
+        value = np.asarray(node.op.evaluate(world, node, *args), np.float64)
+        adds = node.op in (DENSE, OUTER_SUM, TOTAL) or (node.op in (SEGMENT, REDUCE) and node.attrs.kind == "sum")
+        if adds or node.op.name in INEXACT or (node.op is CONSTANT and constant_of(node) % 1):
+            size = node.op.evaluate(world, node, *map(np.abs, args)) if adds else np.abs(value)
+            # The error is a function of the value, so that what is tied stays tied.
+            wobble = np.sin((value.view(np.uint64) % np.uint64(1_000_003)) * (trial + 1.0) + trial + 1)
+            value = np.where(np.isfinite(value), value + error * size * wobble, value)
+        values[node] = value
+    return [values[node] for node in outputs]
+
+
+def assert_close(found, outputs, world, dtype):
+    """Entry by entry: each may be off by a small multiple of what rounding does to that entry, and by nothing more."""
+    nodes, error = [outputs[name] for name, _ in found], 2.0**-20 if dtype == np.float32 else 2.0**-46
+    with np.errstate(all="ignore"):
+        trials = [with_rounding_errors(nodes, world, error, trial) for trial in range(4)]
+        for (name, array), exact, *rounded in zip(found, interpret(nodes, world), *trials, strict=True):
+            assert (array.dtype, array.shape) == (dtype, exact.shape), name
+            allowed = 8 * np.abs(np.array(rounded) - exact).max(0) + error * np.abs(exact) + 1e-30
+            same = (array == exact) | (np.isnan(array) & np.isnan(exact))
+            wrong = ~(same | (np.abs(array - exact) <= allowed))
+            assert not wrong.any(), f"{name}: {array[wrong][:4]} is not {exact[wrong][:4]} +- {allowed[wrong][:4]}"
 
 
 def as_tuple(value):
     return value if isinstance(value, tuple) else () if value is None else (value,)
 
 
-def assert_matches_interpreter(model, graph, seed=0, training=False, forward=False):
-    """Compares outputs and all gradients, on random parameters and inputs."""
+def assert_matches_interpreter(model, graph, seed=0, training=False, forward=False, drawn=lambda x: x):
+    """Compares outputs and all gradients, on random parameters and inputs. `drawn` may change the inputs."""
     rng, network = np.random.default_rng(seed), model.network(training)
+
+    def arrays(nodes, scale=1):
+        return [np.asarray(scale * array, model.dtype) for array in random_arrays(rng, graph, nodes)]
+
     leaves = {path: variable.value for path, variable in network.params.items()}
-    values = dict(zip(leaves, (0.5 * a for a in random_arrays(rng, graph, leaves.values())), strict=True))
+    values = dict(zip(leaves, arrays(leaves.values(), 0.5), strict=True))
     if network.state:
         values = model.init(seed, graph) | values
-    xs, dys = random_arrays(rng, graph, network.inputs), random_arrays(rng, graph, network.outputs)
-    expected = interpreted(network, graph, values, xs, dys, seed)
+    xs, dys = [drawn(x).astype(model.dtype) for x in arrays(network.inputs)], arrays(network.outputs)
     ys, pullback = model.vjp(values, graph, tuple(xs), training=training, seed=seed)
     dparams, dxs = pullback(tuple(dys))
     found = list(named_outputs(as_tuple(ys)).items()) + [(Outlet("param", path), g) for path, g in dparams.items()]
     found += [(Outlet("data", name_of(node)), dx) for node, dx in zip(network.inputs, as_tuple(dxs), strict=True)]
     if forward:
         found += named_outputs(as_tuple(model.forward(values, graph, tuple(xs), training=training, seed=seed))).items()
-    tolerance = 1e-9 if model.dtype == np.float64 else 2e-4
-    for name, array in found:
-        assert array.dtype == model.dtype
-        scale = 1 + np.abs(expected[name]).max(initial=0)
-        np.testing.assert_allclose(array, expected[name], rtol=0, atol=tolerance * scale, err_msg=str(name))
+    assert_close(found, *expected_results(network, graph, values, xs, dys, seed), model.dtype)

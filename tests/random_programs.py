@@ -17,7 +17,7 @@ SMOOTH = ("tanh", "erf", "sin", "cos", "softplus", "neg", "abs")
 def graph_with_contexts(rng, nodes=23, edges=70, graphs=2):
     graph = random_graph(rng, nodes, edges, graphs=graphs)
     other = random_graph(rng, nodes, edges // 2, graphs=graphs)
-    return graph.with_context(B=other, bond=rng.normal(size=(graph.edges, 3)))
+    return graph.with_context(B=other, bond=rng.normal(size=(graph.edges, 3)).astype(np.float32))
 
 
 def random_network(seed, steps=6, widths=WIDTHS, features=None, result=None):

@@ -34,25 +34,24 @@ def show(
     diagram: DiagramOption = "main",
 ) -> None:
     """Print a diagram's IR, its reverse derivative, its plan or its kernels."""
-    from paralang.compiler.cpu.cache import kernel_source
-    from paralang.compiler.model import Model, with_gradients
+    from paralang.compiler import engine
     from paralang.compiler.report import describe_plan
-    from paralang.compiler.training import Trainer
+    from paralang.compiler.schedule.codegen import kernel_source
+    from paralang.compiler.transforms.vjp import with_gradients
     from paralang.ir.dataflow import Dataflow, named_outputs
-    from paralang.runtime.model import Variant
+    from paralang.runtime.key import PlanKey
 
     morphism = open_diagram(file, assignments, diagram)
     if stage in (Stage.ir, Stage.reverse):
         network = morphism.network(call is Call.step)
         program = Dataflow(named_outputs(network.outputs), network.origins)
-        typer.echo(program if stage is Stage.ir else with_gradients(program, network))
+        typer.echo(program if stage is Stage.ir else with_gradients(program, network, network.inputs))
         return
     for name in morphism.dims:
         typer.echo(f"# for {name} = {_EXAMPLE_SIZE}; give its real size with --set {name}=N")
     morphism = morphism.bind(dict.fromkeys(morphism.dims, _EXAMPLE_SIZE))
-    if call is Call.step:
-        compiled = Trainer(morphism.objective()).binder.compiled(some_rows=False)
-    else:
-        compiled = Model(morphism.network).plan_for(Variant(call.value))
-    sources = (kernel_source(name, body, compiled.plan.dtype) for name, body in compiled.bodies.items())
+    subject = morphism.objective() if call is Call.step else morphism.network(False)
+    key = PlanKey(subject, call.value, input_gradient=call is Call.vjp, fixed_inputs=call is Call.step)
+    compiled = engine.compile(key)
+    sources = (kernel_source(name, body) for name, body in compiled.bodies.items())
     typer.echo(describe_plan(compiled) if stage is Stage.plan else "\n\n".join(sources).rstrip())

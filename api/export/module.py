@@ -4,35 +4,22 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Iterator, Mapping
+from itertools import combinations, islice
 from typing import NamedTuple
 
-from paralang.compiler.model import Model, next_state
-from paralang.compiler.passes.sparsify import can_stay_sparse
+from paralang.compiler import engine
+from paralang.compiler.model import Model
 from paralang.compiler.schedule.assemble import Compiled
-from paralang.export.linker import link
+from paralang.compiler.transforms.vjp import program_of
+from paralang.export.joining import joined_runtime
 from paralang.export.text import comment, docstring, listed, literal, plan_function
 from paralang.ir.leaves import name_of
 from paralang.ir.network import Network
-from paralang.runtime.model import Variant
+from paralang.runtime.key import PlanKey, Signature
 from paralang.runtime.plan import Plan
 
-RUNTIME = tuple(
-    f"paralang.runtime.{name}"
-    for name in (
-        "cpu.products",
-        "cpu.tiles",
-        "cpu.functions",
-        "cpu.vectors",
-        "model",
-        "runner",
-        "plan",
-        "graph",
-        "cpu.threads",
-        "errors",
-    )
-)
+RUNTIME = ("model", "cpu.target", "cpu.products")
 _PUBLIC = ("Graph", "InputError", "init", "forward", "backward", "vjp", "set_threads")
 _MOST_SPARSE_INPUTS = 2  # each doubles the number of plans; further sparse inputs are made dense
 
@@ -76,49 +63,44 @@ def vjp(params, A, x=None, *, training=False, seed=0, input_gradient=True):
 '''
 
 _LOADING = """\
-def _runner_for(variant):
-    sparse = tuple(name for name in variant.sparse if name in _SPARSE_INPUTS)
-    return _loaded(_PLANS[variant.kind, variant.training, sparse])
+def _binder_for(training, call, input_gradient):
+    key = PlanKey(_NETWORKS[training], call, _DTYPE, input_gradient=input_gradient)
+    return Binder(key, _SIGNATURES[key.network], _load)
+
+
+def _load(key):
+    plan = _PLANS[key]()
+    return Runner(key, plan, CPU, {step.kernel: _code(step.kernel) for stage in plan.stages for step in stage})
 
 
 @cache
-def _loaded(make_plan):
-    plan = make_plan()
-    return Runner(plan, {step.kernel: _native(step.kernel, plan.dtype) for stage in plan.stages for step in stage})
-
-
-@cache
-def _native(name, dtype):
-    return kernel(dtype)(globals()[name])
+def _code(name):
+    return CPU.code(globals()[name], _DTYPE)
 """
-
-_IMPORTS = "import sys\nfrom functools import cache\nfrom types import ModuleType\n"
 
 # Loading by path, as importlib.util.spec_from_file_location does, registers no module.
 _REGISTER = """\
 # `dataclass` looks a class's module up by name, so one stands in while this file is loaded without being registered.
-_STAND_IN = ModuleType(__name__)
+_STAND_IN = type(sys)(__name__)
+vars(_STAND_IN).update(globals())
 sys.modules.setdefault(__name__, _STAND_IN)
 """
 _UNREGISTER = "if sys.modules[__name__] is _STAND_IN:\n    del sys.modules[__name__]\n"
 
 
 class Extension(NamedTuple):
-    """More for a module to offer. Its code may use the top-level names of the modules `homes`."""
+    """More for a module to offer. Its code may use the top-level names of the runtime's `modules`."""
 
     public: tuple[str, ...] = ()
     use: str = ""  # for the header
     interface: str = ""
     setup: str = ""  # runs last
-    homes: tuple[str, ...] = ()
-    imports: str = ""
+    modules: tuple[str, ...] = ()
 
 
 def emit(model: Model, name: str, source: str, contexts: Mapping[str, str], more: Extension) -> str:
     """The module's text. `name`, `source` and the types of the `contexts` are for its header."""
-    network = model.network(False)
-    sparse = tuple(name_of(node) for node in network.inputs if can_stay_sparse(node))[:_MOST_SPARSE_INPUTS]
-    catalogue = _Catalogue(model, sparse)
+    catalogue, runtime = _Catalogue(model), joined_runtime([*RUNTIME, *more.modules])
     front = [
         f"__all__ = {literal([*_PUBLIC, *more.public])}\n",
         *([more.interface] if more.interface else []),
@@ -130,17 +112,18 @@ def emit(model: Model, name: str, source: str, contexts: Mapping[str, str], more
     ]
     back = [
         _LOADING,
-        f"_SPARSE_INPUTS = {literal(sparse)}\n"
-        f"_MODEL = CompiledModel({literal(model.signature)}, {model.dtype.name!r}, _runner_for)\n{more.setup}",
+        catalogue.table(),
+        f"_DTYPE = {model.dtype.name!r}\n_SIGNATURES = [\n{listed(map(literal, catalogue.signatures))}]\n"
+        f"_NETWORKS = (0, {len(catalogue.signatures) - 1})  # by `training`\n"
+        f"_MODEL = CompiledModel(_SIGNATURES[0], _DTYPE, _binder_for)\n{more.setup}",
     ]
-    linked = link("\n".join([_IMPORTS, more.imports, *front, *back]), (*RUNTIME, *more.homes), _PUBLIC)
     header = docstring(_header(model, name, source, contexts, more.use))
     return "\n\n".join(
         [
-            f"{header}\nfrom __future__ import annotations\n\n{linked.imports}",
+            f"{header}\n{runtime.imports}",
             *front,
             _heading("Runtime", "Copied from paralang, under the MIT licence.") + _REGISTER,
-            linked.definitions,
+            runtime.definitions,
             _heading("The model", "") + _UNREGISTER,
             *back,
         ]
@@ -178,18 +161,21 @@ def _heading(title: str, text: str) -> str:
 class _Catalogue:
     """The plans for every call that a model can get. Equal plans are one, and so are equal kernels."""
 
-    def __init__(self, model: Model, sparse: Sequence[str]) -> None:
+    def __init__(self, model: Model) -> None:
         self._kernels: dict[str, str] = {}  # names by body
         self._boxes: dict[str, dict[str, None]] = {}
         self._plans: dict[str, tuple[str, Plan]] = {}
-        self._chosen: dict[Variant, str] = {}
-        evaluation, training = ((n.outputs, next_state(n)) for n in map(model.network, (False, True)))
-        for variant in _variants(sparse):
-            if variant.training and evaluation == training:
-                self._chosen[variant] = self._chosen[variant._replace(training=False)]
-            else:
-                plan = self._with_shared_kernels(model.plan_for(variant))
-                self._chosen[variant] = self._plans.setdefault(literal(plan), (self._plan_name(variant), plan))[0]
+        self._chosen: dict[PlanKey, str] = {}
+        self.signatures: list[Signature] = []
+        evaluation, training = map(model.network, (False, True))
+        differ = program_of(evaluation).outputs != program_of(training).outputs
+        for number, network in enumerate([evaluation, training] if differ else [evaluation]):
+            signature = engine.signature_of(network)
+            gains = dict(islice(signature.sparse_gains.items(), _MOST_SPARSE_INPUTS))
+            self.signatures.append(signature._replace(sparse_gains=gains))
+            for key in _keys(PlanKey(number, dtype=model.dtype.name), self.signatures[-1]):
+                plan = self._with_shared_kernels(engine.compile(key._replace(network=network)))
+                self._chosen[key] = self._plans.setdefault(literal(plan), (self._plan_name(key), plan))[0]
 
     def kernels(self) -> list[str]:
         return [
@@ -198,12 +184,18 @@ class _Catalogue:
         ]
 
     def plans(self) -> list[str]:
-        choices = listed(f"{literal(tuple(variant))}: {name}" for variant, name in self._chosen.items())
-        table = f"# By kind of call, `training`, and the inputs that are sparse.\n_PLANS = {{\n{choices}}}\n"
-        return [*(plan_function(name, plan) for name, plan in self._plans.values()), table]
+        return [plan_function(name, plan) for name, plan in self._plans.values()]
 
-    def _plan_name(self, variant: Variant) -> str:
-        words = [variant.kind, *["training"] * variant.training, *["sparse"] * bool(variant.sparse)]
+    def table(self) -> str:
+        return f"_PLANS = {{\n{listed(f'{literal(key)}: {name}' for key, name in self._chosen.items())}}}\n"
+
+    def _plan_name(self, key: PlanKey) -> str:
+        words = [
+            key.call,
+            *["training"] * key.network,
+            *["sparse"] * bool(key.sparse),
+            *["ordered"] * (key.levels == 0),
+        ]
         return f"_plan{len(self._plans)}_{'_'.join(words)}"
 
     def _with_shared_kernels(self, compiled: Compiled) -> Plan:
@@ -220,10 +212,14 @@ class _Catalogue:
         return compiled.plan._replace(stages=stages)
 
 
-def _variants(sparse: Sequence[str]) -> Iterator[Variant]:
+def _keys(key: PlanKey, signature: Signature) -> Iterator[PlanKey]:
+    """All that the calls of a `CompiledModel` can come to."""
+    sparse = signature.sparse_gains
     subsets = [subset for size in range(len(sparse) + 1) for subset in combinations(sparse, size)]
-    for training in (False, True):
-        yield from (Variant("forward", training, subset) for subset in subsets)
-        yield Variant("vjp", training)
-        yield from (Variant("vjp_params", training, subset) for subset in subsets)
-    yield Variant("init")
+    yield key._replace(call="vjp", input_gradient=True)
+    for subset in subsets:
+        yield from (key._replace(call=call, sparse=subset) for call in ("forward", "vjp"))
+        if signature.same_in_any_order and signature.follows:
+            yield key._replace(sparse=subset, levels=0)
+    if not key.network:
+        yield key._replace(call="init")

@@ -10,21 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from paralang.compiler.model import Model, checked_dtype
-from paralang.compiler.transforms.localise import contexts_of, localised, program_of
+from paralang.compiler.transforms.localise import contexts_of, localised
+from paralang.compiler.transforms.vjp import program_of
 from paralang.export.torch_graphs import LastGraph, Topology, as_array
 from paralang.ir.leaves import NOISE, name_of, role_of
 from paralang.ir.network import Network
 from paralang.ir.types import GRAPHS, NODES, Edges
 from paralang.runtime.errors import InputError
 from paralang.runtime.graph import Graph
-from paralang.runtime.model import Pullback, mismatched_names
-
-
-class _Borrowing(Model):
-    def borrowed_vjp(self, call: _Call, arrays: Sequence[Any], input_gradient: bool) -> tuple[Any, Pullback]:
-        """`vjp` without its copies of the arguments: autograd notices if one of them changes before it is read."""
-        params, inputs = call.split(arrays)
-        return self._vjp(self._request(params, call.graph, inputs), call.training, call.seed, input_gradient)
 
 
 class _Models:
@@ -38,12 +31,12 @@ class _Models:
         self.pools = GRAPHS in axes
         self.names = sorted({*self.contexts, *self.relations})
         self.random = {training: bool(program_of(network(training)).nodes(NOISE)) for training in (False, True)}
-        self._models: dict[tuple[Any, ...], _Borrowing] = {}
+        self._models: dict[tuple[Any, ...], Model] = {}
 
-    def get(self, dtype: torch.dtype, local: tuple[str, ...] = ()) -> _Borrowing:
+    def get(self, dtype: torch.dtype, local: tuple[str, ...] = ()) -> Model:
         if (dtype, local) not in self._models:
             leaves, name = [self.contexts[name] for name in local], checked_dtype(str(dtype).removeprefix("torch."))
-            self._models[dtype, local] = _Borrowing(lambda training: localised(self.network(training), leaves), name)
+            self._models[dtype, local] = Model(lambda training: localised(self.network(training), leaves), name)
         return self._models[dtype, local]
 
     def __deepcopy__(self, memo: Any) -> _Models:
@@ -56,7 +49,7 @@ class _Models:
 class _Call(NamedTuple):
     """All of a call but the tensors that autograd follows, which are the parameters and then the inputs."""
 
-    model: _Borrowing
+    model: Model
     graph: Graph
     state: Mapping[str, Tensor]
     training: bool
@@ -75,7 +68,10 @@ class _Morphism(torch.autograd.Function):
     def forward(context: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         context.paths = call.model.signature.params
         input_gradient = any(context.needs_input_grad[1 + len(context.paths) :])
-        outputs, context.pullback = call.model.borrowed_vjp(call, tensors, input_gradient)
+        params, inputs = call.split(tensors)  # no copies: autograd notices if one changes before it is read
+        outputs, context.pullback = call.model.borrowed_vjp(
+            params, call.graph, inputs, call.training, call.seed, input_gradient
+        )
         context.save_for_backward(*tensors)
         for path, tensor in call.state.items() if call.training else ():
             tensor.copy_(torch.from_numpy(context.pullback.state[path]))
@@ -99,11 +95,8 @@ class TorchModule(nn.Module):
         self._models, self._signature = _Models(model.network), model.signature
         self._last = LastGraph(self._models.relations)
         self._dtype, self._init_graph = getattr(torch, model.dtype.name), graph
-        paths = (*model.signature.params, *model.signature.state)
-        values = model.init(_fresh_seed(), graph) if params is None else params
-        if not isinstance(values, Mapping) or values.keys() != set(paths):
-            raise InputError(mismatched_names(values, paths))
-        for path in paths:
+        values = model.init(_fresh_seed(), graph) if params is None else model.checked(params)
+        for path in (*model.signature.params, *model.signature.state):
             self._hold(path, torch.from_numpy(np.require(values[path], model.dtype, ["C", "W"])))
 
     def reset_parameters(self) -> None:

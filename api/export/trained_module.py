@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from paralang.learn.saving.trained import Trained
 
 WEIGHTS_SUFFIX = ".weights.npz"
-_HOMES = tuple(f"paralang.runtime.serve.{name}" for name in ("standalone", "encoding", "decoding", "direction"))
 
 _USE = f"""\
     A = graph(source, target, ids)                  # edges between the nodes' own ids
@@ -107,7 +106,7 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
         public.append("node_ids")
         interface.append(_IDS)
     setup = _setup(trained, hashlib.sha256(weights).hexdigest())
-    more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, _HOMES, "from pathlib import Path\n")
+    more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, ("serve.standalone",))
     return _emitted(diagram, Model(diagram.merged_network, trained.dtype), more), weights
 
 

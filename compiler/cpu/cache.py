@@ -13,21 +13,10 @@ from filelock import FileLock
 from ...runtime import jit
 from ...runtime.cpu import functions, products, tiles, vectors
 from ...runtime.cpu.native import Native
-from ...runtime.runner import Runner
-from ..schedule.assemble import Compiled
+from ...runtime.cpu.target import CPU
+from ..schedule.codegen import kernel_source
 
 _VOCABULARY: dict[str, Any] = {**vars(vectors), **vars(functions), **vars(tiles), **vars(products)}
-
-
-def kernel_source(name: str, body: str, dtype: str) -> str:
-    return f'@kernel("{dtype}")\ndef {name}(tile):\n{body}'
-
-
-def load(compiled: Compiled) -> Runner:
-    dtype = compiled.plan.dtype
-    return Runner(
-        compiled.plan, {name: _native(kernel_source("body", body, dtype)) for name, body in compiled.bodies.items()}
-    )
 
 
 def folder() -> Path:
@@ -37,14 +26,16 @@ def folder() -> Path:
 
 
 @cache
-def _native(source: str) -> Native:
+def cached_code(body: str, dtype: str) -> Native:
     """The code that runs is the text in memory. The file only gives numba a place for the machine code."""
-    path = folder() / f"{hashlib.sha256((_runtime_text() + source).encode()).hexdigest()[:32]}.py"
+    source = kernel_source("body", body)
+    path = folder() / f"{hashlib.sha256((_runtime_text() + dtype + source).encode()).hexdigest()[:32]}.py"
     names = dict(_VOCABULARY)
     exec(compile(source, str(path), "exec"), names)
+    code = CPU.code(names["body"], dtype)
     with _written(path, source):
-        names["body"].compiled  # noqa: B018 (compiles, or loads)
-    return names["body"]
+        code.compiled  # noqa: B018 (compiles, or loads)
+    return code
 
 
 def _written(path: Path, source: str) -> AbstractContextManager[Any]:

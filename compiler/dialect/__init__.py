@@ -1,1 +1,1 @@
-"""What the compiler adds to the IR: axes, primitives, and the setting that passes work under."""
+"""What the compiler adds to the IR: axes, index maps and primitives."""

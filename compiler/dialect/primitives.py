@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...ir.dataflow import Outlet
+from ...ir.analysis.dependence import varying
+from ...ir.dataflow import Dataflow, Outlet
 from ...ir.features import BROADCAST, RESHAPE, reshape
 from ...ir.leaves import CONSTANT, constant, constant_of
 from ...ir.nodes import Node, Primitive
 from ...ir.rows import GATHER, SPREAD, gather, spread
 from ...ir.types import Axis, IndexMap, Type
+from ...runtime.key import PlanKey
 from .axes import Same
 
 
@@ -54,6 +56,11 @@ OUTPUT = Primitive("output", lambda attrs, x: x, None)
 
 # These compute nothing, and cost nothing to repeat wherever they are read.
 MOVES = (CONSTANT, SPREAD, RESHAPE, BROADCAST, GATHER)
+
+
+def varying_between_calls(program: Dataflow, key: PlanKey) -> set[Node]:
+    """The nodes that cannot be computed once for each graph."""
+    return varying(program.order, key.fixed_roles if key.optimisations.hoist else ())
 
 
 def with_rows(node: Node, axis: Axis, args: Sequence[Node]) -> Node:

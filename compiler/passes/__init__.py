@@ -1,1 +1,1 @@
-"""Rewrites of the IR."""
+"""Rewrites of the IR. `order.py` lists them."""

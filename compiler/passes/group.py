@@ -7,14 +7,14 @@ from ...ir.dataflow import Dataflow
 from ...ir.nodes import Node, topological
 from ...ir.rows import GATHER, SEGMENT, segment
 from ...ir.types import Axis
+from ...runtime.key import PlanKey
 from ..dialect.axes import grouped
-from ..dialect.primitives import select_rows, with_rows
-from ..dialect.setting import Setting
+from ..dialect.primitives import select_rows, varying_between_calls, with_rows
 from ..schedule.recompute import recomputed
 
 
-def group(program: Dataflow, setting: Setting) -> Dataflow:
-    repeatable = recomputed(program, setting.varying(program), setting.optimisations.fuse)
+def group(program: Dataflow, key: PlanKey) -> Dataflow:
+    repeatable = recomputed(program, varying_between_calls(program, key), key.optimisations.fuse)
     new: dict[Node, Node] = {}
 
     def reordered(value: Node, axis: Axis) -> Node:

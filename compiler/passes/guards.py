@@ -3,12 +3,12 @@
 from ...ir.analysis.dependence import varying
 from ...ir.dataflow import Dataflow, Outlet
 from ...ir.rows import NONNEGATIVE
-from ..dialect.setting import Setting
+from ...runtime.key import PlanKey
 
 
-def extract_guards(program: Dataflow, setting: Setting) -> Dataflow:
+def extract_guards(program: Dataflow, key: PlanKey) -> Dataflow:
     """While training, only the context is checked: a learned value that goes negative shows as a NaN loss."""
-    unchecked = varying(program.order) if "data" in setting.fixed_roles else set()
+    unchecked = varying(program.order) if key.fixed_inputs else set()
     guards = {
         Outlet("guard", str(i), node.attrs.what): node
         for i, node in enumerate(program.nodes(NONNEGATIVE))

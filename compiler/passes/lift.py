@@ -9,12 +9,12 @@ from ...ir.leaves import CONSTANT
 from ...ir.nodes import Node
 from ...ir.rows import DENSE, OUTER_SUM, TOTAL, gather
 from ...ir.types import Type
+from ...runtime.key import PlanKey
 from ..dialect.axes import Fixed, Same, Transposition
 from ..dialect.primitives import OUTPUT, VIEW, View, view
-from ..dialect.setting import Setting
 
 
-def lift(program: Dataflow, setting: Setting) -> Dataflow:
+def lift(program: Dataflow, key: PlanKey) -> Dataflow:
     return program.rewrite(_lifted)
 
 

@@ -10,11 +10,11 @@ from ...ir.dataflow import Dataflow
 from ...ir.leaves import constant_of
 from ...ir.nodes import Node
 from ...ir.pointwise import LESS, LESS_EQUAL, MUL, WHERE, like
-from ..dialect.setting import Setting
+from ...runtime.key import PlanKey
 
 
-def masks_from_activations(program: Dataflow, setting: Setting) -> Dataflow:
-    if not setting.optimisations.fuse:
+def masks_from_activations(program: Dataflow, key: PlanKey) -> Dataflow:
+    if not key.optimisations.fuse:
         return program
     rectified: dict[Node, Node] = {}  # by the test of its input
     dropped: dict[tuple[Node, Node], Node] = {}  # by the coin and the rectified value

@@ -12,13 +12,13 @@ from ...ir.leaves import INPUT
 from ...ir.nodes import Node
 from ...ir.rows import GATHER, SEGMENT, segment
 from ...ir.types import NODES, Axis, Dst, Edges, IndexMap, Picked
+from ...runtime.key import PlanKey
 from ..dialect.axes import Near, Row, grouped, is_edge_like
 from ..dialect.primitives import MOVES, select_rows, with_rows
-from ..dialect.setting import Setting
 
 
-def place(program: Dataflow, setting: Setting) -> Dataflow:
-    return _Placement(program, setting.levels).result()
+def place(program: Dataflow, key: PlanKey) -> Dataflow:
+    return _Placement(program, key.levels).result()
 
 
 def deepest_level(program: Dataflow, most: int) -> int:

@@ -18,8 +18,9 @@ from ...ir.nodes import Node, dependents
 from ...ir.pointwise import ADD, DIV, MUL, NEG, SUB
 from ...ir.rows import DENSE, GATHER, SEGMENT, is_sum
 from ...ir.types import GRAPHS
+from ...runtime.key import PlanKey
 from ..dialect.axes import is_edge_like
-from ..dialect.setting import Setting
+from ..dialect.primitives import varying_between_calls
 from .sparsify import mostly_zero
 
 _EDGES_PER_NODE = 10  # plans serve every graph, so costs assume a typical one
@@ -52,11 +53,11 @@ def _one_per_row(node: Node) -> Node | None:
     return reshape(node.args[0], ()) if node.op is BROADCAST else None
 
 
-def reassociate(program: Dataflow, setting: Setting) -> Dataflow:
-    if not setting.optimisations.reassociate:
+def reassociate(program: Dataflow, key: PlanKey) -> Dataflow:
+    if not key.optimisations.reassociate:
         return program
     program = _raise_products(program)
-    costs = _Costs(program, setting)
+    costs = _Costs(program, key)
     new: dict[Node, Node] = {}
     for node in program.order:
         if node.op is DENSE and node.type.rows and len(node.type.shape) == 1:
@@ -89,14 +90,14 @@ def _raise_products(program: Dataflow) -> Dataflow:
 class _Costs:
     """Rough cycles for each node of the graph, in the forward and reverse maps together."""
 
-    def __init__(self, program: Dataflow, setting: Setting) -> None:
+    def __init__(self, program: Dataflow, key: PlanKey) -> None:
         self.program = program
-        self.sparse = mostly_zero(program, setting)
-        self._varying = setting.varying(program)
-        self._differentiated = setting.differentiated
+        self.sparse = mostly_zero(program, key)
+        self._varying = varying_between_calls(program, key)
+        self._differentiated = key.differentiated
         # A sum before a product is kept for the weight's gradient. That is cheap where most rows are skipped.
-        self._saves_sums = setting.differentiated and (setting.levels or 0) < 2
-        learned = {"param"} if "data" in setting.fixed_roles else {"param", "data"}
+        self._saves_sums = key.differentiated and (key.levels or 0) < 2
+        learned = {"param"} if key.fixed_inputs else {"param", "data"}
         self._active = dependents(program.order, lambda node: role_of(node) in learned)
 
     def product(self, x: Node, k: int, l: int) -> float:

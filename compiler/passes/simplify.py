@@ -11,9 +11,9 @@ from ...ir.nodes import Node
 from ...ir.pointwise import ADD, DETACH, DIV, MUL, POW, SQRT, like
 from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, gather, spread
 from ...ir.types import Looped, Type
+from ...runtime.key import PlanKey
 from ..dialect.axes import Fixed, Same
 from ..dialect.primitives import HASH, Hash, view
-from ..dialect.setting import Setting
 
 LocalRule = Callable[[Node], Node | None]
 
@@ -73,14 +73,14 @@ def drop_detach(node: Node) -> Node | None:
     return node.args[0] if node.op is DETACH else None
 
 
-def _applying(*rules: LocalRule) -> Callable[[Dataflow, Setting], Dataflow]:
+def _applying(*rules: LocalRule) -> Callable[[Dataflow, PlanKey], Dataflow]:
     def rewrite(node: Node, args: Sequence[Node]) -> Node:
         node = node.with_args(args)
         for rule in rules:
             node = rule(node) or node
         return node
 
-    return lambda program, setting: program.rewrite(rewrite)
+    return lambda program, key: program.rewrite(rewrite)
 
 
 prepare = _applying(noise_by_original_row, constant_on_all_looped_edges, gather_before_repeating)

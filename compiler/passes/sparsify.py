@@ -11,9 +11,9 @@ from ...ir.nodes import Node, topological
 from ...ir.pointwise import DIV, MUL, WHERE
 from ...ir.rows import DENSE, SPREAD, gather, segment
 from ...ir.types import NODES, IndexMap, Type
+from ...runtime.key import PlanKey
 from ..dialect.axes import Column, Entries, Fixed, Row
 from ..dialect.primitives import HASH, Hash, view
-from ..dialect.setting import Setting
 
 NARROWEST = 32  # below this, a dense row is cheaper than its indices
 
@@ -22,11 +22,11 @@ def can_stay_sparse(node: Node) -> bool:
     return node.type.rows == NODES and len(node.type.shape) == 1 and node.type.width >= NARROWEST
 
 
-def mostly_zero(program: Dataflow, setting: Setting) -> dict[Node, Node]:
+def mostly_zero(program: Dataflow, key: PlanKey) -> dict[Node, Node]:
     """The values that are 0 wherever a sparse input stores nothing, each with that input."""
     found: dict[Node, Node] = {}
-    for x in program.nodes(INPUT) if setting.optimisations.keep_sparse else ():
-        if role_of(x) == "data" and name_of(x) in setting.sparse and can_stay_sparse(x):
+    for x in program.nodes(INPUT) if key.optimisations.keep_sparse else ():
+        if role_of(x) == "data" and name_of(x) in key.sparse and can_stay_sparse(x):
             background = _backgrounds(program, x)
             found |= {node: x for node, value in background.items() if value == 0 and node.op is not CONSTANT}
     return found
@@ -53,8 +53,8 @@ def _background(node: Node, operands: list[float | None]) -> float | None:
     return constant_of(node.op(*numbers)) if len(numbers) == len(operands) else None
 
 
-def sparsify(program: Dataflow, setting: Setting) -> Dataflow:
-    sparse = mostly_zero(program, setting)
+def sparsify(program: Dataflow, key: PlanKey) -> Dataflow:
+    sparse = mostly_zero(program, key)
     new: dict[Node, Node] = {}
     for node in program.order:
         new[node] = node.with_args([new[arg] for arg in node.args])

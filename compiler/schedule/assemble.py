@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +11,14 @@ import numpy as np
 from ...ir.dataflow import Dataflow
 from ...ir.nodes import Node
 from ...ir.noise import salt
-from ...runtime.cpu.driver import MOST_CHUNKS
-from ...runtime.cpu.tiles import partial_bytes
-from ...runtime.plan import Constant, Plan, Seed, Step, Traversal
-from ..cpu.work import CHUNK_CYCLES, estimate
+from ...runtime.key import PlanKey
+from ...runtime.plan import Constant, Plan, Seed, Step
 from ..dialect.primitives import MOVES
-from ..dialect.setting import Setting
 from .buffers import Memory
-from .codegen import Operand, write_kernel
-from .kernels import TOTALS, Kernel, schedule
+from .codegen import KernelText, Operand, write_kernel
+from .kernels import Kernel, schedule
 from .loops import OWN_LOOP
 from .slots import Slots
-
-_ADD_PARTIALS = "    add_partials(tile)\n"
 
 
 class Compiled(NamedTuple):
@@ -31,72 +27,31 @@ class Compiled(NamedTuple):
     kernels: list[Kernel]
 
 
-def assemble(program: Dataflow, setting: Setting, last_stage: int) -> Compiled:
-    return _Assembly(program, setting).result(last_stage)
+class Assembly(ABC):
+    """Each target has a subclass."""
 
-
-class _Assembly:
-    def __init__(self, program: Dataflow, setting: Setting) -> None:
-        self._program, self._setting = program, setting
-        self._itemsize = np.dtype(setting.dtype).itemsize
-        self._schedule = schedule(program, setting)
-        self._slots = Slots(setting)
+    def __init__(self, program: Dataflow, key: PlanKey) -> None:
+        self._program, self._key = program, key
+        self._itemsize = np.dtype(key.dtype).itemsize
+        self._schedule = schedule(program, key)
+        self._slots = Slots(key)
         types = {name: node.type for name, node in program.outputs.items()}
-        self._memory = Memory(self._slots, self._schedule, types, setting.optimisations.reuse_buffers)
+        self._memory = Memory(self._slots, self._schedule, types, key.optimisations.reuse_buffers)
         self._names: dict[str, str] = {}
 
     def result(self, last_stage: int) -> Compiled:
         stages: list[list[Step]] = [[] for _ in range(last_stage + 1)]
         for kernel in self._schedule.kernels:
-            stages[kernel.stage] += self._steps(kernel)
+            text = write_kernel(kernel)
+            self._memory.claim(kernel, text.loops)
+            stages[kernel.stage] += self.steps(kernel, text)
             self._memory.release(kernel)
-        plan = Plan(self._setting.dtype, tuple(self._slots.all), tuple(map(tuple, stages)))
+        plan = Plan(self._key.dtype, tuple(self._slots.all), tuple(map(tuple, stages)))
         return Compiled(plan, {name: body for body, name in self._names.items()}, self._schedule.kernels)
 
-    def _steps(self, kernel: Kernel) -> list[Step]:
-        slots, text = self._slots, write_kernel(kernel)
-        self._memory.claim(kernel, text.loops)
-        work = estimate(kernel, text.loops, text.scratch_widths, self._itemsize)
-        partials = {
-            node: self._memory.temporary(kernel, work.most_chunks * self._partial_bytes(node) // self._itemsize)
-            for node in kernel.nodes
-            if node.op in TOTALS
-        }
-        traversals = [
-            Traversal(slots.offsets(axis), slots.longest(axis), cost, text.scratch_widths[axis] * self._itemsize)
-            for axis, cost in work.cycles.items()
-            if axis != kernel.rows
-        ]
-        boxes = self._boxes(kernel)
-        step = Step(
-            self._name(text.body, boxes),
-            slots.count(kernel.rows),
-            tuple(slot for operand in text.operands for slot in self._operand(operand, partials)),
-            tuple(traversals),
-            work.cycles[kernel.rows],
-            work.chunk_cycles,
-            work.most_chunks,
-            work.tile_rows,
-            work.tile_edges,
-            text.scratch_widths[kernel.rows] * self._itemsize,
-            boxes=boxes,
-        )
-        return [step, *(self._add_partials(node, slot, boxes) for node, slot in partials.items())]
-
-    def _add_partials(self, total: Node, partials: int, boxes: tuple[str, ...]) -> Step:
-        return Step(
-            self._name(_ADD_PARTIALS, ("sum of chunks",)),
-            self._slots.number(total.type.width),
-            (self._memory.slot(total), partials, self._slots.number(self._partial_bytes(total))),
-            chunk_cost=CHUNK_CYCLES,
-            most_chunks=MOST_CHUNKS,
-            tile_rows=total.type.width,
-            adds_partials=True,
-            boxes=boxes,
-        )
-
-    def _partial_bytes(self, total: Node) -> int:
-        return partial_bytes(total.type.width, self._itemsize)
+    @abstractmethod
+    def steps(self, kernel: Kernel, text: KernelText) -> list[Step]:
+        """How the target runs a kernel: in what pieces, and with what to finish its totals."""
 
     def _operand(self, operand: Operand, partials: dict[Node, int]) -> list[int]:
         slots, (kind, subject) = self._slots, operand

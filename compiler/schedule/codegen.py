@@ -1,4 +1,4 @@
-"""Writes a kernel as Python, in the terms of `runtime.tiles`. The text holds widths, and no row count or number."""
+"""Writes a kernel as Python, in terms that each target defines. The text holds widths, and no row count or number."""
 
 from __future__ import annotations
 
@@ -36,6 +36,10 @@ class KernelText(NamedTuple):
 
 def write_kernel(kernel: Kernel) -> KernelText:
     return _Writer(kernel).text()
+
+
+def kernel_source(name: str, body: str) -> str:
+    return f"def {name}(tile):\n{body}"
 
 
 class _Writer:

@@ -16,10 +16,10 @@ from ...ir.leaves import INPUT
 from ...ir.nodes import Node, topological
 from ...ir.rows import GATHER, OUTER_SUM, SEGMENT, TOTAL
 from ...ir.types import Axis
+from ...runtime.key import PlanKey
 from ...runtime.plan import GRAPH
 from ..dialect.axes import Fixed, grouping
-from ..dialect.primitives import OUTPUT, VIEW, storage, unshaped
-from ..dialect.setting import Setting
+from ..dialect.primitives import OUTPUT, VIEW, storage, unshaped, varying_between_calls
 from .recompute import cycles, recomputed
 
 TOTALS = (TOTAL, OUTER_SUM)
@@ -66,8 +66,8 @@ def work_axis(node: Node) -> Axis:
     return node.args[0].rows if node.op is SEGMENT else loop_axis(node)
 
 
-def schedule(program: Dataflow, setting: Setting) -> Schedule:
-    varying, fuse = setting.varying(program), setting.optimisations.fuse
+def schedule(program: Dataflow, key: PlanKey) -> Schedule:
+    varying, fuse = varying_between_calls(program, key), key.optimisations.fuse
     repeated = recomputed(program, varying, fuse)
     stages = _stages(program, varying)
     results = _results(program, stages, repeated)
@@ -164,7 +164,7 @@ def _levels(needs: dict[Node, _Needs], stages: dict[Node, int]) -> list[list[Nod
         on_parameters = isinstance(loop_axis(node), Fixed) and node.op is not SEGMENT
         level[node] = (major, minor) if on_parameters or not minor else (major + 1, 0)
         groups[stages[node], level[node], _kernel_rows(node)].append(node)
-    return [groups[key] for key in sorted(groups, key=lambda key: key[:2])]
+    return [groups[place] for place in sorted(groups, key=lambda place: place[:2])]
 
 
 def _independent_parts(group: list[Node], needs: dict[Node, _Needs]) -> list[list[Node]]:

@@ -22,9 +22,9 @@ from ...ir.types import (
     Src,
     Type,
 )
+from ...runtime.key import PlanKey
 from ...runtime.plan import CALL, GRAPH, PULLBACK, STATIC, Argument, Pattern, Slot
 from ..dialect.axes import Column, Entries, Fixed, Grouped, Near, Original, Row, Same, Transposition, base, grouped
-from ..dialect.setting import Setting
 
 _FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near", "original")
 
@@ -32,20 +32,20 @@ _FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near", "original"
 class Slots:
     """Equal slots are one, and a slot comes after those that it is made from."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, key: PlanKey) -> None:
         self.all: list[Slot] = []
         self._numbers: dict[Any, int] = {}
-        self._setting = setting
+        self._key = key
 
     def fresh(self, slot: Slot) -> int:
         self.all.append(slot)
         return len(self.all) - 1
 
     def shared(self, slot: Slot) -> int:
-        key = repr(slot)  # tuples of different classes, and 0.0 and -0.0, compare equal
-        if key not in self._numbers:
-            self._numbers[key] = self.fresh(slot)
-        return self._numbers[key]
+        text = repr(slot)  # tuples of different classes, and 0.0 and -0.0, compare equal
+        if text not in self._numbers:
+            self._numbers[text] = self.fresh(slot)
+        return self._numbers[text]
 
     def number(self, value: int) -> int:
         return self._make("number", constants=(value,))
@@ -85,7 +85,7 @@ class Slots:
     def index(self, by: IndexMap) -> int:
         domain, codomain, is_same = by.domain, by.codomain, isinstance(by, Same)
         if isinstance(codomain, Original):
-            numbers = self._make("original", constants=(axis := codomain.of,))
+            numbers = self._original(axis := codomain.of)
             return numbers if domain == axis else self._make("take", numbers, self.index(by.between(codomain=axis)))
         if isinstance(domain, Grouped):
             parent, order = domain.by.domain, self._field("order", self._grouping(domain))
@@ -97,6 +97,13 @@ class Slots:
             return self._base_index(by)
         positions = self._make("positions", self.index(Same(codomain, base(codomain))), self.count(base(codomain)))
         return positions if is_same else self._make("take", positions, self._base_index(by))
+
+    def _original(self, axis: Axis) -> int:
+        if not axis.looped:
+            return self._make("original", constants=(axis,))
+        # An added loop has no number among the edges, and takes one from its node that no edge has.
+        added = self._make("take", self._original(NODES), self._ends("target", NewLoops(axis.relation)))
+        return self._make("join", self._original(Edges(axis.relation)), self._make("complement", added))
 
     def _through(self, by: IndexMap, parent: Axis, chosen: int) -> int:
         return self._make("take", self.index(by.between(parent)), chosen)
@@ -138,7 +145,7 @@ class Slots:
         return self.shared(Argument(stage, "data", axis.input, rows, (axis.width,), sparse=True))
 
     def _stage_of(self, role: str) -> int:
-        return GRAPH if role in self._setting.fixed_roles else PULLBACK if role == "cotangent" else CALL
+        return GRAPH if role in self._key.fixed_roles else PULLBACK if role == "cotangent" else CALL
 
     def _field(self, name: str, record: int) -> int:
         return self._make("field", record, constants=(name,))

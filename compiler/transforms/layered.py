@@ -16,8 +16,8 @@ from ...ir.network import Network
 from ...ir.nodes import Node, substitution, topological
 from ...ir.rows import NONNEGATIVE, SEGMENT, TOTAL
 from ...ir.types import GRAPHS, NODES, Edges, Src
+from ...runtime.key import PlanKey
 from ..dialect.primitives import MOVES
-from ..dialect.setting import Setting
 from ..passes.reassociate import reassociate
 from .portions import is_supplied, stand_in, with_unit_weights
 
@@ -54,13 +54,13 @@ def obstacle(outputs: Sequence[Node]) -> str | None:
     return None
 
 
-def layered(outputs: Sequence[Node], setting: Setting, unweighted: Collection[str]) -> Layered:
+def layered(outputs: Sequence[Node], key: PlanKey, unweighted: Collection[str]) -> Layered:
     plain = with_unit_weights(outputs, unweighted)
     results = named_outputs(plain[node] for node in outputs)
     checked = [node for node in topological(results.values()) if node.op is NONNEGATIVE and node.type.rows == NODES]
     program = Dataflow(results | {Outlet("guard", str(i)): node for i, node in enumerate(checked)})
     program = program.rewrite(lambda node, args: args[0] if node in checked else None)
-    values = list(reassociate(program, setting).outputs.values())
+    values = list(reassociate(program, key).outputs.values())
     guards = dict(zip(values[len(outputs) :], (node.attrs.what for node in checked), strict=True))
 
     depth = {node: int(reach.from_target) for node, reach in reaches(values, lambda leaf: Reach(0)).items()}

@@ -8,16 +8,12 @@ from ...ir.dataflow import Dataflow, Outlet, named_outputs
 from ...ir.leaves import INPUT, constant, leaf, name_of, role_of
 from ...ir.network import Network, Variable
 from ...ir.nodes import Node
-from ..model import next_state
+from .vjp import program_of
 
 
 def local_path(context: str) -> str:
     """No path of a program holds a space."""
     return f"context {context}"
-
-
-def program_of(network: Network) -> Dataflow:
-    return Dataflow(named_outputs(network.outputs) | next_state(network), network.origins)
 
 
 def computing(network: Network, program: Dataflow, params: Mapping[str, Variable]) -> Network:

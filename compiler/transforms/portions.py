@@ -2,41 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Collection, Sequence
 
 from ...ir.dataflow import Dataflow
 from ...ir.leaves import INPUT, constant, leaf, name_of, role_of
 from ...ir.nodes import Node, substitution, topological
 from ...ir.rows import GATHER, gather
-from ...ir.types import NODES, Axis, Edges, Type
-from ...runtime.graph import Graph
-from ...runtime.patterns import Index
+from ...ir.types import NODES, Type
 from ..dialect.axes import Fixed, Original, Same
 from ..dialect.primitives import HASH, view
-
-
-class Portion(NamedTuple):
-    """`rows` gives the numbers that the nodes, the graphs or a relation's edges have in the whole data.
-
-    In a neighbourhood, the first `near[d]` nodes are those within `d` hops of the seeds, which are the rows asked for.
-    Given the number of `all_nodes`, each dense input on nodes comes whole, and kernels read its rows where they lie.
-    """
-
-    rows: Callable[[Axis], NDArray[Any]]
-    near: Sequence[int] = ()
-    all_nodes: int | None = None
-
-    def original(self, graph: Graph, axis: Axis) -> Index:
-        if not axis.looped:
-            return self.rows(axis).astype(np.int32)
-        # An added loop has no number among the edges, and takes one from its node that no edge has.
-        source, target, _ = graph.relation(axis.relation)
-        added = np.delete(self.rows(NODES), source[source == target])
-        return np.concatenate([self.rows(Edges(axis.relation)), ~added]).astype(np.int32)
 
 
 def with_original_noise(program: Dataflow) -> Dataflow:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler.model import Model
 from ...ir.leaves import name_of
 from ...ir.types import NODES
+from ...runtime.binder import unpacked
 from ...runtime.errors import InputError
 from ...runtime.graph import is_sparse
-from ...runtime.model import unpacked
 from ...runtime.serve.columns import category_key, listing
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report
@@ -21,7 +22,7 @@ from ..saving.trained import Trained
 from ..tasks.feeds import Feed
 from ..tasks.task import LINKS, Task
 from .explanation import EdgeEffect, Explanation, Term
-from .probe import EDGE_WEIGHTS, UNIT, Probe, differentiable, is_explained, probe
+from .probe import EDGE_WEIGHTS, UNIT, Probe, is_explained, probe
 
 
 class _Subject(NamedTuple):
@@ -53,7 +54,8 @@ def explain(
     weights = feed.graph.relation("A").weights
     weights = weights if probed.reads_weights and weights is not None else np.ones(feed.graph.edges)
     values = model.values_on(data) | {UNIT: np.ones(()), EDGE_WEIGHTS: weights}
-    result, pullback = differentiable(probed.network).vjp(values, feed.graph, feed.inputs, input_gradient=False)
+    precise = Model(lambda training: probed.network, "float64")  # so that large terms that cancel still add up
+    result, pullback = precise.borrowed_vjp(values, feed.graph, feed.inputs, False, 0, True, at_entries=True)
 
     raw = result.reshape(-1, task.width)[subject.row]
     if not np.isfinite(raw).all():

@@ -7,26 +7,19 @@ multiplied by one parameter that is 1. Then `y` is linear in `x` and that parame
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from ...compiler.cpu.cache import load
-from ...compiler.dialect.setting import Setting
-from ...compiler.model import Model, with_gradients
-from ...compiler.pipeline import lower, optimise_forward
-from ...compiler.transforms.localise import computing, local_path, localised, program_of
+from ...compiler.transforms.localise import computing, local_path, localised
+from ...compiler.transforms.vjp import program_of
 from ...ir import features, pointwise, rows
 from ...ir.build import Adjacency, broadcast_to
 from ...ir.dataflow import Dataflow, Outlet
-from ...ir.leaves import CONSTANT, INPUT, constant, constant_of, leaf, name_of, role_of
+from ...ir.leaves import CONSTANT, constant, constant_of, leaf, name_of
 from ...ir.network import Network, Variable
 from ...ir.nodes import Node, topological
 from ...ir.reverse import reverse
 from ...ir.types import NODES, SCALAR, Edges
-from ...runtime.model import CompiledModel
-from ...runtime.plan import PULLBACK
-from ...runtime.runner import Runner
 
 UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameters
 _OUTPUT = Outlet("output", "0")
@@ -87,28 +80,6 @@ def probe(network: Network) -> Probe:
     else:
         probed = computing(network, _gated(program, gate), params)
     return Probe(probed, curved_in, rescaled_in, reads_weights)
-
-
-def differentiable(network: Network) -> CompiledModel:
-    """The network in float64, so that large terms that cancel still add up.
-
-    Without `input_gradient`, its pullback still gives the inputs' gradients, but for an input that stays sparse only
-    at the stored entries: the zeros contribute nothing, and would take far more memory.
-    """
-
-    def compiled(sparse: tuple[str, ...]) -> Runner:
-        setting = Setting("float64", differentiated=True, sparse=sparse)
-        program = optimise_forward(program_of(network), setting)
-        leaves = [node for node in program.nodes(INPUT) if role_of(node) == "data"]
-        at_entries = {name_of(node): node for node in leaves if node not in network.inputs}
-        if needs_zeros := {name_of(node) for node in leaves if node in network.inputs} & at_entries.keys():
-            return compiled(tuple(name for name in sparse if name not in needs_zeros))
-        inputs = tuple(at_entries.get(name_of(node), node) for node in network.inputs)
-        both = with_gradients(program, replace(network, inputs=inputs))
-        return load(lower(both, setting, dict.fromkeys(both.outputs.keys() - program.outputs.keys(), PULLBACK)))
-
-    signature = Model(lambda training: network).signature
-    return CompiledModel(signature, "float64", lambda variant: compiled(variant.sparse))
 
 
 def _rescales_rows(node: Node, inputs: Collection[Node]) -> bool:

@@ -198,7 +198,7 @@ class _Bound:
         self.first = self._bound(next(self._batches.epoch(np.random.default_rng(0))))
 
     def start(self, values: Values, seed: int) -> Run:
-        run = self._trainer.start(values, seed)
+        run = self._trainer.start(values, seed, self.problem.feed.graph)
         run.prepare(self.first[0])
         return run
 

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.dialect.setting import Optimisations, Setting
-from ...compiler.training import Predictor
+from ...compiler.model import predictor
 from ...compiler.transforms.layered import Layer, layered, obstacle
-from ...compiler.transforms.portions import Portion
 from ...compiler.transforms.sampled import Hop
 from ...ir.leaves import name_of, role_of
 from ...ir.network import Network
 from ...ir.nodes import Node
 from ...ir.types import NODES
+from ...runtime.binder import Binder
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, is_sparse
+from ...runtime.key import Optimisations, PlanKey
+from ...runtime.patterns import Portion
 from ...runtime.serve.pieces import DISK, PIECE, Pile, Store, pieces
 from ..data.columns import Array
 from ..data.incoming import Incoming, MappedGraph, is_large, ranges
@@ -65,7 +66,7 @@ class Evaluator:
     def __init__(self, network: Network, dtype: str, outputs: Sequence[Node] | None = None) -> None:
         self._network, self._dtype = network, dtype
         self._outputs = network.outputs if outputs is None else outputs
-        self._at_once = Predictor(network, dtype, outputs)
+        self._at_once = predictor(network, dtype, outputs)
         self._blockwise: dict[Any, _Blockwise] = {}
         self.obstacle = obstacle(self._outputs)
 
@@ -75,38 +76,38 @@ class Evaluator:
         sparse = tuple(name_of(node) for node, x in zip(self._network.inputs, feed.inputs, strict=True) if is_sparse(x))
         key = (sparse, frozenset(unweighted(feed.graph)))
         if key not in self._blockwise:
-            self._blockwise[key] = _Blockwise(self._network, self._outputs, Setting(self._dtype, sparse=sparse), key[1])
+            self._blockwise[key] = _Blockwise(
+                self._network, self._outputs, PlanKey(self._network, dtype=self._dtype, sparse=sparse), key[1]
+            )
         return partial(self._blockwise[key].evaluate, feed, rows)
 
 
 class _Blockwise:
-    def __init__(self, network: Network, outputs: Sequence[Node], setting: Setting, plain: frozenset[str]) -> None:
-        self._network, self._outputs, self._dtype = network, outputs, setting.dtype
-        self._layers, self._guards = layered(outputs, setting, plain)
-        self._predictors = [
-            Predictor(layer.network, setting.dtype, optimisations=_AS_WRITTEN) for layer in self._layers
-        ]
+    def __init__(self, network: Network, outputs: Sequence[Node], key: PlanKey, plain: frozenset[str]) -> None:
+        self._network, self._outputs, self._dtype = network, outputs, key.dtype
+        self._layers, self._guards = layered(outputs, key, plain)
+        self._predictors = [predictor(layer.network, key.dtype, optimisations=_AS_WRITTEN) for layer in self._layers]
 
     def evaluate(self, feed: Feed, rows: Array | None, values: Values) -> tuple[Any, ...]:
         """`rows` are distinct."""
         kept: dict[Node, Array] = {}
-        for i, (layer, predictor) in enumerate(zip(self._layers, self._predictors, strict=True)):
+        for i, (layer, binder) in enumerate(zip(self._layers, self._predictors, strict=True)):
             later = self._layers[i + 1 :]
             arrays = [kept[x] if x in kept else array_of(x, self._network, feed, values) for x in layer.sources]
             split = _node_blocks if layer.values[0].rows == NODES else _edge_blocks
             blocks = split(layer, feed.graph, None if later else rows)
-            results = self._run(layer, predictor, arrays, blocks, values)
+            results = self._run(layer, binder, arrays, blocks, values)
             kept |= zip(layer.values, results, strict=True)
             kept = {node: array for node, array in kept.items() if any(node in each.sources for each in later)}
         return tuple(results[: len(self._outputs)])
 
     def _run(
-        self, layer: Layer, predictor: Predictor, arrays: list[Any], blocks: Iterator[Block], values: Values
+        self, layer: Layer, binder: Binder, arrays: list[Any], blocks: Iterator[Block], values: Values
     ) -> list[Array]:
         piles, arrays = [Pile(DISK) for _ in layer.values], [as_kernels_read(array, self._dtype) for array in arrays]
         for graph, portion, count in blocks:
             inputs = tuple(input_for(portion, *source) for source in zip(layer.sources, arrays, strict=True))
-            results = predictor.bind(graph, inputs, reused=False, portion=portion)(values)
+            results = binder.bind(graph, inputs, reused=False, portion=portion)(values)
             for node, pile, result in zip(layer.values, piles, results, strict=True):
                 if node in self._guards and result.size and result.min() < 0:
                     at = tuple(np.argwhere(result < 0)[0])

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from ...compiler.transforms.portions import Portion
 from ...compiler.transforms.sampled import Hop
 from ...ir.types import NODES, Axis
 from ...runtime.graph import MOST_ROWS, Graph, Relation
 from ...runtime.jit import READ, WRITTEN, index_loop
+from ...runtime.patterns import Portion
 from ..data.columns import Array
 from ..data.incoming import Incoming
 

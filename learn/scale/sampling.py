@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...compiler.bound import in_best_form
+from ...compiler.passes.sparsify import can_stay_sparse
 from ...compiler.transforms.sampled import cannot_sample, for_samples
 from ...ir.analysis.reach import hops
 from ...ir.leaves import INPUT
 from ...ir.network import Network, Objective
 from ...ir.nodes import Node
 from ...ir.types import GRAPHS, NODES
+from ...runtime.arrays import density
+from ...runtime.binder import DENSEST
 from ...runtime.errors import InputError
 from ...runtime.graph import Relation, is_sparse
 from ...runtime.serve.columns import counted
@@ -105,4 +107,8 @@ def _on_whole_graph(source: Node | None, network: Network, feed: Feed, dtype: st
         return Evaluator(network, dtype, [source]).bind(feed, reused=False)({})[0]
     array = array_of(source, network, feed, {})
     is_stored = is_mapped(array.indices if is_sparse(array) else array)
-    return as_kernels_read(array if is_stored else in_best_form(source, array), dtype, store_for(feed.graph))
+    if can_stay_sparse(source) and not is_stored and is_sparse(array) != (density(array) < DENSEST):
+        from scipy.sparse import csr_array
+
+        array = array.toarray() if is_sparse(array) else csr_array(array, dtype=dtype)
+    return as_kernels_read(array, dtype, store_for(feed.graph))

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...compiler.transforms.portions import Portion
 from ...ir.types import GRAPHS, Axis
+from ...runtime.patterns import Portion
 from ..data.columns import Array
 from .feeds import Feed, GraphSet
 from .links import LinkSplit

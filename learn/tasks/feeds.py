@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.transforms.portions import Portion
 from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, sound_graph
 from ...runtime.jit import READ, WRITTEN, index_loop
-from ...runtime.patterns import Index, group_by
+from ...runtime.patterns import Index, Portion, group_by
 from ..data.columns import Array
 from ..data.dataset import EDGES
 

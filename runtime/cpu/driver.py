@@ -62,6 +62,7 @@ class Board(IntEnum):
     YIELD = 5  # the system's call that gives up the processor
     TAKEN = 16
     DONE = 32
+    HELPED = 33  # set by a helper that runs a chunk
     AWAKE = 48  # how many helpers are known to be
     ERRAND = 64  # its state, and then the driver's arguments
     ERRAND_TABLE = 72  # until it is joined
@@ -165,6 +166,8 @@ def _claim_chunks(board: Int, job: Int, thread: Int | int) -> None:
         # A finished job has stamped all of its chunks, so a thread that comes late claims nothing.
         with when(stamp < job), when(_replace(board, claim, stamp, job)):
             _run_chunk(board[Board.ENTRY], chunk, board[Board.SCRATCH] + board[Board.SCRATCH_BYTES] * thread)
+            with when(Int(raw(thread)) > 0):
+                board[Board.HELPED] = 1
             builder().atomic_rmw("add", board.word(Board.DONE), raw(1), "acq_rel")
 
 

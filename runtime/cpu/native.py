@@ -7,6 +7,8 @@ and `if` are unrolled when compiling, while `loop` and `when` happen when runnin
 
 from __future__ import annotations
 
+import hashlib
+import linecache
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -175,6 +177,12 @@ def _entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
     return build(a, b, c, d, e, f)  # type: ignore[name-defined]  # noqa: F821 (`Native` supplies it)
 
 
+@cache
+def _own_stamp() -> str:
+    """numba notices a change to the file that a function is cached beside, but none to this one, which writes it."""
+    return hashlib.sha256("".join(linecache.getlines(_entry.__code__.co_filename)).encode()).hexdigest()
+
+
 class Native:
     """A C function of six integers, compiled on first use. It is cached beside the file that defines `source`."""
 
@@ -194,4 +202,6 @@ class Native:
 
         build = intrinsic(lambda _, a, b, c, d, e, f: (signature, generate))
         code = _entry.__code__.replace(co_filename=self._source.co_filename)
-        return jitted(numba.cfunc, signature, code, {"build": build}, fingerprint(self._source) + self._variant)
+        return jitted(
+            numba.cfunc, signature, code, {"build": build}, _own_stamp() + fingerprint(self._source) + self._variant
+        )

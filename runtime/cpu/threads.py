@@ -44,6 +44,11 @@ class Team:
             if alarm.empty():
                 alarm.put(True)
 
+    def has_helped(self) -> bool:
+        """Whether a helper has run a chunk since this was last asked."""
+        helped, self._board[Board.HELPED] = bool(self._board[Board.HELPED]), 0
+        return helped
+
     def dismiss(self) -> None:
         for _, alarm in self._helpers:
             alarm.put(False)

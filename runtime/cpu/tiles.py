@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir as llvm
 
 from .functions import fma, hashed_uniform, maximum, mix_bits
-from .native import I32, Int, Native, builder, least, loop, machine, prefetch, variable, when
+from .native import I32, Int, builder, least, loop, machine, prefetch, variable, when
 from .vectors import Block, assemble, broadcast, element_bytes, load_block, reduce_axis, splat, store_block
 
 CACHE_LINE = 64
@@ -20,11 +20,6 @@ _REDUCTIONS: dict[str, tuple[Callable[[Block, Block], Block], float]] = {
     "sum": (Block.__add__, -0.0),
     "max": (maximum, -math.inf),
 }
-
-
-def kernel(dtype: str) -> Callable[[Callable[[Tile], None]], Native]:
-    """Turns a function of a `Tile` into native code, for the vector unit of the machine that runs it."""
-    return lambda body: Native(lambda *args: body(Tile(dtype, *args)), body, dtype)
 
 
 class Tile:

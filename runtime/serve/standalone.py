@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..binder import checked_graph, unpacked
 from ..errors import InputError
 from ..graph import Graph, is_sparse, numbers
-from ..model import CompiledModel, checked_graph, unpacked
+from ..model import CompiledModel
 from .columns import Column, Table
 from .decoding import Decoding
 from .direction import Direction, Links, Oriented, orient

@@ -1,24 +1,25 @@
 """Kernels against the interpreter, on random programs and graphs."""
 
-from dataclasses import fields
-
 import numpy as np
 import pytest
 import scipy.sparse
-from oracle import assert_matches_interpreter, random_arrays, world_of
+from oracle import assert_close, assert_matches_interpreter, random_arrays, world_of
 from random_programs import graph_with_contexts, random_network
 
-from paralang.compiler.dialect.setting import ALL, Optimisations
-from paralang.compiler.model import Model
-from paralang.compiler.training import Predictor, Trainer
+from paralang.compiler import engine
+from paralang.compiler.model import Model, predictor
+from paralang.compiler.training import Trainer
 from paralang.ir.build import asked_rows, pointwise, reduce_last
-from paralang.ir.interpret import interpret
+from paralang.ir.interpret import World, interpret
 from paralang.ir.leaves import constant, leaf
 from paralang.ir.network import Objective, Update, gradient_of
 from paralang.ir.reverse import reverse
 from paralang.ir.rows import TOTAL
+from paralang.ir.types import NODES, Type
+from paralang.runtime.key import ALL_OPTIMISATIONS, Optimisations, PlanKey
+from paralang.runtime.patterns import Request
 
-SWITCHES = [field.name for field in fields(Optimisations)]
+SWITCHES = Optimisations._fields
 
 
 def graphs(seed):
@@ -26,14 +27,15 @@ def graphs(seed):
     return [graph_with_contexts(rng, *size) for size in ((23, 70), (5, 0), (0, 0), (400, 1500))]
 
 
-def check_model(seed, dtype="float64", optimisations=ALL, **shape):
+def check_model(seed, dtype="float64", optimisations=ALL_OPTIMISATIONS, **shape):
     network = random_network(seed, **shape)
     model = Model(lambda training: network, dtype, optimisations)
     for graph in graphs(seed):
         assert_matches_interpreter(model, graph, seed)
+    assert_matches_interpreter(model, graphs(seed)[0], seed, drawn=lambda x: 3 * x + 5)
 
 
-def check_training_step(seed, optimisations=ALL, result="nodes", **shape):
+def check_training_step(seed, optimisations=ALL_OPTIMISATIONS, result="nodes", **shape):
     """One step of `p - gradient` on a few rows, from a sparse input; and a prediction of those rows."""
     rng = np.random.default_rng(seed)
     network = random_network(seed, features=40, result=result, **shape)
@@ -55,14 +57,22 @@ def check_training_step(seed, optimisations=ALL, result="nodes", **shape):
     expected_loss, *expected = interpret([mean, *(gradients.get(p) or constant(0, p.type) for p in params)], world)
 
     trainer = Trainer(Objective(network, target, loss, updates), "float64", optimisations)
-    run = trainer.start(values, seed=5)
+    run = trainer.start(values, 5, graph)
     assert run.step(trainer.bind(graph, (x,), labels, rows)) == pytest.approx(expected_loss, abs=1e-9)
     for name, gradient in zip(values, expected, strict=True):
         np.testing.assert_allclose(values[name] - run.values[name], gradient, atol=1e-9, err_msg=name)
 
-    (predicted,) = Predictor(network, "float64", None, optimisations).bind(graph, (x,), rows)(values)
+    (predicted,) = predictor(network, "float64", None, optimisations).bind(graph, (x,), rows)(values)
     (whole,) = interpret([y], world_of(graph, values, world.inputs))
     np.testing.assert_allclose(predicted, whole[rows], atol=1e-9)
+
+
+def test_the_oracle_sees_a_wrong_entry_beside_a_far_larger_one():
+    x = leaf("data", "x", Type(NODES))
+    outputs, world = {"y": pointwise("mul", x, x)}, World(2, {}, {("data", "x"): np.array([1e6, 1e-3])})
+    assert_close([("y", np.float32([1e12, 1e-6]))], outputs, world, np.float32)
+    with pytest.raises(AssertionError):
+        assert_close([("y", np.float32([1e12, 1.001e-6]))], outputs, world, np.float32)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -80,6 +90,20 @@ def test_single_precision(seed):
 )
 def test_training_step(seed, result):
     check_training_step(seed, result=result, steps=4)
+
+
+@pytest.mark.parametrize("seed", range(40, 52))
+def test_the_order_of_nodes_changes_no_bit_where_the_signature_says_so(seed):
+    rng, network = np.random.default_rng(seed), random_network(seed, steps=3, result="nodes")
+    graph, key = graph_with_contexts(rng, 100, 400), PlanKey(network)
+    (x,), params = random_arrays(rng, graph, network.inputs), Model(lambda training: network).init(seed, graph)
+    near = [rng.permutation(graph.nodes).astype(np.int32)]
+    plain, shuffled = (
+        engine.load(key._replace(levels=levels)).bind(Request(graph, {}, near=near))(params, {"x": x})[0]
+        for levels in (None, 0)
+    )
+    np.testing.assert_allclose(shuffled, plain, rtol=1e-3, atol=1e-4)
+    assert np.array_equal(shuffled, plain) or not engine.signature_of(network).same_in_any_order
 
 
 @pytest.mark.parametrize("switch", SWITCHES)

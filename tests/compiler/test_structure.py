@@ -6,11 +6,12 @@ import scipy.sparse
 from oracle import assert_matches_interpreter, random_graph
 
 import paralang as para
+from paralang.compiler import engine
 from paralang.compiler.dialect.axes import Fixed, Near, is_edge_like
 from paralang.compiler.training import Trainer
 from paralang.ir.rows import DENSE, SEGMENT
 from paralang.ir.types import Asked
-from paralang.runtime.model import Variant
+from paralang.runtime.key import PlanKey
 from paralang.runtime.plan import CALL, GRAPH, PULLBACK, Argument, Buffer
 
 GCN = "dropout[0.5] ; gcn[16] ; relu ; dropout[0.5] ; gcn[7]"
@@ -20,12 +21,16 @@ def diagram(text, features=64):
     return para.loads(f"diagram main : [n, {features}] -> [n, l] = {text}")["main"]
 
 
-def plan(text, kind="vjp", features=64, **variant):
-    return diagram(text, features).compile().plan_for(Variant(kind, **variant))
+def plan(text, call="vjp", features=64, training=False):
+    return engine.compile(
+        PlanKey(diagram(text, features).morphism.network(training), call, input_gradient=call == "vjp")
+    )
 
 
 def step(text, features=64, **choices):
-    return Trainer(diagram(text, features).morphism.objective()).binder.compiled(**{"some_rows": True, **choices})
+    return engine.compile(
+        Trainer(diagram(text, features).morphism.objective()).binder.key._replace(**{"some_rows": True, **choices})
+    )
 
 
 def graph_kernels(compiled, stage):
@@ -76,7 +81,7 @@ def test_normalisation_is_done_once_for_each_graph():
 @pytest.mark.parametrize(("k", "l"), [(64, 8), (8, 64)])
 def test_sums_over_edges_are_taken_at_the_narrower_width(written, k, l):
     source = f"layer main(x : [n, {k}]) {{\n param W : [{k}, {l}] = glorot\n return {written} }}"
-    compiled = para.loads(source)["main"].compile().plan_for(Variant("forward"))
+    compiled = engine.compile(PlanKey(para.loads(source)["main"].morphism.network(False)))
     assert [node.type.width for node in computed(compiled, SEGMENT)] == [8]
 
 
@@ -103,7 +108,7 @@ def test_rows_that_cannot_reach_the_loss_are_skipped():
     chain = para.Graph.from_edges(np.arange(1, 100), np.arange(99))
     trainer = Trainer(diagram(GCN).morphism.objective())
     batch = trainer.bind(chain, (np.ones((100, 64)),), np.zeros((100, 7)), rows=[0])
-    rows = [batch.binding.values.get(call.rows) for call in batch.compiled.plan.stages[CALL] if call.traversals]
+    rows = [batch.values.get(call.rows) for call in batch.runner.plan.stages[CALL] if call.traversals]
     assert max(rows) == 3
 
 
@@ -138,9 +143,7 @@ def test_long_rows_are_joined_and_cut_without_unrolling():
     text = "copy ; reshape[2, 300] | (slice[7, 9] ; reshape[2, 1]) ; concat ; slice[5, 301] ; reshape[592] ; tanh"
     model = diagram(text, 600).compile(dtype="float64")
     assert_matches_interpreter(model, random_graph(np.random.default_rng(0)))
-    assert not any(
-        "concat(" in body or "slice_last(" in body for body in model.plan_for(Variant("vjp")).bodies.values()
-    )
+    assert not any("concat(" in body or "slice_last(" in body for body in plan(text, features=600).bodies.values())
 
 
 def test_a_hub_with_more_edges_than_a_tile():
@@ -159,7 +162,11 @@ def test_clustering_a_large_graph_changes_no_result():
     net, target, rows = diagram(GCN), np.eye(7)[rng.integers(7, size=60_000)], np.arange(0, 60_000, 2)
     trainer, params = Trainer(net.morphism.objective()), net.compile().init()
     clustered, plain = (trainer.bind(graph, (x,), target, rows, reused) for reused in (True, False))
-    assert {type(kernel.rows) for kernel in graph_kernels(clustered.compiled, CALL)} <= {Near, Asked, Fixed}
+    assert {type(kernel.rows) for kernel in graph_kernels(engine.compile(clustered.runner.key), CALL)} <= {
+        Near,
+        Asked,
+        Fixed,
+    }
     first, second = trainer.start(params), trainer.start(params)
     np.testing.assert_allclose(
         [first.step(clustered) for _ in range(3)], [second.step(plain) for _ in range(3)], rtol=1e-5

@@ -127,13 +127,21 @@ def test_a_pullback_owns_its_saved_values(model, case):
 
 
 def test_the_bits_do_not_depend_on_the_threads(model, case, restoring_threads):
-    results = []
-    for threads in (1, 2, 4, 7):
+    def bits():
+        dparams, dx = model.backward(*case, np.ones((3000, 7)), training=True, seed=1)
+        return b"".join(array.tobytes() for array in (*dparams.values(), dx))
+
+    set_threads(1)
+    alone = bits()
+    assert not team().has_helped()
+    for threads in (2, 4, 7):
         set_threads(threads)
-        for _ in range(3):
-            dparams, dx = model.backward(*case, np.ones((3000, 7)), training=True, seed=1)
-            results.append(b"".join(array.tobytes() for array in (*dparams.values(), dx)))
-    assert len(set(results)) == 1
+        shared_runs = 0
+        for _ in range(3000):  # on a busy machine, the caller often finishes before a helper wakes
+            assert bits() == alone
+            if (shared_runs := shared_runs + team().has_helped()) == 5:
+                break
+        assert shared_runs, f"no helper among {threads} threads ever ran a chunk"
 
 
 def test_eight_threads_share_one_model(model, case):

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from paralang.runtime.cpu.native import machine
+
 SCRIPT = """
 import os
 import numpy as np
@@ -61,13 +63,20 @@ def test_a_full_cache_folder(tmp_path):
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names an x86 processor")
-def test_narrow_vectors_agree_with_the_interpreter(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "features", "width", "seeds"), [("x86-64", "", 16, [1]), ("haswell", "+avx,+avx2,+fma", 32, [2, 3, 4, 5])]
+)
+def test_narrow_vectors_agree_with_the_interpreter(tmp_path, name, features, width, seeds):
+    if machine().vector_bytes < width:
+        pytest.skip("this processor has no such vectors")
     tests = os.path.dirname(os.path.dirname(__file__))
     script = f"""
 import sys; sys.path[:0] = [{tests!r}, {os.path.join(tests, "compiler")!r}]
 from test_random_programs import check_model, check_training_step
-from paralang.runtime.native import machine
-check_model(1, "float32", steps=3), check_training_step(31, steps=4)
+from paralang.runtime.cpu.native import machine
+for seed in {seeds}:
+    check_model(seed, "float64" if seed == 5 else "float32", steps=3)
+check_training_step(31, steps=4)
 print(machine().vector_bytes)
 """
-    assert outcome(start(tmp_path, script, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="")) == ["16"]
+    assert outcome(start(tmp_path, script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)) == [str(width)]

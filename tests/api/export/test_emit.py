@@ -18,7 +18,7 @@ from oracle import interpreted, random_arrays, random_graph
 
 import paralang as para
 from paralang import runtime
-from paralang.export.linker import source_of
+from paralang.export.joining import joined_runtime
 from paralang.export.text import comment, docstring, literal
 from paralang.export.trained_module import diagram_module
 from paralang.ir.dataflow import Outlet
@@ -168,8 +168,16 @@ def test_any_text_is_only_data(text):
 
 
 def test_no_two_files_of_the_runtime_define_one_name_or_hide_a_builtin():
-    sources = [source_of(f"paralang.runtime.{found.name}") for found in pkgutil.iter_modules(runtime.__path__)]
-    counts = Counter([*(name for source in sources for name in source.defines), *dir(builtins)])
+    found = pkgutil.walk_packages(runtime.__path__, "paralang.runtime.")
+    joined = joined_runtime(each.name.removeprefix("paralang.runtime.") for each in found if not each.ispkg)
+    interface = ("init", "forward", "backward", "vjp", "graph", "predict", "encode", "probabilities", "classify")
+    counts = Counter([*dir(builtins), *interface])
+    for node in ast.parse(joined.imports + joined.definitions).body:
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = ast.walk(ast.Tuple(getattr(node, "targets", None) or [node.target]))
+            counts.update(name.id for name in targets if isinstance(name, ast.Name))
+        elif not isinstance(node, ast.Expr | ast.If):
+            counts.update(getattr(each, "asname", None) or each.name for each in getattr(node, "names", [node]))
     assert [name for name, count in counts.items() if count > 1] == []
 
 

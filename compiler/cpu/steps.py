@@ -1,0 +1,57 @@
+"""A kernel as steps of the CPU's driver: it runs in chunks, and each chunk's share of a total is added afterwards."""
+
+from ...ir.nodes import Node
+from ...runtime.cpu.driver import MOST_CHUNKS
+from ...runtime.cpu.tiles import partial_bytes
+from ...runtime.plan import Step, Traversal
+from ..schedule.assemble import Assembly
+from ..schedule.codegen import KernelText
+from ..schedule.kernels import TOTALS, Kernel
+from .work import CHUNK_CYCLES, estimate
+
+_ADD_PARTIALS = "    add_partials(tile)\n"
+
+
+class CpuAssembly(Assembly):
+    def steps(self, kernel: Kernel, text: KernelText) -> list[Step]:
+        slots, work = self._slots, estimate(kernel, text.loops, text.scratch_widths, self._itemsize)
+        partials = {
+            node: self._memory.temporary(kernel, work.most_chunks * self._partial_bytes(node) // self._itemsize)
+            for node in kernel.nodes
+            if node.op in TOTALS
+        }
+        traversals = [
+            Traversal(slots.offsets(axis), slots.longest(axis), cost, text.scratch_widths[axis] * self._itemsize)
+            for axis, cost in work.cycles.items()
+            if axis != kernel.rows
+        ]
+        boxes = self._boxes(kernel)
+        step = Step(
+            kernel=self._name(text.body, boxes),
+            rows=slots.count(kernel.rows),
+            operands=tuple(slot for operand in text.operands for slot in self._operand(operand, partials)),
+            traversals=tuple(traversals),
+            row_cost=work.cycles[kernel.rows],
+            chunk_cost=work.chunk_cycles,
+            most_chunks=work.most_chunks,
+            tile_rows=work.tile_rows,
+            tile_edges=work.tile_edges,
+            row_scratch_bytes=text.scratch_widths[kernel.rows] * self._itemsize,
+            boxes=boxes,
+        )
+        return [step, *(self._add_partials(node, slot, boxes) for node, slot in partials.items())]
+
+    def _add_partials(self, total: Node, partials: int, boxes: tuple[str, ...]) -> Step:
+        return Step(
+            self._name(_ADD_PARTIALS, ("sum of chunks",)),
+            self._slots.number(total.type.width),
+            (self._memory.slot(total), partials, self._slots.number(self._partial_bytes(total))),
+            chunk_cost=CHUNK_CYCLES,
+            most_chunks=MOST_CHUNKS,
+            tile_rows=total.type.width,
+            adds_partials=True,
+            boxes=boxes,
+        )
+
+    def _partial_bytes(self, total: Node) -> int:
+        return partial_bytes(total.type.width, self._itemsize)

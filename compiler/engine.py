@@ -1,0 +1,130 @@
+"""From a `PlanKey` to its plan: the forward map, its passes, what is derived from it, more passes, and the schedule."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ..ir.analysis.dependence import varying
+from ..ir.analysis.reach import reads_senders
+from ..ir.build import asked_rows
+from ..ir.dataflow import Dataflow, Outlet, named_outputs
+from ..ir.leaves import INPUT, name_of, role_of
+from ..ir.network import Network
+from ..ir.nodes import topological
+from ..ir.rows import DENSE, SEGMENT, TOTAL, map_of
+from ..ir.types import NODES, Dst, Looped
+from ..runtime.binder import Binder
+from ..runtime.cpu.target import CPU
+from ..runtime.key import PlanKey, Signature
+from ..runtime.plan import CALL, GRAPH, PULLBACK
+from ..runtime.runner import Runner
+from ..runtime.target import Target
+from .cpu.cache import cached_code
+from .cpu.steps import CpuAssembly
+from .dialect.primitives import OUTPUT, Output, varying_between_calls
+from .passes.lift import lift
+from .passes.order import AFTER_REVERSE, BEFORE_REVERSE, apply_passes
+from .passes.place import deepest_level
+from .passes.sparsify import can_stay_sparse
+from .schedule.assemble import Assembly, Compiled
+from .transforms.portions import with_original_noise, with_whole_inputs
+from .transforms.shared import cut_at_totals
+from .transforms.step import mean_loss, with_updates
+from .transforms.vjp import program_of, with_gradients
+
+
+class Backend(NamedTuple):
+    """The compiler's side of a `Target`."""
+
+    target: Target
+    assembly: type[Assembly]
+    code: Callable[[str, str], Any]  # from a kernel's text and a dtype, through a cache
+
+
+BACKENDS = {"cpu": Backend(CPU, CpuAssembly, cached_code)}
+_MOST_LEVELS = 6
+
+
+@lru_cache(maxsize=64)
+def compile(key: PlanKey) -> Compiled:
+    """Pure, and quick: machine code is made only by `load`."""
+    if key.of_portion and key.levels is not None and not key.sparse and key.optimisations.reassociate:
+        # A neighbourhood has about as many senders as edges, so a product is cheapest after the sum, as written.
+        return compile(key._replace(optimisations=key.optimisations._replace(reassociate=False)))
+    forward = apply_passes(BEFORE_REVERSE, _forward_map(key), key)
+    if key.all_nodes is not None:
+        forward = with_whole_inputs(forward, key.all_nodes, key.sparse)
+    forward = with_original_noise(forward) if key.of_portion else forward
+    if key.call == "step":
+        step = with_updates(forward, key.network)
+        return _lower(key, *(cut_at_totals(step) if key.shared else (step, {})))
+    if key.call != "vjp":
+        return _lower(key, forward, {})
+    inputs = key.network.inputs if key.input_gradient else ()
+    leaves = [node for node in forward.nodes(INPUT) if role_of(node) == "data"]
+    at_entries = {name_of(node): node for node in leaves if node not in key.network.inputs}
+    if needs_zeros := {name_of(node) for node in leaves if node in inputs} & at_entries.keys():
+        return compile(key._replace(sparse=tuple(name for name in key.sparse if name not in needs_zeros)))
+    both = with_gradients(forward, key.network, [at_entries.get(name_of(node), node) for node in inputs])
+    return _lower(key, both, dict.fromkeys(both.outputs.keys() - forward.outputs.keys(), PULLBACK))
+
+
+def load(key: PlanKey) -> Runner:
+    compiled, backend = compile(key), BACKENDS[key.target]
+    kernels = {name: backend.code(body, key.dtype) for name, body in compiled.bodies.items()}
+    return Runner(key, compiled.plan, backend.target, kernels)
+
+
+def binder(key: PlanKey) -> Binder:
+    network, results = (key.network.network, [key.network.loss]) if key.call == "step" else (key.network, None)
+    signature = signature_of(replace(network, outputs=tuple(results or network.outputs)))
+    takes_rows = key.fixed_inputs and signature.on_nodes
+    depth = deepest_level(_forward_map(key._replace(some_rows=True)), _MOST_LEVELS) if takes_rows else -1
+    return Binder(key, signature, load, depth)
+
+
+def signature_of(network: Network) -> Signature:
+    variables, order = {**network.params, **network.state}, topological(network.outputs)
+    products = [node for node in order if node.op is DENSE and node.type.rows]
+    sums = [node for node in varying(order) if node.op in (SEGMENT, TOTAL)]
+    on_nodes = any(node.type.rows == NODES for node in network.outputs[:1])
+    return Signature(
+        inputs=tuple(map(name_of, network.inputs)),
+        outputs=len(network.outputs),
+        params=tuple(network.params),
+        state=tuple(network.state),
+        tied_to_graph=tuple(path for path, variable in variables.items() if variable.value.type.rows),
+        sparse_gains={
+            name_of(x): sum(node.type.width for node in products if node.args[0].type.shape == x.type.shape)
+            for x in filter(can_stay_sparse, network.inputs)
+        },
+        on_nodes=on_nodes,
+        follows=tuple(sorted({node.rows.relation for node in order if reads_senders(node)})),
+        same_in_any_order=on_nodes and all(isinstance(map_of(node), Dst | Looped) for node in sums),
+    )
+
+
+def _forward_map(key: PlanKey) -> Dataflow:
+    network = key.network
+    match key.call:
+        case "step":
+            return mean_loss(network, key.some_rows)
+        case "vjp":
+            return program_of(network)
+        case "init":
+            variables = {**network.params, **network.state}
+            return Dataflow({Outlet("next", path): each.initial for path, each in variables.items()}, network.origins)
+    asked = [node for node in network.outputs if key.some_rows and node.type.rows == network.outputs[0].type.rows]
+    return Dataflow(named_outputs(asked_rows(y) if y in asked else y for y in network.outputs), network.origins)
+
+
+def _lower(key: PlanKey, program: Dataflow, stages: dict[Outlet, int]) -> Compiled:
+    """Outputs are due at `CALL` unless `stages` says otherwise, and a guard as early as can be."""
+    program = apply_passes(AFTER_REVERSE, program, key)
+    moving, outputs = varying_between_calls(program, key), {}
+    for outlet, node in program.outputs.items():
+        stage = GRAPH if outlet.role == "guard" and node not in moving else stages.get(outlet, CALL)
+        outputs[outlet] = OUTPUT(node, attrs=Output(stage, outlet))
+    last = max([PULLBACK if key.call == "vjp" else CALL, *stages.values()])
+    return BACKENDS[key.target].assembly(lift(Dataflow(outputs, program.origins), key), key).result(last)

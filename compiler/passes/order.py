@@ -1,0 +1,24 @@
+"""Rewrites of the IR, in the order in which they run: on the forward map, and then on it and its derivative."""
+
+from collections.abc import Callable, Sequence
+
+from ...ir.dataflow import Dataflow
+from ...runtime.key import PlanKey
+from .group import group
+from .guards import extract_guards
+from .masks import masks_from_activations
+from .place import place
+from .reassociate import reassociate
+from .simplify import narrow_products, prepare, tidy
+from .sparsify import sparsify
+
+Pass = Callable[[Dataflow, PlanKey], Dataflow]
+
+BEFORE_REVERSE: Sequence[Pass] = (extract_guards, prepare, reassociate, sparsify, narrow_products, place)
+AFTER_REVERSE: Sequence[Pass] = (tidy, masks_from_activations, group)
+
+
+def apply_passes(passes: Sequence[Pass], program: Dataflow, key: PlanKey) -> Dataflow:
+    for each in passes:
+        program = each(program, key)
+    return program

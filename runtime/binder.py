@@ -1,0 +1,114 @@
+"""The one way from data to a `Bound`: completes a `PlanKey` from the data, gets that plan, and binds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .arrays import density, return_freed_memory
+from .errors import InputError
+from .graph import Graph, is_graph, is_sparse, row_indices
+from .key import PlanKey, Signature
+from .ordering import CACHED_NODES, neighbourhoods
+from .patterns import Index, Portion, Request
+from .runner import Bound, Runner
+
+DENSEST = 0.25  # beyond this share of non-zeros, a dense product is the faster one
+_CALLS_BEFORE_ORDERING = 3
+_FEWEST_NUMBERS = 1 << 17  # in a dense input of one call that is worth a look for zeros
+
+
+class Binder:
+    """For one thing that a caller asks of a network. `depth` is the highest level that its plans can make use of."""
+
+    def __init__(self, key: PlanKey, signature: Signature, load: Callable[[PlanKey], Runner], depth: int = -1) -> None:
+        self.key, self.signature, self._load, self._depth = key, signature, load, depth
+        self._reorders = signature.on_nodes and key.optimisations.skip_rows
+        self._reorders_later = key.call == "forward" and signature.same_in_any_order
+        self._runners: dict[tuple[Any, ...], Runner] = {}
+
+    def bind(
+        self,
+        graph: Graph,
+        inputs: Any,
+        rows: Any = None,
+        reused: bool = True,
+        portion: Portion | None = None,
+        others: Mapping[str, Any] | None = None,
+    ) -> Bound:
+        """For results on `rows`, or on all. If the `Bound` is `reused`, more is done to make its calls fast.
+
+        Where the key has `fixed_inputs`, they are bound too, with the arrays of any `others` roles.
+        """
+        data, nodes = self.named(inputs), checked_graph(graph).nodes
+        some_rows, near = rows is not None, self._order(graph, rows) if reused and self._reorders else []
+        if portion and portion.near:
+            order = np.arange(nodes, dtype=np.int32)
+            near = [order[:count] for count in portion.near]
+            rows, some_rows = near[0], self.signature.on_nodes
+        runner = self._runner(self._sparse(data, reused and self.key.fixed_inputs), some_rows, near, portion)
+        bound = runner.bind(Request(graph, {"data": data, **(others or {})}, rows, near, portion))
+        if reused:
+            return_freed_memory()
+        return bound
+
+    def kept(self, graph: Graph, data: Mapping[str, Any]) -> Bound:
+        """`bind` for inputs that come with each call. The result stays with the graph.
+
+        Ordering a large graph takes as long as a few calls, so it waits for those. It must then change no bit.
+        """
+        known, sparse = checked_graph(graph).derived.setdefault(self, {}), self._sparse(data, False)
+        bound, calls = known.get(sparse) or (None, 0)
+        if bound is None or (calls == _CALLS_BEFORE_ORDERING and self._reorders_later and graph.nodes >= CACHED_NODES):
+            bound = self.bind(graph, tuple(data.values()), reused=bound is not None)
+        known[sparse] = bound, calls + 1
+        return bound
+
+    def named(self, inputs: Any) -> dict[str, Any]:
+        names = self.signature.inputs
+        return dict(zip(names, unpacked("input", inputs, len(names)), strict=True))
+
+    def _runner(self, sparse: tuple[str, ...], some_rows: bool, near: list[Index], portion: Portion | None) -> Runner:
+        levels, all_nodes = len(near) - 1 if near else None, portion.all_nodes if portion else None
+        if (runner := self._runners.get(found := (sparse, some_rows, levels, bool(portion), all_nodes))) is None:
+            key = self.key._replace(
+                sparse=sparse, some_rows=some_rows, levels=levels, of_portion=bool(portion), all_nodes=all_nodes
+            )
+            runner = self._runners.setdefault(found, self._load(key))
+        return runner
+
+    def _sparse(self, data: Mapping[str, Any], is_fixed: bool) -> tuple[str, ...]:
+        gains = self.signature.sparse_gains
+        return tuple([name for name in gains if self._reads_sparse(data[name], gains[name], is_fixed)])
+
+    def _reads_sparse(self, value: Any, width: int, is_fixed: bool) -> bool:
+        if is_fixed:
+            return density(value) < DENSEST
+        if is_sparse(value) or self.key.input_gradient or self.key.fixed_inputs:
+            return is_sparse(value)
+        # Finding the zeros must cost fewer cycles for each number than the products that skip them.
+        saving = width * (1 + self.key.differentiated) / 64 - 0.3
+        return saving > 0 and np.size(value) >= _FEWEST_NUMBERS and density(value) < min(saving / 30, DENSEST / 2)
+
+    def _order(self, graph: Graph, rows: Any) -> list[Index]:
+        asked = None if rows is None else row_indices("rows", rows, graph.nodes)
+        return neighbourhoods(graph.nodes, list(map(graph.relation, self.signature.follows)), asked, self._depth)
+
+
+def checked_graph(graph: Any) -> Graph:
+    if not is_graph(graph):
+        raise InputError(
+            f"expected a Graph, not {type(graph).__name__}: see `Graph.from_edges` and `Graph.from_matrix`"
+        )
+    return graph
+
+
+def unpacked(what: str, value: Any, count: int) -> tuple[Any, ...]:
+    several = isinstance(value, tuple) or (count > 1 and isinstance(value, list))
+    parts = tuple(value) if several else () if value is None else (value,)
+    if len(parts) != count:
+        form = {0: "None", 1: "one array"}.get(count, f"a tuple of {count} arrays")
+        raise InputError(f"the model has {count} {what}{'s' * (count != 1)}, so it takes {form}, but got {len(parts)}")
+    return parts

@@ -1,0 +1,104 @@
+"""Runs a stage in one native call: lays its steps out as the driver's table, and decides whether helpers take part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..plan import Plan, Step
+from ..target import Target
+from .driver import DRIVE, JOIN, POST, Header
+from .native import Native
+from .threads import ONE_THREAD, Pace, Team, team
+
+_SCRATCH_SLACK = 1 << 14  # each scratch array is rounded up to a cache line
+_MANY_ROWS = 100_000  # then threads surely pay, whatever the last run showed
+
+
+class _StepTable:
+    """The entries of a stage's steps. Before each run, `slots` give the words at `positions`."""
+
+    def __init__(self, target: Target, steps: Sequence[Step], kernels: Mapping[str, Native]) -> None:
+        self.steps, self.starts, self.pace = steps, [0], Pace()
+        self.most_chunks = 1  # in the last run: how many threads it had work for
+        self.helpers = ONE_THREAD  # those of the last run
+        words: list[int] = []
+        wired: dict[int, int] = {}
+        for step in steps:
+            start, first_operand = len(words), len(words) + len(Header) + 2 * len(step.traversals)
+            words += [0, kernels[step.kernel].compiled.address, 0, step.row_cost, step.chunk_cost, step.most_chunks]
+            words += [step.tile_rows, step.tile_edges, len(step.traversals), 0]
+            wired[start + Header.ROWS] = step.rows
+            for edges in step.traversals:
+                wired[len(words)] = edges.offsets
+                words += [0, edges.cost]
+            wired.update(enumerate(step.operands, first_operand))
+            words += step.operands
+            if not step.adds_partials:
+                chunks = start + Header.CHUNKS
+            else:  # where, from its operands, it finds how many chunks the totals came from
+                words.append(chunks - first_operand)
+            words[start + Header.LENGTH] = len(words) - start
+            self.starts.append(len(words))
+        self.words, self.address = target.allocate(len(words), np.dtype(np.int64))
+        self.words[:] = words
+        self.positions, self.slots = np.array(list(wired), np.intp), np.array(list(wired.values()), np.intp)
+
+
+class CpuLauncher:
+    def __init__(self, target: Target, plan: Plan, kernels: Mapping[str, Native]) -> None:
+        self._target, self._tables = target, [_StepTable(target, steps, kernels) for steps in plan.stages]
+        self._scratch, self._scratch_address = np.empty(0, np.uint8), 0
+        self._scratch_bytes = 0  # for each thread
+        self._drive = DRIVE.compiled.ctypes
+
+    def make_room(self, stage: int, counts: Mapping[int, int]) -> None:
+        needs = (_scratch_bytes(step, counts) for step in self._tables[stage].steps)
+        self._scratch_bytes = max([self._scratch_bytes, *needs])
+
+    def run(self, stage: int, words: NDArray[np.int64], rows: int, meanwhile: Callable[[], None] | None) -> None:
+        table, is_large = self._tables[stage], rows > _MANY_ROWS
+        table.words[table.positions] = words.take(table.slots)
+        table.helpers = helpers = team() if table.pace.shares or is_large else ONE_THREAD
+        if meanwhile:
+            self._run_during(table, meanwhile)
+            return
+        helpers.wake(helpers.threads if is_large else table.most_chunks)
+        arguments, start = self._arguments(table, helpers, 0, -1), perf_counter()
+        table.most_chunks = self._drive(*arguments, helpers.board_address, 0)
+        if table.most_chunks > 1:
+            table.pace.record(perf_counter() - start)
+
+    def repeat(self, stage: int, steps: slice) -> None:
+        helpers = (table := self._tables[stage]).helpers
+        helpers.wake(table.most_chunks)
+        self._drive(*self._arguments(table, helpers, steps.start, steps.stop), helpers.board_address, 0)
+
+    def _run_during(self, table: _StepTable, other_work: Callable[[], None]) -> None:
+        """A helper begins the stage while this thread does other work, such as making the next batch."""
+        everyone, join = team(), JOIN.compiled.ctypes
+        everyone.wake(everyone.threads)
+        arguments, start = self._arguments(table, everyone, 0, -1), perf_counter()
+        try:
+            POST.compiled.ctypes(*arguments, table.helpers.board_address, everyone.board_address)
+            other_work()
+        finally:
+            begun = join(everyone.board_address, arguments[0], 0, 0, 0, 0)
+        if not begun:
+            self._drive(*arguments, table.helpers.board_address, 0)
+        table.pace.record(perf_counter() - start)
+
+    def _arguments(self, table: _StepTable, helpers: Team, first: int, last: int) -> tuple[int, ...]:
+        if len(self._scratch) < (size := self._scratch_bytes * helpers.threads):
+            self._scratch, self._scratch_address = self._target.allocate(size, self._scratch.dtype)
+        start, stop = table.address + 8 * table.starts[first], table.address + 8 * table.starts[last]
+        return start, stop, self._scratch_address, self._scratch_bytes
+
+
+def _scratch_bytes(step: Step, counts: Mapping[int, int]) -> int:
+    """A tile ends with the first row that takes it past its limit of edges."""
+    on_edges = sum(edges.scratch_bytes * (step.tile_edges + counts[edges.longest]) for edges in step.traversals)
+    return (step.row_scratch_bytes * step.tile_rows + on_edges + 2 * _SCRATCH_SLACK) & -_SCRATCH_SLACK

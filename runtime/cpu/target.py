@@ -1,0 +1,58 @@
+"""The CPU as a `Target`: kernels read the host's own memory, in place."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..plan import Plan
+from .launcher import CpuLauncher
+from .native import Native
+from .tiles import CACHE_LINE, Tile
+
+_OBJECT_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+_REMEDY = ": narrow the model, or train on samples with `fanout`"
+
+
+class Cpu:
+    def require(self, size: int) -> None:
+        """The system would grant more than it has, and kill the process when a kernel first touched it."""
+        if size > _MEMORY:
+            raise InputError(
+                f"the model needs {size / 1e9:,.1f} GB on this graph, and the machine has {_MEMORY / 1e9:,.1f}{_REMEDY}"
+            )
+
+    def allocate(self, count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:
+        """The array starts on a cache line."""
+        self.require(size := count * dtype.itemsize)
+        try:
+            padded = np.empty(count + CACHE_LINE // dtype.itemsize, dtype)
+        except MemoryError:
+            raise InputError(f"there is no memory left for an array of {size / 1e9:,.1f} GB{_REMEDY}") from None
+        address = self.address(padded)
+        skipped = -address % CACHE_LINE
+        first = skipped // dtype.itemsize
+        return padded[first : first + count], address + skipped
+
+    @staticmethod
+    def address(array: NDArray[Any]) -> int:
+        """The first field of an array's C structure, which NumPy keeps stable. `array.ctypes` is ten times slower."""
+        return _word_at(id(array) + _OBJECT_HEADER).value
+
+    def code(self, kernel: Callable[[Tile], None], dtype: str) -> Native:
+        """Native code for the vector unit of the machine that runs it."""
+        return Native(lambda *args: kernel(Tile(dtype, *args)), kernel, dtype)
+
+    def launcher(self, plan: Plan, kernels: Mapping[str, Native]) -> CpuLauncher:
+        return CpuLauncher(self, plan, kernels)
+
+
+CPU = Cpu()

@@ -1,0 +1,60 @@
+"""What a plan is compiled for. Every way to run a model makes one of these keys, and nothing else decides the plan."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+
+class Optimisations(NamedTuple):
+    """Each leaves finite results the same up to rounding. Tests switch them off to show that."""
+
+    reassociate: bool = True
+    keep_sparse: bool = True
+    skip_rows: bool = True
+    hoist: bool = True
+    fuse: bool = True
+    reuse_buffers: bool = True
+
+
+ALL_OPTIMISATIONS = Optimisations()
+
+
+class PlanKey(NamedTuple):
+    # What the caller asks for:
+    network: Any  # for a step, its `Objective`; in an emitted module, which has its plans already, just a number
+    call: Literal["init", "forward", "vjp", "step"] = "forward"
+    dtype: str = "float32"
+    target: str = "cpu"
+    input_gradient: bool = False  # of a vjp; for an input that stays sparse, at its stored entries
+    fixed_inputs: bool = False  # the inputs are bound with the graph, as in training
+    shared: bool = False  # several processes take each step together
+    optimisations: Optimisations = ALL_OPTIMISATIONS
+    # What a `Binder` finds in the data:
+    sparse: tuple[str, ...] = ()  # the inputs that are read as sparse matrices
+    some_rows: bool = False  # only the rows asked for are wanted
+    levels: int | None = None  # if nodes are reordered: how many sets of them are smaller than the last, which has all
+    of_portion: bool = False
+    all_nodes: int | None = None  # see `Portion`
+
+    @property
+    def differentiated(self) -> bool:
+        return self.call in ("vjp", "step")
+
+    @property
+    def fixed_roles(self) -> tuple[str, ...]:
+        """Those of the arrays that are bound with the graph."""
+        return ("context", "weights", "data", "target") if self.fixed_inputs else ("context", "weights")
+
+
+class Signature(NamedTuple):
+    """The names at a network's boundary, and what else it takes to choose among its plans without a compiler."""
+
+    inputs: tuple[str, ...]
+    outputs: int
+    params: tuple[str, ...]
+    state: tuple[str, ...]
+    tied_to_graph: tuple[str, ...]  # the parameters and state that have a row axis
+    sparse_gains: dict[str, int]  # for each input that can stay sparse, the width of the products that it goes into
+    on_nodes: bool  # whether the first result has a row for each node
+    follows: tuple[str, ...]  # the relations along which it reads other nodes
+    same_in_any_order: bool  # whether it gives nodes' results with the same bits however they are numbered

@@ -1,0 +1,41 @@
+"""What running a plan needs of a processor. Outside a target's own folders, no code names one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .plan import Plan
+
+
+class Launcher(Protocol):
+    """Runs the stages of one plan for one call at a time, and owns whatever scratch memory that takes."""
+
+    def make_room(self, stage: int, counts: Mapping[int, int]) -> None:
+        """Prepares for graphs whose counts of rows, by slot, are at most these."""
+
+    def run(self, stage: int, words: NDArray[np.int64], rows: int, meanwhile: Callable[[], None] | None) -> None:
+        """`words` has each slot's count or address, and `rows` is the largest count. This thread calls `meanwhile`."""
+
+    def repeat(self, stage: int, steps: slice) -> None:
+        """Runs some steps of the last run again, to time them."""
+
+
+class Target(Protocol):
+    def require(self, size: int) -> None:
+        """Raises `InputError` unless so many bytes can be had."""
+
+    def allocate(self, count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:
+        """An uninitialised array, and its address."""
+
+    def address(self, array: NDArray[Any], /) -> int:
+        """Where kernels read a caller's array, for as long as it lives."""
+
+    def code(self, kernel: Callable[[Any], None], dtype: str) -> Any:
+        """Compiles a kernel: a function of a tile, in the terms that the target defines, `dense` among them."""
+
+    def launcher(self, plan: Plan, kernels: Mapping[str, Any]) -> Launcher:
+        """`kernels` has the `code` of each, by name."""
