@@ -29,7 +29,7 @@ graph.node_attr.update(shape="box", style="rounded,filled", fontname="Helvetica"
 steps = [(label, colour) for colour, labels in ROWS.items() for label in labels]
 for i, ((label, colour), (x, y)) in enumerate(zip(steps, PLACES, strict=True)):
     graph.add_node(i, label=label, fillcolor=colour, pos=f"{2.1 * x},{0.9 * y}!")
-graph.add_path(range(len(steps)))
+graph.add_path(list(range(len(steps))))
 for label, (x, y), step, leads_there in ASIDES:
     graph.add_node(label, shape="plain", style="", pos=f"{2.1 * x},{0.9 * y}!")
     graph.add_edge(*((label, step) if leads_there else (step, label)), color="grey50")

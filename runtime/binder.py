@@ -1,8 +1,6 @@
 """The one way from data to a `Bound`: completes a `PlanKey` from the data, gets that plan, and binds it."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,9 +58,9 @@ class Binder:
         Ordering a large graph takes as long as a few calls, so it waits for those. It must then change no bit.
         """
         known, sparse = checked_graph(graph).derived.setdefault(self, {}), self._sparse(data, False)
-        bound, calls = known.get(sparse) or (None, 0)
-        if bound is None or (calls == _CALLS_BEFORE_ORDERING and self._reorders_later and graph.nodes >= CACHED_NODES):
-            bound = self.bind(graph, tuple(data.values()), reused=bound is not None)
+        bound, calls = known.get(sparse) or (self._runner(sparse).bind(Request(graph, {})), 0)
+        if calls == _CALLS_BEFORE_ORDERING and self._reorders_later and graph.nodes >= CACHED_NODES:
+            bound = self.bind(graph, tuple(data.values()))
         known[sparse] = bound, calls + 1
         return bound
 
@@ -70,7 +68,13 @@ class Binder:
         names = self.signature.inputs
         return dict(zip(names, unpacked("input", inputs, len(names)), strict=True))
 
-    def _runner(self, sparse: tuple[str, ...], some_rows: bool, near: list[Index], portion: Portion | None) -> Runner:
+    def _runner(
+        self,
+        sparse: tuple[str, ...],
+        some_rows: bool = False,
+        near: Sequence[Index] = (),
+        portion: Portion | None = None,
+    ) -> Runner:
         levels, all_nodes = len(near) - 1 if near else None, portion.all_nodes if portion else None
         if (runner := self._runners.get(found := (sparse, some_rows, levels, bool(portion), all_nodes))) is None:
             key = self.key._replace(
@@ -81,7 +85,7 @@ class Binder:
 
     def _sparse(self, data: Mapping[str, Any], is_fixed: bool) -> tuple[str, ...]:
         gains = self.signature.sparse_gains
-        return tuple([name for name in gains if self._reads_sparse(data[name], gains[name], is_fixed)])
+        return tuple([name for name in gains if self._reads_sparse(data[name], gains[name], is_fixed)]) if gains else ()
 
     def _reads_sparse(self, value: Any, width: int, is_fixed: bool) -> bool:
         if is_fixed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -52,7 +53,7 @@ class Graph:
 
     def _hold(self, nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> None:
         self._nodes, self._relations, self._contexts, self._graph_sizes = nodes, relations, contexts, _read_only(sizes)
-        self._names = repr((sorted(relations), sorted(contexts)))  # so that a batch compares them at once
+        self._names = _names_of(tuple(relations), tuple(contexts))
         self.derived: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     @classmethod
@@ -180,6 +181,12 @@ class Graph:
         return f"Graph(nodes={self._nodes}, edges={self.edges}{batch}{f', contexts={names}' if names else ''})"
 
 
+@lru_cache
+def _names_of(relations: tuple[str, ...], contexts: tuple[str, ...]) -> str:
+    """Mostly one object for equal names, so that a batch compares them at once."""
+    return repr((sorted(relations), sorted(contexts)))
+
+
 def sound_graph(nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> Graph:
     """A graph that takes these arrays as they are. They must come from graphs, and never change."""
     graph = Graph.__new__(Graph)
@@ -240,7 +247,7 @@ def row_indices(what: str, value: ArrayLike, rows: int) -> NDArray[np.int32]:
     _check_count(what, len(array))
     if len(array) and array.dtype.kind not in "iu":
         raise InputError(f"{what} must hold integers, not {array.dtype}")
-    if len(array) and (array.min() < 0 or array.max() >= rows):
+    if len(array) and (np.minimum.reduce(array) < 0 or np.maximum.reduce(array) >= rows):
         at = np.flatnonzero((array < 0) | (array >= rows))[0]
         raise InputError(f"{what}[{at}] is {array[at]}, but an index must be at least 0 and less than {rows}")
     return _read_only(array.astype(np.int32))
@@ -302,5 +309,5 @@ def _owned(name: str, value: ArrayLike) -> NDArray[Any]:
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    array.flags.writeable = False
+    array.setflags(False)
     return array

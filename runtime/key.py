@@ -1,7 +1,5 @@
 """What a plan is compiled for. Every way to run a model makes one of these keys, and nothing else decides the plan."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple
 
 

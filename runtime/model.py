@@ -92,7 +92,7 @@ class CompiledModel:
         return _packed([results["output"][str(i)] for i in range(self.signature.outputs)]), pullback
 
     def checked(self, params: Any) -> Mapping[str, Any]:
-        if not isinstance(params, Mapping) or params.keys() != self._names:
+        if type(params) is not dict or params.keys() != self._names:
             check_names(params, self.signature)
         return params
 

@@ -1,7 +1,5 @@
 """Orders nodes: those near the rows asked for come first, and on a large graph neighbours stand close together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

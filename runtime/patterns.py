@@ -3,8 +3,6 @@
 The recipe `field` is not among them: it only picks a part of what another one made.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -3,9 +3,12 @@
 A slot holds one integer when running: a count, a number or an address. `rows` fields name the slot of a count.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import InputError
 
 # When a slot is filled or a kernel runs: once per plan, per graph, per call, and per call of a pullback.
 STATIC, GRAPH, CALL, PULLBACK = -1, 0, 1, 2
@@ -36,6 +39,12 @@ class Guard(NamedTuple):
 
     row: str
     what: str
+
+    def check(self, values: NDArray[Any], row_names: Any = None) -> None:
+        if values.size and values.min() < 0:
+            at = tuple(np.argwhere(values < 0)[0])
+            whose = f"{self.row} {at[0] if row_names is None else row_names[at[0]]}" if at else "the graph"
+            raise InputError(f"{whose} has a negative {self.what}, {values[at]:g}")
 
 
 class Result(NamedTuple):

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InputError
 from .filling import Stage
 from .key import PlanKey
 from .patterns import Request
@@ -123,7 +122,9 @@ class Frame:
         self.execute(number)
         results: Results = defaultdict(dict)
         for i, result in stage.results:
-            results[result.role][result.name] = _guarded(result, self.values[i])
+            results[result.role][result.name] = self.values[i]
+            if result.guard:
+                result.guard.check(self.values[i])
         return results
 
     def set_seed(self, seed: int) -> None:
@@ -172,11 +173,3 @@ class Frame:
         self._target.require(sum(sizes.values()) * self._dtype.itemsize)
         for i, size in sizes.items():
             owner[i], self.words[i] = self._target.allocate(size, self._dtype)
-
-
-def _guarded(result: Result, values: NDArray[Any]) -> NDArray[Any]:
-    if result.guard and values.size and values.min() < 0:
-        at = tuple(np.argwhere(values < 0)[0])
-        row, what = result.guard
-        raise InputError(f"{f'{row} {at[0]}' if at else 'the graph'} has a negative {what}, {values[at]:g}")
-    return values

@@ -1,7 +1,5 @@
 """What running a plan needs of a processor. Outside a target's own folders, no code names one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 

@@ -16,10 +16,10 @@ from ...ir.network import Network
 from ...ir.nodes import Node
 from ...ir.types import NODES
 from ...runtime.binder import Binder
-from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, is_sparse
 from ...runtime.key import Optimisations, PlanKey
 from ...runtime.patterns import Portion
+from ...runtime.plan import Guard
 from ...runtime.serve.pieces import DISK, PIECE, Pile, Store, pieces
 from ..data.columns import Array
 from ..data.incoming import Incoming, MappedGraph, is_large, ranges
@@ -109,10 +109,8 @@ class _Blockwise:
             inputs = tuple(input_for(portion, *source) for source in zip(layer.sources, arrays, strict=True))
             results = binder.bind(graph, inputs, reused=False, portion=portion)(values)
             for node, pile, result in zip(layer.values, piles, results, strict=True):
-                if node in self._guards and result.size and result.min() < 0:
-                    at = tuple(np.argwhere(result < 0)[0])
-                    what = self._guards[node]
-                    raise InputError(f"node {portion.rows(NODES)[at[0]]} has a negative {what}, {result[at]:g}")
+                if node in self._guards:
+                    Guard("node", self._guards[node]).check(result, portion.rows(NODES))
                 pile.add(result[:count])
         return [pile.array() for pile in piles]
 

@@ -1,7 +1,5 @@
 """Runs a stage in one native call: lays its steps out as the driver's table, and decides whether helpers take part."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
@@ -61,7 +59,7 @@ class CpuLauncher:
 
     def run(self, stage: int, words: NDArray[np.int64], rows: int, meanwhile: Callable[[], None] | None) -> None:
         table, is_large = self._tables[stage], rows > _MANY_ROWS
-        table.words[table.positions] = words.take(table.slots)
+        table.words[table.positions] = words[table.slots]
         table.helpers = helpers = team() if table.pace.shares or is_large else ONE_THREAD
         if meanwhile:
             self._run_during(table, meanwhile)

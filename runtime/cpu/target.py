@@ -1,7 +1,5 @@
 """The CPU as a `Target`: kernels read the host's own memory, in place."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import os
