@@ -25,6 +25,7 @@ class Choices:
     features: Any = _option("COLUMNS|FILE", "The node features, if not all columns.")
     ignore: str | Sequence[str] | None = _option("COLUMNS", "Columns that are no features.")
     split: str | None = _option("COLUMN", "The column that says train, val or test.")
+    encoding: str | None = _option("NAME", "The encoding of text files, if not UTF-8: cp1252, utf-16, ...")
     directed: bool | None = _option("", "Each edge runs one way.")
     undirected: bool = _option("", "Each edge runs both ways.", False)
     context: Mapping[str, Any] | None = _option("NAME=FILE[:COLUMNS]", "The data of a further context.")

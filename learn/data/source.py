@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import bz2
+import codecs
 import gzip
+import io
+import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 from ...ir.types import GRAPHS, NODES, Axis
 from ...runtime.errors import InputError
-from ...runtime.serve.columns import Table
+from ...runtime.serve.columns import Table, listing
 from ...runtime.serve.direction import Direction, Links
 from ...runtime.serve.pieces import MEMORY, Store
 from .choices import Choices
 from .columns import Array
 from .dataset import EDGES
+
+WORKBOOKS = (".xlsx", ".xlsm")
+PARQUET = (".parquet", ".pq")
+_COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_FEATURE_FILES = (".json", ".npy", ".npz", ".mtx", ".csv", ".tsv", ".txt", *PARQUET, *WORKBOOKS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +45,10 @@ class Options(Choices):
             raise InputError(f"directed must be True or False, not {self.directed!r}")
         if self.directed and self.undirected:
             raise InputError("a graph cannot be both directed and undirected")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise InputError(f"`{self.encoding}` is no text encoding. Usual ones are cp1252 and utf-16") from None
 
     @property
     def direction(self) -> Direction:
@@ -81,33 +95,77 @@ class Source:
 @contextmanager
 def reading(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Words what a library raises on a missing or damaged file."""
-    errors = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, *errors)
+    errors = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, *errors)
     try:
         yield
     except InputError:
         raise
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save it with that encoding (in a spreadsheet, as CSV UTF-8)"
-        ) from None
+    except UnicodeError as error:
+        raise undecodable(path, getattr(error, "encoding", "utf-16")) from None
     except errors as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         raise InputError(f"{path} cannot be read as {kind}: {error}") from None
 
 
-def open_text(path: Path) -> IO[str]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding="utf-8-sig")
+def undecodable(path: Path, encoding: str) -> InputError:
+    found = "is not UTF-8 text" if encoding == "utf-8" else "is not text in the given encoding"
+    return InputError(
+        f"{path} {found}. Name its encoding with --encoding: Excel usually writes cp1252 for CSV, and utf-16 for "
+        "Unicode Text"
+    )
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """What the file holds, unpacked if its name ends in .gz, .bz2, .xz or .zip."""
+    file, inner = container(path)
+    if file.suffix.lower() != ".zip":
+        return _COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb")
+    with zipfile.ZipFile(file) as archive:  # an open member keeps the file open
+        try:
+            return archive.open(_member(archive, inner))
+        except RuntimeError as error:  # a password, or an unknown method
+            raise InputError(f"{path} cannot be unpacked: {error}") from None
+
+
+def open_text(path: Path, encoding: str | None = None) -> IO[str]:
+    is_utf8 = encoding is None or codecs.lookup(encoding).name == "utf-8"
+    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if is_utf8 else encoding)
+
+
+def container(path: Path) -> tuple[Path, str | None]:
+    """The file on disk, and the part of it that is meant: `all.zip/edges.csv` and `book.xlsx/People` name parts."""
+    for parent in path.parents:
+        if parent.suffix.lower() in (".zip", *WORKBOOKS) and parent.is_file():
+            return parent, path.relative_to(parent).as_posix()
+    return path, None
+
+
+def _member(archive: zipfile.ZipFile, name: str | None) -> str:
+    files = [info.filename for info in archive.infolist() if not info.is_dir()]
+    files = [file for file in files if not Path(file).name.startswith(".")]  # which macOS adds
+    if name in files or (name is None and len(files) == 1):
+        return name or files[0]
+    advice = f". Unpack it, or name one file, as in {archive.filename}/{files[0]}" if files else ""
+    raise InputError(f"{archive.filename} holds {listing(files) or 'no files'}{advice}")
+
+
+def unpacked_name(path: Path) -> str:
+    """The name of what `open_bytes` gives."""
+    if path.suffix.lower() == ".zip":
+        with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:  # reading says why
+            return Path(_member(archive, None)).name
+    return path.stem if path.suffix.lower() in (*_COMPRESSIONS, ".zip") else path.name
 
 
 def suffix(path: Path) -> str:
-    """The extension in lower case, without that of gzip."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """The extension of what the file holds, in lower case."""
+    file, _ = container(path)
+    return Path(file.name if file.suffix.lower() in WORKBOOKS else unpacked_name(path)).suffix.lower()
 
 
 def names_a_file(features: Any) -> bool:
     """Whether `features` is a file or an object that holds them, and not the names of columns."""
     if isinstance(features, str):
-        return suffix(Path(features)) in (".json", ".npy", ".npz", ".mtx", ".csv", ".tsv", ".txt", ".parquet")
+        return suffix(Path(features)) in _FEATURE_FILES or (os.sep in features and os.path.isdir(features))
     return not (features is None or isinstance(features, list | tuple))

@@ -13,7 +13,7 @@ from typing import Any
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import listing
 from ..dataset import Data, is_frame, is_networkx, is_pyg
-from ..source import Options, Source, suffix
+from ..source import Options, Source, container, suffix, unpacked_name
 from .assembly import assemble
 from .formats import BY_MEMBER, BY_SUFFIX, MEMBERS, TABLES, named, reader
 
@@ -41,7 +41,7 @@ def read(data: Any, options: Options) -> Data:
 
 def files_of(path: Path) -> list[Path]:
     """The files that reading this file or folder may open."""
-    return [file for pattern in MEMBERS for file in path.glob(pattern)] if path.is_dir() else [path]
+    return [file for pattern in MEMBERS for file in path.glob(pattern)] if path.is_dir() else [container(path)[0]]
 
 
 def _tables_in(folder: Path, options: Options) -> dict[str, Any]:
@@ -53,7 +53,8 @@ def _tables_in(folder: Path, options: Options) -> dict[str, Any]:
 def _is_table(data: Any) -> bool:
     if not isinstance(data, str | os.PathLike):
         return is_frame(data)
-    return Path(data).is_file() and suffix(Path(data)) not in BY_SUFFIX and not Path(data).name.startswith("ind.")
+    path = Path(data)
+    return container(path)[0].is_file() and suffix(path) not in BY_SUFFIX and not path.name.startswith("ind.")
 
 
 def _role(table: Any, options: Options) -> str:
@@ -67,7 +68,7 @@ def _role(table: Any, options: Options) -> str:
 
 def _read_path(data: Any, options: Options) -> Source:
     path = Path(data)
-    if path.is_file():
+    if container(path)[0].is_file():
         if suffix(path) in BY_SUFFIX:
             return reader(BY_SUFFIX[suffix(path)])(path, options)
         graph_file = path.with_name(".".join([*path.name.split(".")[:2], "graph"]))
@@ -90,7 +91,7 @@ def _read_path(data: Any, options: Options) -> Source:
 def _read_folder(folder: Path, options: Options) -> Source | None:
     for pattern, name in BY_MEMBER.items():
         found = sorted(folder.glob(pattern)) or sorted(folder.glob(f"raw/{pattern}"))
-        if len({file.name.removesuffix(".gz") for file in found}) > 1:
+        if len({unpacked_name(file) for file in found}) > 1:
             raise InputError(
                 f"{folder} holds several data sets ({listing(file.name for file in found)}): keep one in each folder"
             )

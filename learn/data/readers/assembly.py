@@ -179,7 +179,7 @@ def _feature_file(source: Source, options: Options) -> Any:
         return None
     from .features import read_features
 
-    return read_features(options.features, source, options.store)
+    return read_features(options.features, source, options)
 
 
 def _node_features(

@@ -65,13 +65,13 @@ def _is_relation(name: str, file: Any, columns: Any, options: Options) -> bool:
 
 def _peek(file: Any, options: Options) -> Table:
     known = [*ID_NAMES, *GRAPH_NAMES, *(name for pair in ENDPOINT_NAMES for name in pair)]
-    return read_sheet(file, known, options.store).table
+    return read_sheet(file, known, options).table
 
 
 def _add_relation(source: Source, name: str, file: Any, columns: Any, options: Options) -> None:
     """Its columns, if named, are the two ends and then a weight."""
     ids, names = node_ids(source), split_names(columns)
-    listed = read_edge_list(file, names[:2], split_names(options.target), ids, options.store)
+    listed = read_edge_list(file, names[:2], split_names(options.target), ids, options)
     links = listed.links(*(ids.locate(end) for end in listed.ends))
     links.weights = weights = listed.table.one(names[2]).numbers() if len(names) > 2 else None
     table = listed.table
@@ -104,7 +104,7 @@ def _table_of(name: str, file: Any, source: Source, options: Options) -> tuple[A
 def _joined_by_ends(file: Any, source: Source, options: Options) -> Table:
     assert source.links is not None
     ids, links = node_ids(source), source.links
-    listed = read_edge_list(file, None, [], ids, options.store)
+    listed = read_edge_list(file, None, [], ids, options)
     own = [ids.locate(end) for end in listed.ends]
     if all(np.array_equal(a, b) for a, b in zip(own, (links.source, links.target), strict=True)):
         return listed.table

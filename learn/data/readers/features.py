@@ -14,10 +14,9 @@ from ....runtime.errors import InputError
 from ....runtime.graph import is_sparse
 from ....runtime.serve.columns import Table, counted, split_names
 from ....runtime.serve.ids import Ids, distinct_ids
-from ....runtime.serve.pieces import Store
 from ..columns import column_of
 from ..dataset import IndexSets, is_frame, numbered_ids
-from ..source import Source, open_text, reading, suffix
+from ..source import Options, Source, open_text, reading, suffix
 from .formats.arrays import read_matrix
 from .parsing.delimited import read_sheet
 from .parsing.edge_list import ID_NAMES, HashedIds
@@ -25,22 +24,22 @@ from .parsing.edge_list import ID_NAMES, HashedIds
 MOST_FEATURES = 2**24
 
 
-def read_features(file: Any, source: Source, store: Store) -> Any:
+def read_features(file: Any, source: Source, options: Options) -> Any:
     if isinstance(file, Mapping):
         return _index_sets(list(file.items()), "the features", source)
     if not isinstance(file, str | Path) and not is_frame(file):
         return _in_node_order(file, "the features", source)
     kind = "" if is_frame(file) else suffix(Path(file))
     if kind == ".json":
-        with reading(Path(file), "JSON", RecursionError), open_text(Path(file)) as stream:
+        with reading(Path(file), "JSON", RecursionError), open_text(Path(file), options.encoding) as stream:
             pairs = json.load(stream, object_pairs_hook=tuple)  # as pairs, to see an id that comes twice
         if not isinstance(pairs, tuple):
             raise InputError(f'{file} must map each node\'s id to the indices of its features, as in {{"7": [0, 3]}}')
         return _index_sets(pairs, str(file), source)
     if kind in (".npy", ".npz", ".mtx"):
-        return _in_node_order(read_matrix(Path(file), store), str(file), source)
+        return _in_node_order(read_matrix(Path(file), options.store), str(file), source)
     names = [*split_names(source.options.get("id")), *ID_NAMES]
-    return joined(read_sheet(file, names, store, title="the feature table").table, names, node_ids(source))
+    return joined(read_sheet(file, names, options, title="the feature table").table, names, node_ids(source))
 
 
 def node_ids(source: Source) -> Ids:

@@ -56,7 +56,7 @@ def prepare(read: Callable[[Store], Data], folder: Path) -> Data:
 def read_prepared(folder: Path, options: Options) -> Data:
     """Of the options, only further contexts are still open."""
     for field in fields(Choices):
-        if field.name != "context" and getattr(options, field.name) is not field.default:
+        if field.name not in ("context", "encoding") and getattr(options, field.name) is not field.default:
             raise InputError(f"{folder} is prepared, so `{field.name}` is settled: give it to `para prepare`")
     data = _read(folder)
     if not options.context:

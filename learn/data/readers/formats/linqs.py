@@ -13,7 +13,9 @@ def read_linqs(cites: Path, options: Options) -> Source:
     content = next(iter(sorted(cites.parent.glob("*.content*"))), None)
     if content is None:
         raise InputError(f"{cites.parent} has {cites.name}, but no .content file that lists the papers")
-    source = read_tables(Options(nodes=content, edges=cites, endpoints="2,1", store=options.store))
+    source = read_tables(
+        Options(nodes=content, edges=cites, endpoints="2,1", store=options.store, encoding=options.encoding)
+    )
     assert source.links is not None and source.node_table is not None
     label = source.node_table.columns[-1]
     source.y = Table(str(content), source.nodes, (replace(label, name="class"),))

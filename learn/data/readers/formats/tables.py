@@ -44,12 +44,12 @@ def role_of(file: Any, options: Options) -> str:
     about_edges = options.endpoints or options.weight or options.direction.asked is not None
     if about_edges or not options.target or (options.result is not None and isinstance(options.result, Edges)):
         return "edges"
-    table = read_sheet(file, split_names(options.target), options.store).table
+    table = read_sheet(file, split_names(options.target), options).table
     return "edges" if options.result is None and named_ends(table) else "nodes"
 
 
 def _read_edges(options: Options, known: list[str], ids: Ids | None) -> EdgeList:
-    edges = read_edge_list(options.edges, options.endpoints, known, ids, options.store)
+    edges = read_edge_list(options.edges, options.endpoints, known, ids, options)
     usual = options.remembered.get("endpoints", ())
     has_usual = len(usual) == 2 and all(edges.table.find(name) and not name.isdecimal() for name in usual)
     if has_usual and not options.endpoints:
@@ -68,7 +68,7 @@ def _from_edges(options: Options, known: list[str]) -> Source:
 
 
 def _read_filled(file: Any, known: list[str], options: Options, title: str) -> Sheet:
-    sheet = read_sheet(file, known, options.store, title)
+    sheet = read_sheet(file, known, options, title)
     if not sheet.table.rows or not sheet.table.columns:
         raise InputError(f"{sheet.table.title} has no rows below its header")
     return sheet

@@ -20,7 +20,7 @@ from .....runtime.serve.columns import Table, counted, folded
 from .....runtime.serve.pieces import MEMORY, Store, piece_rows
 from ...columns import Array, column_of, table_of
 from ...dataset import is_frame
-from ...source import open_text, reading, suffix
+from ...source import Options, open_text, reading, suffix, undecodable
 from .streaming import streamed_columns
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -52,10 +52,11 @@ class _Layout:
     title_lines: int
     longest_id: int = 0  # in bytes, among the first rows
     decimal_comma: bool = False
+    encoding: str | None = None
 
 
 def read_sheet(
-    file: Any, known: Collection[str], store: Store, title: str = "the table", marks: int = 1, header: bool = True
+    file: Any, known: Collection[str], options: Options, title: str = "the table", marks: int = 1, header: bool = True
 ) -> Sheet:
     """A row with as many `known` names as `marks` is the header. Those columns are kept as text, like the first two."""
     if is_frame(file):
@@ -66,13 +67,15 @@ def read_sheet(
     if suffix(path) in (".parquet", ".pq"):
         arrow = optional("pyarrow", "parquet", "reading Parquet")
         with reading(path, "Parquet", arrow.ArrowException):
-            return Sheet(_read_parquet(path, store))
+            return Sheet(_read_parquet(path, options.store))
     if suffix(path) in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save its sheet as CSV")
     keys = {folded(name) for name in known}
     with reading(path, "a table", csv.Error):
-        layout = _find_layout(path, lambda cells: header and _count_known(cells, keys) >= marks, header)
-        table = _read_rows(path, layout, keys, store)
+        layout = _find_layout(
+            path, options.encoding, lambda cells: header and _count_known(cells, keys) >= marks, header
+        )
+        table = _read_rows(path, replace(layout, encoding=options.encoding), keys, options.store)
     notes = (f"{path}: skipped {counted(layout.title_lines, 'line')} above the table",) if layout.title_lines else ()
     return Sheet(table, layout.comments, layout.header_guessed, notes)
 
@@ -128,8 +131,8 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
         start = reader.line_num
 
 
-def _find_layout(path: Path, is_named: Callable[[list[str]], bool], header: bool) -> _Layout:
-    with open_text(path) as stream:
+def _find_layout(path: Path, encoding: str | None, is_named: Callable[[list[str]], bool], header: bool) -> _Layout:
+    with open_text(path, encoding) as stream:
         lines: list[str] = []
         for line in stream:
             if line.strip()[:1] not in ("", "#", "%") and not line.startswith("sep="):
@@ -138,6 +141,8 @@ def _find_layout(path: Path, is_named: Callable[[list[str]], bool], header: bool
         else:
             line = ""
         comments, lines = lines, [line, *islice(stream, _SAMPLE_LINES)]
+    if "\0" in line.strip("\0\n"):  # UTF-16 may be valid UTF-8 too
+        raise undecodable(path, encoding or "utf-8")
     lines = ["\n" if line.startswith("# ") else line for line in lines]
     remark = next((text.lstrip("#% ") for text in reversed(comments) if text.strip()), "")
     if not line and not remark:
@@ -196,7 +201,7 @@ def _parse(
 ) -> Iterator[Any]:
     """One DataFrame, or one for every so many `rows`."""
     width = len(layout.names)
-    with open_text(path) as stream, warnings.catch_warnings():
+    with open_text(path, layout.encoding) as stream, warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         for _ in range(layout.above):
@@ -236,7 +241,7 @@ def _read_rows(path: Path, layout: _Layout, known: set[str], store: Store) -> Ta
     as_text = {i for i, name in enumerate(layout.names) if i < 2 or folded(name) in known}
 
     def place(row: int) -> str:
-        with open_text(path) as stream:
+        with open_text(path, layout.encoding) as stream:
             start, _ = next(islice(_records(islice(stream, layout.above, None), layout.separator), row, None))
         return f"{path}:{layout.above + start + 1}"
 
@@ -288,7 +293,7 @@ def _without_comments(table: Table) -> Table:
 
 def _ragged(path: Path, layout: _Layout) -> InputError:
     width, line = len(layout.names), layout.above
-    with open_text(path) as stream:
+    with open_text(path, layout.encoding) as stream:
         for start, cells in _records(islice(stream, layout.above, None), layout.separator):
             line = layout.above + start + 1
             if len(cells) > width:

@@ -14,9 +14,8 @@ from .....runtime.errors import InputError
 from .....runtime.serve.columns import Column, Names, Table, folded, listing, split_names
 from .....runtime.serve.direction import Links
 from .....runtime.serve.ids import Ids
-from .....runtime.serve.pieces import Store
 from ...columns import Array
-from ...source import suffix
+from ...source import Options, suffix
 from .delimited import Sheet, read_sheet
 
 ID_NAMES = ("id", "node_id", "nodeid", "node id", "node")
@@ -63,12 +62,12 @@ def named_ends(table: Table) -> tuple[Column, Column] | None:
     return None
 
 
-def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Ids | None, store: Store) -> EdgeList:
+def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Ids | None, options: Options) -> EdgeList:
     """`known` are further names that the header may have."""
     known = [*known, *split_names(endpoints), *(name for pair in ENDPOINT_NAMES for name in pair)]
-    sheet = read_sheet(file, known, store, "the edge table", marks=2)  # a node may be called `from`
+    sheet = read_sheet(file, known, options, "the edge table", marks=2)  # a node may be called `from`
     if sheet.header_guessed and _header_is_an_edge(sheet, Path(file), ids):
-        sheet = read_sheet(file, known, store, header=False)
+        sheet = read_sheet(file, known, options, header=False)
     table, notes = sheet.table, sheet.notes
     ends = tuple(table.select(endpoints)) if endpoints else named_ends(table)
     if ends is None:
