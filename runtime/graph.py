@@ -309,5 +309,5 @@ def _owned(name: str, value: ArrayLike) -> NDArray[Any]:
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    array.setflags(False)
+    array.setflags(write=False)
     return array
