@@ -3,29 +3,77 @@
 import hashlib
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching
+from numba.core import caching, ccallback, sigutils
+
+from .errors import InputError
 
 
-def jitted(decorator: Any, signature: Any, code: CodeType, names: dict[str, Any], variant: str = "") -> Any:
-    """Compiles through numba's disk cache. A damaged entry is replaced; with no usable folder, nothing is kept."""
+class _SealedEntries(caching.IndexDataCacheFile):
+    """A file for each processor: a digest, and then numba's pickle. Damaged machine code would crash every later run.
+
+    The digest also covers what the entry is for, so one that is stale, or belongs to another function, fails it too.
+    """
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError):
+            content = Path(self._path(key)).read_bytes()
+            if content[:32] == self._seal(key, content[32:]):
+                caching._cache_log("[cache] data loaded from %r", self._path(key))  # for NUMBA_DEBUG_CACHE
+                return pickle.loads(content[32:])
+        return None
+
+    def save(self, key: Any, data: Any) -> None:
+        content = self._dump(data)
+        with self._open_for_write(self._path(key)) as file:
+            file.write(self._seal(key, content) + content)
+        caching._cache_log("[cache] data saved to %r", self._path(key))
+
+    def _path(self, key: Any) -> str:
+        return self._data_path(self._data_name(int(hashlib.sha256(repr(key).encode()).hexdigest()[:8], 16)))
+
+    def _seal(self, key: Any, content: bytes) -> bytes:
+        purpose = repr((self._index_name, self._version, self._source_stamp, key))
+        return hashlib.sha256(purpose.encode() + content).digest()
+
+
+class _SealedCache(caching.FunctionCache):
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _SealedEntries(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # on a full disk, the next process compiles again
+            super().save_overload(sig, data)
+
+
+def jitted(signature: Any, code: CodeType, names: dict[str, Any], variant: str = "", for_c: bool = False) -> Any:
+    """As `numba.njit`, or `numba.cfunc`, with a cache. A damaged entry is replaced; with no folder, nothing is kept."""
+    if numba.config.DISABLE_JIT:
+        raise InputError("NUMBA_DISABLE_JIT is set, but kernels exist only as compiled code: unset it, or set it to 0")
     # numba imports a cached function's module by name, and an emitted module can be loaded under any name.
     function = FunctionType(code, {**names, "__name__": "builtins"})
     # The name becomes a symbol, which all cached functions of a process share: equal names need equal bodies.
     function.__qualname__ = "native_" + hashlib.sha256((fingerprint(code) + variant).encode()).hexdigest()[:24]
-    try:
-        try:
-            return decorator(signature, cache=True)(function)
-        except (EOFError, pickle.UnpicklingError):
-            caching.FunctionCache(function).flush()
-            return decorator(signature, cache=True)(function)
-    except (OSError, RuntimeError):
-        return decorator(signature, cache=False)(function)
+    compiled: Any = (
+        ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, {}) if for_c else numba.njit(function)
+    )
+    with suppress(OSError, RuntimeError):
+        compiled._cache = _SealedCache(function)
+    if for_c:
+        compiled.compile()
+    else:
+        compiled.compile(signature)
+        compiled.disable_compile()
+    return compiled
 
 
 def fingerprint(code: CodeType) -> str:
@@ -41,9 +89,7 @@ def index_loop(*parameters: Any) -> Callable[[Callable[..., int]], Callable[...,
     """Compiles an ordinary numba function on its first call. Its only global name is `np`."""
 
     def decorate(function: Any) -> Callable[..., int]:
-        compiled = cache(
-            lambda: jitted(numba.njit, numba.int64(*parameters), function.__code__, {"np": np}, str(parameters))
-        )
+        compiled = cache(lambda: jitted(numba.int64(*parameters), function.__code__, {"np": np}, str(parameters)))
         return lambda *args: compiled()(*args)
 
     return decorate

@@ -39,14 +39,15 @@ def cached_code(body: str, dtype: str) -> Native:
 
 
 def _written(path: Path, source: str) -> AbstractContextManager[Any]:
-    """Writes the file once, and locks it against other processes. Where that fails, kernels compile uncached."""
+    """Makes the file whole, and locks it against other processes. Where that fails, kernels compile uncached."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # numba's files are pickles
         held = FileLock(path.with_suffix(".lock")).acquire()
     except OSError:
         return nullcontext()
-    with suppress(OSError), open(path, "x", encoding="utf-8") as file:
-        file.write(source)
+    with suppress(OSError):
+        if not path.exists() or path.read_bytes() != source.encode():
+            path.write_bytes(source.encode())
     return held
 
 

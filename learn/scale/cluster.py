@@ -27,6 +27,8 @@ class Cluster:
         self._communicator = communicator
         self.rank: int = 0 if communicator is None else communicator.rank
         self.size: int = 1 if communicator is None else communicator.size
+        if self.size > 1:
+            self._divide_cores()
 
     @classmethod
     def launched(cls) -> Cluster:
@@ -42,7 +44,6 @@ class Cluster:
                 f"mpiexec started {sizes[0]} processes, but mpi4py sees {cluster.size}: they belong to different MPI "
                 "libraries. Use the mpiexec of the one that mpi4py loads"
             )
-        cluster._divide_cores()
         return cluster
 
     @property
@@ -86,12 +87,12 @@ class Cluster:
         """Gives this rank its part of the cores that it has in common with others, unless the user set a number."""
         from mpi4py import MPI
 
-        from ...runtime.cpu.threads import set_threads
+        from ...runtime.cpu.limits import allowed_cores
+        from ...runtime.cpu.threads import share_cores
 
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        neighbours = self._communicator.Split_type(MPI.COMM_TYPE_SHARED).allgather(cores)
-        if "NUMBA_NUM_THREADS" not in os.environ:
-            set_threads(max(1, len(cores) // sum(not cores.isdisjoint(others) for others in neighbours)))
+        cores, machine = allowed_cores(), self._communicator.Split_type(MPI.COMM_TYPE_SHARED)
+        share_cores(sum(not cores.isdisjoint(others) for others in machine.allgather(cores)))
+        machine.Free()
 
 
 ALONE = Cluster()

@@ -202,6 +202,5 @@ class Native:
 
         build = intrinsic(lambda _, a, b, c, d, e, f: (signature, generate))
         code = _entry.__code__.replace(co_filename=self._source.co_filename)
-        return jitted(
-            numba.cfunc, signature, code, {"build": build}, _own_stamp() + fingerprint(self._source) + self._variant
-        )
+        variant = _own_stamp() + fingerprint(self._source) + self._variant
+        return jitted(signature, code, {"build": build}, variant, for_c=True)

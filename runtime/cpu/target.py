@@ -1,8 +1,6 @@
 """The CPU as a `Target`: kernels read the host's own memory, in place."""
 
 import ctypes
-import math
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,11 +10,12 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..plan import Plan
 from .launcher import CpuLauncher
+from .limits import usable_memory
 from .native import Native
 from .tiles import CACHE_LINE, Tile
 
 _OBJECT_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
-_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+_MEMORY = usable_memory()
 _REMEDY = ": narrow the model, or train on samples with `fanout`"
 
 
@@ -25,7 +24,7 @@ class Cpu:
         """The system would grant more than it has, and kill the process when a kernel first touched it."""
         if size > _MEMORY:
             raise InputError(
-                f"the model needs {size / 1e9:,.1f} GB on this graph, and the machine has {_MEMORY / 1e9:,.1f}{_REMEDY}"
+                f"the model needs {size / 1e9:,.1f} GB on this graph, and there are only {_MEMORY / 1e9:,.1f}{_REMEDY}"
             )
 
     def allocate(self, count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:

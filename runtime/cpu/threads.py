@@ -15,11 +15,12 @@ import numpy as np
 
 from ..errors import InputError
 from .driver import DRIVE, HELP, Board
+from .limits import usable_cores
 
 
 class Team:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, is_chosen: bool = False) -> None:
+        self.threads, self.is_chosen = threads, is_chosen  # by the user
         self._board = np.zeros(Board.SIZE, np.int64)
         self.board_address = self._board.ctypes.data
         give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined,unused-ignore]
@@ -91,7 +92,7 @@ class Pace:
 
 
 ONE_THREAD = Team(1)
-_teams = [Team(numba.config.NUMBA_NUM_THREADS)]
+_teams = [Team(numba.config.NUMBA_NUM_THREADS, True) if "NUMBA_NUM_THREADS" in os.environ else Team(usable_cores())]
 
 
 def team() -> Team:
@@ -99,14 +100,24 @@ def team() -> Team:
 
 
 def set_threads(count: int) -> None:
-    """Sets how many threads kernels run on. The default is numba's: NUMBA_NUM_THREADS, or else every core."""
+    """Sets how many threads kernels run on. The default is NUMBA_NUM_THREADS, or else every core that may be used."""
     if not isinstance(count, int) or count < 1:
         raise InputError(f"the number of threads must be a whole number of at least 1, not {count!r}")
-    old, _teams[0] = team(), Team(count)
+    _replace_team(Team(count, is_chosen=True))
+
+
+def share_cores(processes: int) -> None:
+    """Takes this process's part of the cores that so many have in common, unless the user chose a number."""
+    if not team().is_chosen:
+        _replace_team(Team(max(1, usable_cores() // processes)))
+
+
+def _replace_team(new: Team) -> None:
+    old, _teams[0] = team(), new
     old.dismiss()
 
 
 # A helper must leave native code before the interpreter frees that code.
 atexit.register(lambda: team().dismiss())
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _teams.__setitem__(0, Team(team().threads)))
+    os.register_at_fork(after_in_child=lambda: _teams.__setitem__(0, Team(team().threads, team().is_chosen)))

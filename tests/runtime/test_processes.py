@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -43,11 +44,24 @@ def test_processes_fill_one_cache_together_and_later_ones_compile_nothing(tmp_pa
     assert ["right", "compiled"] in outcomes
     assert outcome(start(tmp_path)) == ["right", "cached"]
 
-    for suffix in ("nbc", "nbi"):
-        for file in tmp_path.rglob(f"*.{suffix}"):
-            file.write_bytes(file.read_bytes()[:40])
+    entries = sorted(tmp_path.rglob("*.nbc"))
+    whole = [file.read_bytes() for file in entries]
+    for damage in (
+        lambda i: whole[i][: 40 * (i % 2)],
+        lambda i: whole[i][:900] + bytes([whole[i][900] ^ 1]) + whole[i][901:],
+        lambda i: whole[i - 1],
+    ):
+        for i, file in enumerate(entries):
+            file.write_bytes(damage(i))
         assert outcome(start(tmp_path)) == ["right", "compiled"]
-        assert outcome(start(tmp_path)) == ["right", "cached"]
+    for file in tmp_path.rglob("*.py"):
+        file.write_bytes(b"\xff")
+    assert outcome(start(tmp_path)) == ["right", "cached"]
+
+
+def test_numba_without_its_compiler_is_refused_by_name(tmp_path):
+    script = "try:" + textwrap.indent(SCRIPT, " ") + "except ValueError as error:\n print(error)"
+    assert outcome(start(tmp_path, script, NUMBA_DISABLE_JIT="1"))[0] == "NUMBA_DISABLE_JIT"
 
 
 def test_a_cache_folder_that_cannot_be_made(tmp_path):
