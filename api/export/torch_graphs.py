@@ -29,8 +29,24 @@ def as_array(value: Any) -> Any:
     return coo_array((as_array(entries.values()), tuple(as_array(entries.indices()))), value.shape)
 
 
+def is_adjacency(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout != torch.strided
+
+
+def entries_of(what: str, adj_t: torch.Tensor, nodes: int | None) -> tuple[torch.Tensor, torch.Tensor, int]:
+    """Of a sparse matrix with a row for each target: its `edge_index`, its values under autograd, and its size."""
+    nodes = len(adj_t) if nodes is None else nodes
+    if adj_t.shape[:2] != (nodes, nodes) or adj_t.ndim - adj_t.dense_dim() != 2:
+        raise InputError(f"{what} must be sparse in two axes of {nodes} nodes, but has the shape {tuple(adj_t.shape)}")
+    if adj_t.layout == torch.sparse_csr:  # in the order that they are stored in, which is that of `edge_attr`
+        target = torch.repeat_interleave(adj_t.crow_indices().diff())
+        return torch.stack([adj_t.col_indices(), target]), adj_t.values(), nodes
+    entries = adj_t.to_sparse_coo().coalesce()
+    return entries.indices().flip(0), entries.values(), nodes
+
+
 class Topology(NamedTuple):
-    """PyG's description of a graph. `edge_index` may also be a Graph, or a sparse `adj_t`."""
+    """PyG's description of a graph. `edge_index` may also be a Graph, or an `adj_t` of scipy's."""
 
     edge_index: Any
     edge_weight: Any = None

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from paralang.compiler.model import Model, checked_dtype
 from paralang.compiler.transforms.localise import contexts_of, localised
 from paralang.compiler.transforms.vjp import program_of
-from paralang.export.torch_graphs import LastGraph, Topology, as_array
+from paralang.export.torch_graphs import LastGraph, Topology, as_array, entries_of, is_adjacency
+from paralang.export.torch_limits import FIRST_ONLY, refuse_batched, refuse_transforms
 from paralang.ir.leaves import NOISE, name_of, role_of
-from paralang.ir.network import Network
 from paralang.ir.types import GRAPHS, NODES, Edges
 from paralang.runtime.errors import InputError
 from paralang.runtime.graph import Graph
@@ -23,8 +23,9 @@ from paralang.runtime.graph import Graph
 class _Models:
     """One network, compiled for each dtype and each set of contexts that need a gradient. Deep copies share it."""
 
-    def __init__(self, network: Callable[[bool], Network]) -> None:
-        self.network = network
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.network = network = model.network
         self.contexts = contexts_of(network(True)) | contexts_of(network(False))
         axes = {node.type.rows for training in (False, True) for node in program_of(network(training)).order}
         self.relations = {axis.relation for axis in axes if axis and isinstance(axis, Edges)}
@@ -43,7 +44,7 @@ class _Models:
         return self
 
     def __reduce__(self) -> Any:
-        raise TypeError("a compiled diagram cannot be pickled: save `module.state_dict()` instead")
+        return _Models, (self._model,)
 
 
 class _Call(NamedTuple):
@@ -79,12 +80,32 @@ class _Morphism(torch.autograd.Function):
         return tuple(torch.from_numpy(output.copy()) for output in _as_tuple(outputs))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        count = len(context.saved_tensors)  # raises if one of them has changed
-        dparams, dx = context.pullback(tuple(map(as_array, gradients)))
-        found = [torch.from_numpy(array) for array in (*(dparams[path] for path in context.paths), *_as_tuple(dx))]
-        return None, *found, *[None] * (count - len(found))
+        tensors = context.saved_tensors  # raises if one of them has changed
+        refuse_batched(gradients)
+        refuse_transforms(gradients)
+
+        def pull_back() -> tuple[Tensor, ...]:
+            dparams, dx = context.pullback(tuple(map(as_array, gradients)))
+            return tuple(map(torch.from_numpy, (*(dparams[path] for path in context.paths), *_as_tuple(dx))))
+
+        found = _Reverse.apply(pull_back, *gradients, *tensors) if torch.is_grad_enabled() else pull_back()
+        return None, *found, *[None] * (len(tensors) - len(found))
+
+
+class _Reverse(torch.autograd.Function):
+    """The pullback under `create_graph`. It is linked to all that it depends on, or autograd would take that for 0."""
+
+    @staticmethod
+    def forward(context: Any, pull_back: Callable[[], tuple[Tensor, ...]], *tensors: Tensor) -> tuple[Tensor, ...]:
+        return pull_back()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Any:
+        raise NotImplementedError(
+            f"{FIRST_ONLY}, so its gradient cannot be differentiated. A double backward is what second derivatives, "
+            "gradient penalties, a loss on forces, and `jvp`, `hvp` and `hessian` of torch.autograd.functional need"
+        )
 
 
 class TorchModule(nn.Module):
@@ -92,7 +113,7 @@ class TorchModule(nn.Module):
 
     def __init__(self, model: Model, params: Mapping[str, Any] | None = None, graph: Graph | None = None) -> None:
         super().__init__()
-        self._models, self._signature = _Models(model.network), model.signature
+        self._models, self._signature = _Models(model), model.signature
         self._last = LastGraph(self._models.relations)
         self._dtype, self._init_graph = getattr(torch, model.dtype.name), graph
         values = model.init(_fresh_seed(), graph) if params is None else model.checked(params)
@@ -117,29 +138,50 @@ class TorchModule(nn.Module):
         edge_attr: Tensor | None = None,
         num_nodes: int | None = None,
         batch_size: int | None = None,
+        adj_t: Tensor | None = None,
         **contexts: Any,
     ) -> Any:
-        """`x` is a tensor, a tuple of them, None, or a PyG `Data` in place of all the arguments.
+        """`x` is a tensor, a tuple of them, None, or a PyG `Data` in place of all arguments that are not given.
 
         `edge_weight`, `edge_attr` and `batch` may go `unnamed`, and are then told apart by their form.
         Further contexts go by name: an array as a tensor, and a relation as its `edge_index`.
         """
-        if hasattr(x, "node_attrs"):
-            return self.forward(**self._arguments_in(x) | contexts)
         inputs = list(x) if isinstance(x, tuple | list) else [] if x is None else [x]
+        held = map(self._tensor, (*self._signature.params, *self._signature.state))
+        refuse_transforms([*inputs, edge_index, *unnamed, edge_weight, edge_attr, adj_t, *contexts.values(), *held])
+        if adj_t is not None and edge_index is not None:
+            raise InputError("`adj_t` takes the place of `edge_index`: give only one of them")
+        edge_index = adj_t if edge_index is None else edge_index
         edge_weight, edge_attr, batch = self._sorted_out(
             unnamed, edge_weight=edge_weight, edge_attr=edge_attr, batch=batch
         )
+        if hasattr(x, "node_attrs"):
+            own = {"edge_index": edge_index, "edge_weight": edge_weight, "edge_attr": edge_attr, "batch": batch}
+            own |= {"num_nodes": num_nodes, "batch_size": batch_size, **contexts}
+            return self.forward(
+                **self._arguments_in(x) | {name: each for name, each in own.items() if each is not None}
+            )
+        nodes = self._count_nodes(inputs) if num_nodes is None else num_nodes
+        if is_adjacency(edge_index):
+            edge_index, values, nodes = entries_of("adj_t", edge_index, nodes)
+            if (edge_weight if values.ndim == 1 else edge_attr) is not None:
+                name = "edge_weight" if values.ndim == 1 else "edge_attr"
+                raise InputError(f"a sparse adjacency holds its own weights or features, so {name} must be None")
+            edge_weight, edge_attr = (values, edge_attr) if values.ndim == 1 else (edge_weight, values)
         if edge_attr is not None:
             self._place(edge_attr, inputs, contexts)
         self._check_contexts(edge_index, contexts)
         given = {"A": edge_weight, **contexts}
         local = {name: given[name] for name in self._models.contexts if _needs_gradient(given.get(name))}
         fixed = {name: value for name, value in contexts.items() if name not in local}
-        nodes = self._count_nodes(inputs) if num_nodes is None else num_nodes
+        for name in [name for name in local if name in self._models.relations and is_adjacency(local[name])]:
+            fixed[name], local[name], _ = entries_of(name, local[name], nodes)
         weights = None if "A" in local else edge_weight
         graph = self._last.graph(Topology(edge_index, weights, batch, nodes, batch_size), fixed)
         return self._run(graph, inputs, local)
+
+    def __prepare_scriptable__(self) -> Any:
+        raise NotImplementedError("a compiled diagram cannot be scripted or traced: use `para compile` to deploy it")
 
     def extra_repr(self) -> str:
         network = self._models.network(False)
@@ -217,7 +259,12 @@ class TorchModule(nn.Module):
         names += [name for name in self._models.names if name in data]
         if any(name_of(port) not in data for port in self._edge_ports()):
             names.append("edge_attr")
-        return {name: getattr(data, name, None) for name in names} | {"batch_size": getattr(data, "num_graphs", None)}
+        found = {name: getattr(data, name, None) for name in names} | {"batch_size": getattr(data, "num_graphs", None)}
+        if found["edge_index"] is None and "adj_t" in data:
+            found |= {"edge_index": data.adj_t, "edge_weight": None}  # its values are the weights
+            if data.adj_t.ndim > 2:
+                found.pop("edge_attr", None)
+        return found
 
     def _hold(self, path: str, tensor: Tensor) -> None:
         """Goes past `add_module` and `register_parameter`, which refuse names such as `train` and `type`."""

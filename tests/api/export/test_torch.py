@@ -1,6 +1,7 @@
 """`model.to_torch()`."""
 
 import copy
+import io
 import subprocess
 import sys
 
@@ -184,3 +185,97 @@ def test_bad_arguments_are_named(model, x, edge_index, arguments, message):
 def test_torch_is_loaded_only_for_the_bridge():
     code = f"import sys, paralang; paralang.loads({GCN!r})['main'].compile(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+SMOOTH = "layer main(x : [n, 3]) { param W : [3, 2] = glorot\n return tanh(A @ x @ W) }"
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.parametrize("way", ["place", "name", "Data", "relation"])
+def test_the_values_of_a_sparse_adjacency_get_their_gradient(x, edge_index, layout, way):
+    source = "context B : [n, n]\n" + SMOOTH.replace("A @", "B @") if way == "relation" else SMOOTH
+    module, weights = model_of(source).to_torch(), torch.rand(7, dtype=torch.float64, requires_grad=True)
+    adj_t = torch.sparse_coo_tensor(edge_index.flip(0), weights, (6, 6)).coalesce().to_sparse(layout=layout)
+    if way == "Data":
+        y = module(pytest.importorskip("torch_geometric.data").Data(x=x, adj_t=adj_t))
+    else:
+        y = module(x, adj_t) if way == "place" else module(x, **{"adj_t" if way == "name" else "B": adj_t})
+    dense = torch.zeros(6, 6, dtype=torch.float64).index_put(tuple(edge_index.flip(0)), weights)
+    expected = torch.tanh(dense @ x @ next(module.parameters()))
+    torch.testing.assert_close(y, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), weights) for each in (y, expected)))
+
+
+def test_a_sparse_adjacency_must_fit_the_nodes(x):
+    with pytest.raises(para.InputError, match="two axes of 6 nodes"):
+        model_of(SMOOTH).to_torch()(x, torch.ones(6, 4).to_sparse())
+
+
+def test_a_module_is_saved_whole(model, x, edge_index):
+    module, file = model.to_torch().eval(), io.BytesIO()
+    y = module(x, edge_index)
+    torch.save(module, file)
+    twin = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert torch.equal(twin(x, edge_index), y)
+    twin(x, edge_index).sum().backward()
+    assert twin.first.W.grad is not None and module.first.W.grad is None
+
+
+def penalised(f, x):
+    y = f(x.requires_grad_()).sum()
+    (y + torch.autograd.grad(y, x, create_graph=True)[0].square().sum()).backward()
+
+
+def dual(f, x):
+    with torch.autograd.forward_ad.dual_level():
+        f(torch.autograd.forward_ad.make_dual(x, x))
+
+
+functional = torch.autograd.functional
+DERIVATIVES = {
+    "penalty": (penalised, "double backward"),
+    "jvp": (lambda f, x: functional.jvp(f, x, x), "double backward"),
+    "hvp": (lambda f, x: functional.hvp(lambda x: f(x).sum(), x, x), "double backward"),
+    "hessian": (lambda f, x: functional.hessian(lambda x: f(x).square().sum(), x), "double backward"),
+    "vectorised": (lambda f, x: functional.jacobian(f, x, vectorize=True), "vectorize"),
+    "dual": (dual, "forward-mode"),
+    "func.grad": (lambda f, x: torch.func.grad(lambda x: f(x).sum())(x), "torch.func"),
+    "func.jvp": (lambda f, x: torch.func.jvp(f, (x,), (x,)), "torch.func"),
+    "vmap": (lambda f, x: torch.vmap(f)(x[None]), "torch.func"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("name", DERIVATIVES)
+def test_derivatives_that_kernels_lack_are_refused(name, x, edge_index):
+    module, (derive, cause) = model_of(SMOOTH).to_torch().requires_grad_(False), DERIVATIVES[name]
+    with pytest.raises(NotImplementedError, match=cause):
+        derive(lambda x: module(x, edge_index), x)
+    with pytest.raises(NotImplementedError, match=cause):
+        derive(lambda weights: module(x.detach(), edge_index, weights), torch.ones(7, dtype=torch.float64))
+
+
+def test_a_first_derivative_may_keep_its_graph(x, edge_index):
+    module = model_of(SMOOTH).to_torch()
+    found = (
+        torch.autograd.grad(module(x.requires_grad_(), edge_index).sum(), x, create_graph=keep)
+        for keep in (True, False)
+    )
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracer", ["trace", "script", "export", "fx", "make_fx"])
+def test_tracing_is_refused(tracer, x, edge_index):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    module = model_of(SMOOTH).to_torch()
+    with torch.no_grad(), pytest.raises(NotImplementedError, match="traced"):
+        {
+            "trace": torch.jit.trace,
+            "script": lambda module, _: torch.jit.script(module),
+            "export": torch.export.export,
+            "fx": lambda module, _: torch.fx.symbolic_trace(torch.nn.Sequential(module)),
+            "make_fx": lambda module, arguments: make_fx(module)(*arguments),
+        }[tracer](module, (x, edge_index))
