@@ -155,6 +155,9 @@ class Diagram:
         """It never changes, and its terms are compared by identity."""
         return self
 
+    def __reduce__(self) -> Any:
+        return Diagram, (self._pieces, self._tightness, self._home)
+
     def _repr_svg_(self) -> str | None:
         from paralang.dsl.drawing import svg
 

@@ -27,12 +27,17 @@ class Model(CompiledModel):
         optimisations: Optimisations = ALL_OPTIMISATIONS,
     ) -> None:
         self.network = network_for = cache(network)
+        self._recipe = network, dtype, optimisations
         key = PlanKey(None, dtype=checked_dtype(dtype), optimisations=optimisations)
 
         def binder_for(training: bool, call: Any, input_gradient: bool) -> Binder:
             return engine.binder(key._replace(network=network_for(training), call=call, input_gradient=input_gradient))
 
         super().__init__(engine.signature_of(network_for(False)), key.dtype, binder_for)
+
+    def __reduce__(self) -> Any:
+        """A copy has working memory of its own, and finds its kernels in the cache."""
+        return type(self), self._recipe
 
 
 def predictor(

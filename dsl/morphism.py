@@ -141,6 +141,12 @@ class Morphism:
             title = f"`{self.name}` needs {'a value' if len(self.dims) == 1 else 'values'} for {listed(self.dims)}"
             raise fault(title, self.span, hint=f"pass `{example}` to `compile`, or use `--set`")
 
+    def __reduce__(self) -> Any:
+        return Morphism, (self.program, self.entity, self.overrides, self.sizes, self.bound)
+
+    def __deepcopy__(self, memo: Any) -> Morphism:
+        return self
+
     def _names_for(self, name: str, value: Any) -> Iterator[str]:
         if is_known := name in self.dims or name in self.sizes or self.program.module.adjustable(name):
             yield name

@@ -32,7 +32,7 @@ class CheckedProgram:
     """Making one checks it, and raises a `ParaError` with every independent fault."""
 
     def __init__(self, module: Module, found: list[Diagnostic], values: Mapping[str, Any]) -> None:
-        self.module = module
+        self.module, self._values = module, dict(values)
         self.span = Span(module.source, 0, 0)
         self.overrides: dict[s.Definition, Value] = {}
         self.claims: dict[str, Claim] = {}
@@ -109,6 +109,13 @@ class CheckedProgram:
             if any(entity == morphism.entity for _, entity in references(node, self.module)):
                 assertion = Assertion(self, node, morphism)
                 yield from assertion.diagnostics() if assertion.holds is False else ()
+
+    def __reduce__(self) -> Any:
+        """Terms are compared by identity, so a pickle holds the syntax, which is checked again."""
+        return CheckedProgram, (self.module, [], self._values)
+
+    def __deepcopy__(self, memo: Any) -> CheckedProgram:
+        return self
 
     def _check(self) -> Iterator[Diagnostic]:
         family = self.module.family()

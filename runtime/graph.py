@@ -174,6 +174,10 @@ class Graph:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, derived=WeakKeyDictionary())
+        for arrays in ([self._graph_sizes], *self._relations.values(), *self._contexts.values()):
+            for array in arrays:
+                if array is not None:
+                    _read_only(array)
 
     def __repr__(self) -> str:
         batch = f", graphs={len(self._graph_sizes)}" if len(self._graph_sizes) != 1 else ""

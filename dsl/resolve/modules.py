@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..syntax import limits
 from ..syntax import tree as s
@@ -22,6 +22,10 @@ class Entity(NamedTuple):
 
     definition: s.Definition
     module: Module
+
+    def __reduce__(self) -> Any:
+        """By name, since each process has its own library."""
+        return self.module.own, (self.definition.name,)
 
 
 class Module:
@@ -103,6 +107,9 @@ class Module:
     def is_library(self) -> bool:
         return self is library() or self is self.inline.get("std")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_found": {}}
+
 
 class Library(Module):
     """All of std/ as one scope. A definition is parsed when it is first used."""
@@ -119,6 +126,9 @@ class Library(Module):
             assert isinstance(definition, s.Definition)
             self.definitions.setdefault(name, definition)
         return super().own(name)
+
+    def __reduce__(self) -> Any:
+        return library, ()
 
 
 @cache

@@ -36,7 +36,8 @@ class _Metrics(TypedDict):
 
 
 def save(model: Trained, path: Path) -> None:
-    program = {"source": model.diagram.source(), "diagram": model.diagram.name, "settings": dict(model.diagram.bound)}
+    source = model.saved_source or model.diagram.source()
+    program = {"source": source, "diagram": model.diagram.name, "settings": dict(model.diagram.bound)}
     arrays = {name: np.array(array, model.dtype, order="C") for name, array in model.params.items()}
     if model.anchor != Anchor():
         arrays[_ANCHOR] = np.frombuffer(as_json(model.anchor).encode(), np.uint8)
@@ -54,7 +55,7 @@ def load(path: Path) -> Trained:
         rows = restored(json.loads(arrays.pop(_ANCHOR).tobytes()), get_type_hints(Anchor)) if _ANCHOR in arrays else {}
         diagram = CheckedProgram.loads(source, name=str(path)).diagram(name).bind(settings)
         params = _parameters(diagram, arrays, entries["dtype"])
-        model = Trained(diagram=diagram, params=params, anchor=Anchor(**rows), **entries)
+        model = Trained(diagram=diagram, saved_source=source, params=params, anchor=Anchor(**rows), **entries)
         _check_parts_agree(model)
     return model
 

@@ -30,7 +30,7 @@ class Format(NamedTuple):
         text, version = as_json(records), {"version": str(self.version)} if self.version else {}
         metadata = {"format": self.name, **version, self.key: text, "sha256": digest(text, arrays)}
         with replacing(path) as file:
-            file.write(safetensors.numpy.save(arrays, metadata))
+            file.writelines(_in_fixed_order(safetensors.numpy.save(arrays, metadata)))
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
@@ -56,6 +56,14 @@ class Format(NamedTuple):
         if int(version) > self.version:
             newer = f"{path} has the newer format version {version}"
             raise InputError(f"{newer}, and this paralang reads version {self.version}. Upgrade paralang")
+
+
+def _in_fixed_order(content: bytes) -> tuple[bytes, bytes, memoryview]:
+    """A file's parts, with its header sorted: safetensors lists the metadata in a new order each time."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:start]), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)  # so that the arrays stay aligned
+    return len(header).to_bytes(8, "little"), header, memoryview(content)[start:]
 
 
 def digest(text: str, arrays: Mapping[str, Array]) -> str:

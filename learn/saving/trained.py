@@ -75,6 +75,7 @@ class Trained(Description):
     diagram: Morphism
     params: dict[str, Array]  # and state, by path
     anchor: Anchor
+    saved_source: str | None = None  # the program in the file that it came from, which is saved again as it is
     split: Mapping[str, Array] = field(default_factory=dict)  # not saved
     profile: list[KernelProfile] = field(default_factory=list)  # if asked for; not saved
 
@@ -166,6 +167,9 @@ class Trained(Description):
         arrays = interpret(list(network.merged.values()), world)
         merged = {path: array.astype(self.dtype) for path, array in zip(network.merged, arrays, strict=True)}
         return merged | {path: self.params[path].copy() for path in network.state}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictors"}
 
     def __repr__(self) -> str:
         test = "".join(f", test {name} {value:.4f}" for name, value in list(self.metrics["test"].items())[:1])

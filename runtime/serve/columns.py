@@ -93,6 +93,10 @@ class Column:
     def take(self, rows: NDArray[Any]) -> Column:
         return replace(self, values=self.store.taken(self.values, rows), place=lambda row: self.place(int(rows[row])))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only its reader can find a row's line, so a copy's errors give the row's number."""
+        return {**vars(self), "place": row_place}
+
     def coded(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """An index for each row into a list of distinct texts, each of which occurs."""
         if self.words is None:
