@@ -23,25 +23,23 @@ def compile(
 ) -> None:
     """Write a diagram, or a trained model, as one Python module that needs numpy and numba alone."""
     from paralang.export import trained_module as export
-    from paralang.learn.data.files import check_writable, replacing
+    from paralang.learn.data.files import check_writable
 
     if output.suffix != ".py":
         raise typer.BadParameter(f"{output} must end in .py", param_hint="--output")
     check_writable(output, [file])
-    contents = {}
+    weights = None
     if _is_model(file):
         check_writable(export.weights_path(output), [file])
         trained = open_model(file, assignments)
         if diagram not in ("main", trained.diagram.name):
             raise ValueError(f"{file} holds only the diagram `{trained.diagram.name}`")
         trained = replace(trained, dtype=dtype or trained.dtype)
-        text, contents[export.weights_path(output)] = export.trained_module(trained)
+        text, weights = export.trained_module(trained)
     else:
         text = export.diagram_module(open_diagram(file, assignments, diagram), dtype or "float32")
-    contents[output] = text.encode()
-    for path, content in contents.items():
-        with replacing(path) as written:
-            written.write(content)
+    export.write_module(output, text, weights)
+    for path in [export.weights_path(output), output] if weights else [output]:
         report(f"wrote {path}")
 
 

@@ -38,6 +38,9 @@ def render(
         drawn = picture(morphism.box(training), depth, reverse, morphism.training_boxes() if training else None)
     contents = encode(drawn, format_)
     if output:
-        output.write_bytes(contents)
+        from paralang.learn.data.files import replacing
+
+        with replacing(output) as written:
+            written.write(contents)
     else:
         typer.echo(contents, nl=False)

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,13 +67,19 @@ def train(
 
         tell = report if cluster.leads else lambda note: None
         path, kept = checkpoint or beside(output), bool(checkpoint)
-        checkpoints = Checkpoints(path=path, every=checkpoint_every, resume=resume, kept=kept) if path else None
+        checkpoints = (
+            Checkpoints(path=path, every=checkpoint_every, resume=resume, kept=kept, warn=tell) if path else None
+        )
         epochs = morphism.schedule.epochs if epochs is None else epochs
         session = Session(morphism, data, init=start, report=tell, cluster=cluster, checkpoints=checkpoints)
         done, last = _run_all(session, range(seed, seed + runs), epochs, cluster)
         if cluster.leads:
             if output:
-                model_file.save(best := summary.best_run(done), output)
+                save = partial(model_file.save, best := summary.best_run(done), output)
+                if checkpoints:
+                    checkpoints.giving_way(save)
+                else:
+                    save()
                 report(f"saved {output}" + (f" (seed {seed + done.index(best)})" if len(done) > 1 else ""))
             outcome = summary.summarise(done, seed)
             if profile and last:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import shutil
 import zipfile
 from collections.abc import Mapping
 from dataclasses import fields
@@ -19,12 +20,13 @@ from paralang.export.module import Extension, emit
 from paralang.export.text import listed, literal
 from paralang.ir.types import Axis, Edges
 from paralang.learn.data.columns import Array
+from paralang.learn.data.files import replacing
 from paralang.learn.tasks.ports import array_contexts, ports_of
 from paralang.learn.tasks.task import LINKS
 from paralang.runtime.errors import InputError
 from paralang.runtime.serve.decoding import VALUES, Decoding
 from paralang.runtime.serve.direction import Direction
-from paralang.runtime.serve.standalone import NODE_IDS, Intake
+from paralang.runtime.serve.standalone import NODE_IDS, Intake, staged_weights
 
 if TYPE_CHECKING:
     from paralang.dsl.morphism import Morphism
@@ -112,6 +114,32 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
 
 def weights_path(module: Path) -> Path:
     return module.with_suffix(WEIGHTS_SUFFIX)
+
+
+def write_module(module: Path, text: str, weights: bytes | None) -> None:
+    """Replaces a module and its weights so that, wherever this stops, the module on disk finds its own."""
+    _settle_weights(module)
+    try:
+        if weights is not None:
+            with replacing(staged_weights(weights_path(module))) as file:
+                file.write(weights)
+        with replacing(module) as file:
+            file.write(text.encode())
+    finally:
+        _settle_weights(module)
+
+
+def _settle_weights(module: Path) -> None:
+    """Staged weights take the place of the old ones if the module is theirs, and are dropped if not."""
+    final = weights_path(module).resolve()
+    if not (staged := staged_weights(final)).exists():
+        return
+    if module.is_file() and hashlib.sha256(staged.read_bytes()).hexdigest().encode() in module.read_bytes():
+        if final.exists():
+            shutil.copymode(final, staged)
+        staged.replace(final)
+    else:
+        staged.unlink()
 
 
 def _emitted(diagram: Morphism, model: Model, more: Extension) -> str:

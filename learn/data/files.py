@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import errno
 import os
-import secrets
+import shutil
+import signal
+import tempfile
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from ...runtime.errors import InputError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PREFIX, _SUFFIX = ".para-", ".part"
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_scratches: dict[Path, int] = {}  # those in use, with the process that made each
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -33,18 +42,73 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with path.open("wb") as stream:
             yield stream
         return
-    path = path.resolve()
-    draft = path.with_name(f".{secrets.token_hex(6)}.part")
-    try:
-        with draft.open("xb") as file:
+    with scratch_beside(path) as scratch:
+        with (draft := scratch / "draft").open("xb") as file:
             if path.exists():
-                draft.chmod(path.stat().st_mode)
+                shutil.copymode(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(path.resolve())
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A folder for drafts of `path`. It is locked while in use, so the next writer can tell one that a kill left."""
+    from filelock import FileLock
+
+    parent = path.resolve().parent
+    for left in parent.glob(f"{_PREFIX}*{_SUFFIX}"):
+        with suppress(OSError, NotImplementedError):
+            if left not in _scratches and not left.is_symlink():
+                with FileLock(left / "lock", timeout=0):
+                    shutil.rmtree(left, ignore_errors=True)
+                shutil.rmtree(left, ignore_errors=True)  # some systems keep a file for as long as it is open
+    with _tidy_endings(), _naming(path):
+        scratch = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, parent))
+        _scratches[scratch], lock = os.getpid(), FileLock(scratch / "lock")
+        try:
+            with suppress(OSError, NotImplementedError):  # where nothing can be locked, nothing is swept either
+                lock.acquire()
+            yield scratch
+        finally:
+            lock.release()
+            shutil.rmtree(scratch, ignore_errors=True)
+            del _scratches[scratch]
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """A lack of room is reported for the result, and not for its draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and (error.filename is None or _PREFIX in str(error.filename)):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def _tidy_endings() -> Iterator[None]:
+    """Meanwhile, a signal that would end the process at once removes the drafts first."""
+    may_handle = threading.current_thread() is threading.main_thread()
+    taken = [each for each in _ENDINGS if may_handle and signal.getsignal(each) == signal.SIG_DFL]
+    for each in taken:
+        signal.signal(each, _end)
+    try:
+        yield
     finally:
-        draft.unlink(missing_ok=True)
+        for each in taken:
+            signal.signal(each, signal.SIG_DFL)
+
+
+def _end(number: int, frame: object) -> None:
+    for scratch, maker in list(_scratches.items()):
+        if maker == os.getpid():
+            shutil.rmtree(scratch, ignore_errors=True)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # the first process of a container is not ended by default
 
 
 def _is_stream(path: Path) -> bool:

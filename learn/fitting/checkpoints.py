@@ -1,6 +1,7 @@
 """Where the runs of a training stand, saved now and then, so that a killed one goes on as if nothing had happened."""
 
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -15,7 +16,7 @@ from ...runtime.errors import InputError
 from ...runtime.serve.encoding import Report
 from ..data.columns import Array
 from ..data.dataset import Data
-from ..data.files import check_writable
+from ..data.files import NO_ROOM, check_writable
 from ..data.flat import flatten
 from ..data.readers.prepared import checksum
 from ..saving.storage import Format, digest, restored
@@ -50,13 +51,14 @@ class Checkpoints:
     every: float
     resume: bool
     kept: bool = True  # if not, a short run writes no file
+    warn: Report = warnings.warn  # told if the file cannot be written, which does not end the training
 
     def open(self, subject: Callable[[], dict[str, str]], cluster: Cluster, report: Report) -> None:
         """Refuses a checkpoint of another training. `subject` reads all the data, so it is called only if need be."""
         self._subject, self._cluster, self._report = cache(subject), cluster, report
         self._runs: dict[str, dict[str, Any]] = {}  # the `_FIELDS` of each seed
         self._arrays: dict[str, Array] = {}  # named `SEED GROUP PATH`
-        self._due = time.monotonic() + self.every
+        self._due, self._has_failed = time.monotonic() + self.every, False
         if not cluster.leads:
             return
         check_writable(self.path)
@@ -88,6 +90,22 @@ class Checkpoints:
             if self.kept or self.path.exists():
                 self._write()
 
+    def giving_way(self, save: Callable[[], None]) -> None:
+        """Saves the results, if need be in the room that the checkpoint takes. If that fails, it keeps the runs."""
+        try:
+            try:
+                save()
+            except OSError as error:
+                if error.errno not in NO_ROOM or self.kept or not self.path.exists():
+                    raise
+                self.path.unlink()
+                save()
+        except OSError:
+            self._write()
+            if self.path.exists():
+                self.warn(f"the training is kept in {self.path}: run the same command with --resume")
+            raise
+
     def finish(self) -> None:
         """To be called once the results are safe."""
         if self._cluster.leads and not self.kept:
@@ -101,7 +119,13 @@ class Checkpoints:
         self._runs[str(seed)] = fields
 
     def _write(self) -> None:
-        _FORMAT.write(self.path, {"subject": self._subject(), "runs": self._runs}, self._arrays)
+        try:
+            _FORMAT.write(self.path, {"subject": self._subject(), "runs": self._runs}, self._arrays)
+        except (OSError, InputError, MemoryError) as error:
+            if not self._has_failed:
+                cause = getattr(error, "strerror", None) or str(error) or "no memory is left"
+                self.warn(f"cannot write the checkpoint {self.path} ({cause}). Training goes on, and tries again later")
+            self._has_failed = True
         self._due = time.monotonic() + self.every
 
     def _read(self) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -36,16 +38,18 @@ class Pile:
         self._rows += len(piece)
         if self._file is None and self._store.on_disk and len(self._held) > 1 and any(held.size for held in self._held):
             # A sort has many piles open at once, and newer Pythons would give each a large buffer.
-            self._file = tempfile.TemporaryFile(buffering=8192, dir=self._store.folder)  # noqa: SIM115 (`array` closes)
+            with self._store.writing():
+                self._file = tempfile.TemporaryFile(buffering=8192, dir=self._store.folder)  # noqa: SIM115 (see `array`)
         if self._file is not None:
-            self._file.writelines(part for held in self._held for part in bytes_of(held))
+            with self._store.writing():
+                self._file.writelines(part for held in self._held for part in bytes_of(held))
             self._held = [piece[:0].copy()]
 
     def array(self) -> NDArray[Any]:
         first, *others = self._held
         if self._file is None:
             return np.concatenate(self._held) if others else first
-        with self._file as file:
+        with self._store.writing(), self._file as file:
             file.flush()
             return np.asarray(np.memmap(file, first.dtype, "r", shape=(self._rows, *first.shape[1:])))
 
@@ -60,8 +64,18 @@ class Store:
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         if not self.on_disk or math.prod(shape) <= PIECE:
             return np.zeros(shape, dtype)
-        with tempfile.TemporaryFile(dir=self.folder) as file:
-            return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+        with self.writing(), tempfile.TemporaryFile(dir=self.folder) as file:
+            _reserve_room(file, math.prod(shape) * np.dtype(dtype).itemsize)
+            return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Names the folder in an error, since the files have no names."""
+        try:
+            yield
+        except OSError as error:
+            remedy = "" if self.folder else " for temporary files. Set TMPDIR to a folder with more room"
+            raise OSError(error.errno, f"{error.strerror}{remedy}", self.folder or tempfile.gettempdir()) from None
 
     def stacked(self, parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
         pile = Pile(self)
@@ -96,6 +110,15 @@ class Store:
             return row_indices(what, array, rows)
         is_ready = array.dtype == np.int32 and array.flags.c_contiguous
         return array if is_ready else self.piecewise(lambda part: part.astype(np.int32), array)
+
+
+def _reserve_room(file: IO[bytes], size: int) -> None:
+    """Fills a file with zeros. If a mapped page found no room only when first written, SIGBUS would end the process."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    else:
+        file.writelines(bytes(part.stop - part.start) for part in pieces(size))
+        file.flush()
 
 
 MEMORY, DISK = Store(), Store(on_disk=True)

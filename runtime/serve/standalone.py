@@ -28,6 +28,11 @@ from .ids import Ids, distinct_ids
 NODE_IDS = "node ids"  # among the weights; no path holds a space
 
 
+def staged_weights(weights_file: Path) -> Path:
+    """Where new weights wait until their module is in place."""
+    return weights_file.resolve().with_suffix(".new.npz")
+
+
 class Intake(NamedTuple):
     """How an input or a context is encoded."""
 
@@ -72,11 +77,12 @@ class Standalone:
 
     @cached_property
     def stored(self) -> dict[str, NDArray[Any]]:
-        contents = self.weights_file.read_bytes()
-        if hashlib.sha256(contents).hexdigest() != self.checksum:
-            raise InputError(f"{self.weights_file} is damaged, or was not written together with this module")
-        with np.load(io.BytesIO(contents)) as arrays:
-            return dict(arrays)
+        for file in filter(Path.exists, (staged_weights(self.weights_file), self.weights_file)):
+            if hashlib.sha256(contents := file.read_bytes()).hexdigest() == self.checksum:
+                with np.load(io.BytesIO(contents)) as arrays:
+                    return dict(arrays)
+        self.weights_file.stat()  # raises if it is missing
+        raise InputError(f"{self.weights_file} is damaged, or was not written together with this module")
 
     def params(self) -> dict[str, NDArray[Any]]:
         return {path: array for path, array in self.stored.items() if path != NODE_IDS}

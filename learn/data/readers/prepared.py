@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
@@ -23,6 +21,7 @@ from ....runtime.serve.pieces import PIECE, Store, bytes_of
 from ..choices import Choices
 from ..columns import Array
 from ..dataset import Data
+from ..files import scratch_beside
 from ..flat import flatten, restore
 from ..incoming import Incoming, IndexedRelation, MappedGraph
 from ..source import Options, Source, reading
@@ -39,17 +38,13 @@ def prepare(read: Callable[[Store], Data], folder: Path) -> Data:
     """Writes what `read` gives, when it is given a store on disk. The folder appears only once it is whole."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"cannot write {folder}: it exists already. Remove it, or choose another name")
-    parent = folder.resolve().parent
-    if not parent.is_dir():
+    if not folder.resolve().parent.is_dir():
         raise InputError(f"cannot write {folder}: there is no folder {folder.parent}")
-    scratch = Path(tempfile.mkdtemp(".part", f"{folder.resolve().name}.", parent))
-    try:
+    with scratch_beside(folder) as scratch:
         (draft := scratch / "data").mkdir()  # with the usual permissions, which the scratch folder lacks
         store = Store(on_disk=True, folder=scratch)
         _write(data := read(store), draft, store)
         draft.replace(folder.resolve())
-    finally:
-        shutil.rmtree(scratch)
     return data
 
 

@@ -6,21 +6,23 @@ import importlib.util
 import itertools
 import os
 import pkgutil
+import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
-from learning import EXAMPLES, para_cli, rows_of, two_communities, write
+from learning import EXAMPLES, no_file_above, para_cli, rows_of, two_communities, write
 from oracle import interpreted, random_arrays, random_graph
 
 import paralang as para
 from paralang import runtime
 from paralang.export.joining import joined_runtime
 from paralang.export.text import comment, docstring, literal
-from paralang.export.trained_module import diagram_module
+from paralang.export.trained_module import diagram_module, trained_module, write_module
 from paralang.ir.dataflow import Outlet
 
 SMALL = {"depth": 2, "steps": 2, "hidden": 4, "code": 4, "heads": 2, "width": 2}
@@ -298,3 +300,29 @@ def test_a_saved_model_reads_edges_by_id_and_in_the_direction_that_it_trained_on
         module.graph([], [], ["a", "b", "a "])
     with pytest.raises(module.InputError, match="trained on the edge weights `w`"):
         module.predict(module.graph(*ends, nodes["id"]), nodes)
+
+
+def test_a_module_finds_its_weights_wherever_their_replacement_stops(tmp_path, monkeypatch):
+    program, data = para.loads("dim classes\ndiagram main = linear[classes]"), para.read_data("karate")
+    old, new = (para.train(program, data, epochs=1, seed=seed) for seed in (0, 1))
+    (folder := tmp_path / "deployed").mkdir()
+    write_module(folder / "model.py", *trained_module(old))
+    contents, rename, stops = trained_module(new), Path.replace, []
+
+    def holds(folder):
+        found = loaded(folder / "model.py").trained_params()["linear.W"]
+        return [np.array_equal(found, each.params["linear.W"]) for each in (old, new)].index(True)
+
+    def watched(source, target):
+        rename(source, target)
+        stops.append(shutil.copytree(folder, tmp_path / str(len(stops))))  # as a kill would leave it
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", watched)
+        write_module(folder / "model.py", *contents)
+    assert list(map(holds, stops)) == [0, 1, 1]
+    for stop in stops:
+        with no_file_above(len(contents[0]) // 2), pytest.raises(OSError, match=r"model\.py"):
+            write_module(stop / "model.py", *contents)
+        assert {path.name for path in stop.iterdir()} - {"__pycache__"} == {"model.py", "model.weights.npz"}
+    assert list(map(holds, stops)) == [0, 1, 1]

@@ -1,3 +1,4 @@
+import errno
 import json
 import signal
 import subprocess
@@ -8,11 +9,12 @@ from functools import partial
 
 import numpy as np
 import pytest
-from learning import EXAMPLES, para_cli
+from learning import EXAMPLES, no_file_above, para_cli
 from scaling import assert_same_params, awkward_data, program
 
 import paralang as para
 from paralang.compiler.training import Run
+from paralang.learn.saving import model_file
 
 
 class Killed(BaseException):
@@ -107,3 +109,28 @@ def test_a_killed_command_resumes_to_the_same_model(tmp_path):
     assert "resumes after step" in resumed.stderr and not checkpoint.exists()
     assert json.loads(resumed.stdout)["each_run"] == unbroken["each_run"]
     assert_same_params(para.load_model(model).params, para.load_model(tmp_path / "unbroken").params, 0)
+
+
+def test_a_checkpoint_without_room_does_not_end_the_training(tmp_path):
+    model, data = program("sage[2]", ""), awkward_data()
+    unbroken = para.train(model, data, epochs=3)
+    with pytest.warns(UserWarning, match="cannot write the checkpoint") as warned, no_file_above(100):
+        trained = para.train(model, data, epochs=3, checkpoint=tmp_path / "state", checkpoint_every=0)
+    assert course(trained) == course(unbroken)
+    assert len(warned) == 1 and not list(tmp_path.iterdir())
+
+
+def test_a_model_takes_the_room_of_its_checkpoint_or_else_stays_in_it(tmp_path, monkeypatch):
+    command = ["train", EXAMPLES / "gcn.para", "karate", "--epochs", 2, "-o", tmp_path / "model"]
+    save, is_full = model_file.save, True
+
+    def cramped(model, path):
+        if is_full or list(tmp_path.iterdir()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(model, path)
+
+    monkeypatch.setattr(model_file, "save", cramped)
+    assert "--resume" in para_cli(*command, status=1).output
+    is_full = False
+    assert "resumes after step 2" in para_cli(*command, "--resume").output
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
