@@ -55,8 +55,8 @@ class Program(Mapping[str, "Diagram"]):
 
     @property
     def cells(self) -> dict[str, str]:
-        """For each `cell`, "proved" or "tested". One that is refuted is an error."""
-        return {name: claim.verdict.kind for name, claim in self.checked.claims.items()}
+        """For each `cell`, "proved", "proved for features = 4" or "tested". One that is refuted is an error."""
+        return {name: claim.verdict.words for name, claim in self.checked.claims.items()}
 
     def __repr__(self) -> str:
         return f"<Program {self.checked.module.source.name}: {', '.join(self)}>"

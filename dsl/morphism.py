@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from ..ir.network import Network, Objective
 from ..ir.sizes import Polynomial, Size, symbol
 from ..ir.types import GRAPHS, NODES, Axis, Edges, Type
 from . import training
+from .claims.instances import instances
 from .claims.properties import size
 from .elaborate import composition, settings, signatures
 from .elaborate.arithmetic import STAND_IN_COUNT
 from .elaborate.boxes import ADJACENCY, Box, WireType, signature
-from .elaborate.driver import Applied, Outcome, applied, declared_inputs, settle, supply_inputs
+from .elaborate.driver import Applied, Outcome, applied, declared_inputs, input_wire, settle, supply_inputs
 from .elaborate.elaboration import Elaboration
 from .elaborate.networks import both_modes, network_of
 from .elaborate.solving import Sizes
@@ -33,8 +34,16 @@ class Morphism:
     """Never changed: `bind` gives another. `diagnostics` holds its faults, and all else needs there to be none."""
 
     def __init__(
-        self, program: CheckedProgram, entity: Entity, overrides: Overrides, sizes: Sizes, bound: Mapping[str, Any]
+        self,
+        program: CheckedProgram,
+        entity: Entity,
+        overrides: Overrides,
+        sizes: Sizes,
+        bound: Mapping[str, Any],
+        wires: Sequence[WireType] | None = None,
     ) -> None:
+        """`wires` are the types that it gets as a part of another diagram."""
+        self._wires = wires
         self.program, self.entity = program, entity
         self.name, self.span = entity.definition.name, entity.definition.head.span
         self.overrides, self.sizes, self.bound = overrides, dict(sizes), dict(bound)
@@ -88,6 +97,22 @@ class Morphism:
             raise fault(f"`{self.name}` has an adjacency in its type, {self.type}", self.span, hint=hint)
         return self._networks[training]
 
+    def instances(self) -> list[tuple[Sizes, Morphism]]:
+        """The diagram at several of the sizes that it admits, for when `outcome` is not general."""
+
+        def at(sizes: Sizes) -> Morphism:
+            return Morphism(self.program, self.entity, self.overrides, {**self.sizes, **sizes}, self.bound)
+
+        return [(sizes, it) for sizes, it in instances(self.outcome, at, lambda it: it.outcome) if it.is_sound]
+
+    def uses_of(self, name: str) -> list[tuple[WireType, ...]]:
+        """The types of the wires that a part gets, once for each way in which it is used."""
+        boxes = [mode.box for mode in self._modes]
+        for box in boxes:
+            boxes += box.children
+        uses = (box for box in boxes if box.kind in ("diagram", "layer") and box.title == name and not box.is_library)
+        return list(dict.fromkeys(tuple(wire.type for wire in box.inputs) for box in uses))
+
     def merged_network(self, training: bool = False) -> Network:
         """The network without its 2-cells, whose parameters are the keys of `network().merged`."""
         modes = zip(self.outcome.runs, self._modes, strict=True)
@@ -111,13 +136,18 @@ class Morphism:
 
     def source(self) -> str:
         """Text that needs no other file, and keeps its meaning when the library changes."""
-        return standalone(self.entity, self.program.module, self.overrides, with_library=True)
+        text = partial(standalone, self.entity, self.program.module, self.overrides, with_library=True)
+        wanted = [(assertion.node, assertion.module) for assertion in self.program.assertions]
+        if wanted and not self.program.accepts(text(assertions=wanted)):
+            # An assertion on another diagram, which these sizes do not suit, must not keep the text from loading.
+            wanted = [one for one in wanted if self.program.accepts(text(assertions=[one]))]
+        return text(assertions=wanted)
 
-    def bind(self, values: Mapping[str, Any]) -> Morphism:
+    def bind(self, values: Mapping[str, Any], asserting: bool = True) -> Morphism:
         """The diagram with values for some dims or consts. `features` and `classes` also go by their place."""
         with limits.enforced():
             result = self.with_values(values)
-            raise_any(result.diagnostics or self.program.recheck(result))
+            raise_any(result.diagnostics or (self.program.recheck(result) if asserting else ()))
         return result
 
     def with_values(self, values: Mapping[str, Any]) -> Morphism:
@@ -181,7 +211,9 @@ class Morphism:
     def _elaborate(self, run: Elaboration, rows: Sequence[Axis]) -> Applied | None:
         function, declared = Function(*self.entity), self.entity.definition.inputs
         run.effects.root = self.span
-        if declared is not None and all(wire.type and not signatures.has_leading(wire.type) for wire in declared):
+        if self._wires is not None:
+            inputs = [input_wire(i, type_, self.span) for i, type_ in enumerate(self._wires)]
+        elif declared is not None and all(wire.type and not signatures.has_leading(wire.type) for wire in declared):
             env = settings.environment(run, function, self.span)
             inputs = declared_inputs(run, declared, env, flexible=function.definition.kind == "layer")
         elif (expected := composition.inputs_of(run, function, self.span)) is not None:

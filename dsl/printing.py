@@ -4,7 +4,7 @@ The text of each definition is kept as it was written. Those of the root module 
 in `module` blocks, so that no name can capture another; a reference across modules is rewritten as `module.name`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from .elaborate.builtins import BUILT_IN
@@ -20,14 +20,21 @@ class Quoted(str):
     """A piece of an expression that was given as text. Its names are the library's."""
 
 
-def standalone(entity: Entity, home: Module, overrides: Overrides, with_library: bool = False) -> str:
-    """A definition and its `train` block, with all that they use. `home` is the program's own file."""
+def standalone(
+    entity: Entity,
+    home: Module,
+    overrides: Overrides,
+    with_library: bool = False,
+    assertions: Sequence[tuple[s.Syntax, Module]] = (),
+) -> str:
+    """A definition, its `train` block and `assertions`, with all that they use. `home` is the program's own file."""
     train = home.train_block(entity)
     homes = {definition: module for module in home.family() for definition in module.definitions.values()}
     wanted = [entity, *(Entity(definition, homes[definition]) for definition in overrides)]
-    wanted += [used for _, used in references(train, home)] if train else []
+    statements = [*assertions, *([(train, home)] if train else [])]
+    wanted += [used for statement in statements for _, used in references(*statement)]
     printer = Printer(needed(wanted, with_library), None if entity.module is library() else entity.module, overrides)
-    return printer.text([printer.rewritten(train, home, printer.root)] if train else [])
+    return printer.text([printer.rewritten(*statement, printer.root) for statement in statements])
 
 
 def as_main(pieces: Sequence[str | Entity]) -> str:
@@ -40,7 +47,17 @@ def as_main(pieces: Sequence[str | Entity]) -> str:
     hides = any(definition.name in {"main", *outer} for definition, module in entities if module is homes[0])
     printer = Printer(entities, homes[0] if homes and names_only and not hides else None, {})
     expression = "".join(piece if isinstance(piece, str) else printer.name(piece, printer.root) for piece in pieces)
-    return printer.text([f"diagram main = {expression}"])
+    assertions = [printer.rewritten(*statement, printer.root) for statement in _assertions_within(entities, homes)]
+    return printer.text([f"diagram main = {expression}", *assertions])
+
+
+def _assertions_within(entities: Sequence[Entity], homes: Iterable[Module]) -> Iterator[tuple[s.Assert, Module]]:
+    """Those that speak of these definitions and no others."""
+    for module in homes:
+        for node in (node for node in module.statements if isinstance(node, s.Assert)):
+            named = {entity for _, entity in references(node, module) if entity.module is not library()}
+            if named and named.issubset(entities):
+                yield node, module
 
 
 def needed(entities: Iterable[Entity], with_library: bool) -> list[Entity]:

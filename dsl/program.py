@@ -16,7 +16,7 @@ from .elaborate.values import Value
 from .morphism import Morphism
 from .resolve.expansion import refuse_explosions
 from .resolve.modules import Entity, Loader, Module
-from .resolve.names import check_names, find_cycles, references
+from .resolve.names import check_names, find_cycles
 from .resolve.overrides import not_adjustable, overridden
 from .syntax import limits
 from .syntax import tree as s
@@ -87,7 +87,11 @@ class CheckedProgram:
         if not morphism.is_sound:
             raise fault(f"the inputs of `{name}` cannot be inferred", morphism.span, hint="give it a type")
         values = self.values_for([*morphism.dims, *(("features", "classes") if strict else ())])
-        return morphism.bind(values) if values else morphism
+        if values:
+            return morphism.bind(values)
+        with limits.enforced():  # the text alone may give a part its wires
+            raise_any(found for a in self.assertions if a.holds is None for found in a.recheck(morphism))
+        return morphism
 
     def values_for(self, names: Container[str]) -> dict[str, Any]:
         """The values that the program was loaded with for sizes that no `dim` declares."""
@@ -104,11 +108,17 @@ class CheckedProgram:
         return self._morphisms[entity]
 
     def recheck(self, morphism: Morphism) -> Iterator[Diagnostic]:
-        """The assertions on a diagram, now that more of its dims have values."""
-        for node in (assertion.node for assertion in self.assertions):
-            if any(entity == morphism.entity for _, entity in references(node, self.module)):
-                assertion = Assertion(self, node, morphism)
-                yield from assertion.diagnostics() if assertion.holds is False else ()
+        """Every assertion, now that a diagram has given values to more sizes."""
+        for assertion in self.assertions:
+            yield from assertion.recheck(morphism)
+
+    @classmethod
+    def accepts(cls, text: str) -> bool:
+        try:
+            cls.loads(text)
+        except ParaError:
+            return False
+        return True
 
     def __reduce__(self) -> Any:
         """Terms are compared by identity, so a pickle holds the syntax, which is checked again."""
@@ -129,9 +139,11 @@ class CheckedProgram:
         entities = [Entity(definition, self.module) for definition in self.module.definitions.values()]
         whole = [e for e in entities if e.definition.kind == "diagram" and not e.definition.needs_settings]
         morphisms = [self.morphism(entity) for entity in whole]
-        for node in self.module.statements:
+        statements = [(node, module) for module in family for node in module.statements]
+        for node, module in statements:
             try:
-                yield from self._check_statement(node)
+                if module is self.module or isinstance(node, s.Assert):
+                    yield from self._check_statement(node, module)
             except ParaError as error:
                 yield from error.diagnostics
         # A part is judged where it is used, with the wires that it gets there.
@@ -142,14 +154,14 @@ class CheckedProgram:
             if entity.definition not in self.used and entity not in self._morphisms:
                 yield from check_generic(entity, self.overrides)
 
-    def _check_statement(self, node: s.Syntax) -> Iterator[Diagnostic]:
+    def _check_statement(self, node: s.Syntax, module: Module) -> Iterator[Diagnostic]:
         match node:
             case s.Cell():
                 self.claims[node.head.text] = claim = Claim(node, self.module, self.overrides)
                 self.used |= claim.outcome.used
                 claim.check()
             case s.Assert():
-                self.assertions.append(assertion := Assertion(self, node))
+                self.assertions.append(assertion := Assertion(self, node, module))
                 yield from assertion.diagnostics()
             case s.Train() if (entity := self.module.find(node.head)) and entity.definition.kind != "broken":
                 if entity.definition.kind not in ("diagram", "layer"):

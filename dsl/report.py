@@ -1,24 +1,36 @@
 """What `para check` says of a sound program, as plain data and as text."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..ir.analysis.findings import Finding
 from ..ir.network import Variable
 from ..ir.sizes import Polynomial, product
+from .claims.cells import Claim
+from .claims.instances import in_words
 from .claims.properties import ANALYSES
+from .elaborate.solving import Sizes
 from .morphism import Morphism
 from .program import CheckedProgram
 from .syntax.diagnostics import counted
 
 
 def report(program: CheckedProgram, only: str | None = None) -> dict[str, Any]:
-    cells = {name: {"verdict": c.verdict.kind, "trials": c.verdict.trials} for name, c in program.claims.items()}
+    cells = {name: _cell(claim) for name, claim in program.claims.items()}
     return {
         "diagrams": {only: _diagram(program.diagram(only))} if only else dict(_diagrams(program)),
         "cells": cells,
         "assertions": [{"condition": a.node.condition.span.text, "holds": a.holds} for a in program.assertions],
     }
+
+
+def _cell(claim: Claim) -> dict[str, Any]:
+    return {"verdict": claim.verdict.words, "trials": claim.verdict.trials, "tried": _tried(claim.verdict.sizes)}
+
+
+def _tried(tried: Iterable[Sizes]) -> list[dict[str, Any]]:
+    return [{name: _plain(size) for name, size in sizes.items()} for sizes in tried if sizes]
 
 
 def _diagrams(program: CheckedProgram) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -41,13 +53,33 @@ def _diagram(morphism: Morphism) -> dict[str, Any]:
     }
     if not morphism.has_network:
         return entry
-    findings = {name: analysis(morphism.network()) for name, analysis in ANALYSES.items()}
+    tried = [({}, morphism)] if morphism.outcome.is_general else morphism.instances()
+    findings = {
+        name: _together([(sizes, analysis(instance.network())) for sizes, instance in tried])
+        for name, analysis in ANALYSES.items()
+    }
     return entry | {
+        "tried": _tried(sizes for sizes, _ in tried),
         "parameters": _variables(morphism.network().params),
         "state": _variables(morphism.network().state),
         "properties": {name: _plain(value) for name, (value, _) in findings.items()},
         "reasons": {name: reason for name, (_, reason) in findings.items() if reason},
     }
+
+
+def _together(findings: Sequence[tuple[Sizes, Finding]]) -> Finding:
+    """One finding for all the sizes that were tried."""
+    by_value: dict[str, list[Sizes]] = {}
+    for sizes, finding in findings:
+        by_value.setdefault(_shown(_plain(finding.value)), []).append(sizes)
+    if len(by_value) == 1:
+        return findings[0][1]
+    cases = [f"{value} for {in_words(tried)}" for value, tried in by_value.items()]
+    return Finding("varies" if cases else "unknown", "; ".join(cases[:3] + ["..."] * (len(cases) > 3)))
+
+
+def _shown(value: Any) -> str:
+    return "unbounded" if value is None else ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
 def _variables(variables: Mapping[str, Variable]) -> dict[str, Any]:
@@ -66,8 +98,9 @@ def as_text(entry: Mapping[str, Any]) -> str:
         lines += ["", *_diagram_lines(name, diagram)]
     claims = []
     for name, cell in entry["cells"].items():
-        trials = f" ({counted(cell['trials'], 'trial')})" if cell["verdict"] == "tested" else ""
-        claims.append(f"cell {name}: {cell['verdict']}{trials}")
+        trials = f" ({counted(cell['trials'], 'trial')})" if cell["trials"] else ""
+        sizes = f" for {in_words(cell['tried'])}" if cell["verdict"] == "tested" and cell["tried"] else ""
+        claims.append(f"cell {name}: {cell['verdict']}{trials}{sizes}")
     for assertion in entry["assertions"]:
         status = "holds" if assertion["holds"] else "is checked when the dims have values"
         claims.append(f"assert {' '.join(assertion['condition'].split())}: {status}")
@@ -83,9 +116,9 @@ def _diagram_lines(name: str, diagram: Mapping[str, Any]) -> Iterator[str]:
     rows["shown for"] = [f"{dim} = {value}" for dim, value in diagram["assumed"].items()]
     if "properties" in diagram:
         rows |= {"parameters": _table(diagram["parameters"]) or ["none"], "state": _table(diagram["state"])}
+        rows["tried for"] = [in_words(diagram["tried"])] if diagram["tried"] else []
         for key, value in diagram["properties"].items():
-            shown = "unbounded" if value is None else ("yes" if value else "no") if isinstance(value, bool) else value
-            rows[key] = [": ".join(filter(None, [str(shown), diagram["reasons"].get(key)]))]
+            rows[key] = [": ".join(filter(None, [_shown(value), diagram["reasons"].get(key)]))]
     for heading, values in rows.items():
         yield from (f"  {'' if i else heading:12} {value}" for i, value in enumerate(values))
 

@@ -73,6 +73,16 @@ class World:
         return np.concatenate([source, loops]), np.concatenate([target, loops])
 
 
+@dataclass(frozen=True)
+class RowCounts(World):
+    """For values that move nothing between rows, and so need only know how many there are."""
+
+    counts: Mapping[Axis, int] = field(default_factory=dict)
+
+    def count(self, axis: Axis) -> int:
+        return self.counts.get(axis, 0)
+
+
 def interpret(outputs: Sequence[Node], world: World) -> list[NDArray[np.float64]]:
     values: dict[Node, NDArray[np.float64]] = {}
     with np.errstate(all="ignore"):

@@ -49,7 +49,7 @@ def show(
         return
     for name in morphism.dims:
         typer.echo(f"# for {name} = {_EXAMPLE_SIZE}; give its real size with --set {name}=N")
-    morphism = morphism.bind(dict.fromkeys(morphism.dims, _EXAMPLE_SIZE))
+    morphism = morphism.bind(dict.fromkeys(morphism.dims, _EXAMPLE_SIZE), asserting=False)
     subject = morphism.objective() if call is Call.step else morphism.network(False)
     key = PlanKey(subject, call.value, input_gradient=call is Call.vjp, fixed_inputs=call is Call.step)
     compiled = engine.compile(key)

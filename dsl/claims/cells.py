@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from ...ir.build import Adjacency
 from ...ir.network import Network
 from ...ir.nodes import substitution
 from ...ir.types import IndexMap, Type
 from ..elaborate import composition, reparams
-from ..elaborate.boxes import Box, signature
-from ..elaborate.driver import Applied, applied, settle, supply_inputs
+from ..elaborate.boxes import Box, Wire, signature
+from ..elaborate.driver import ANY_SIZES, Applied, Outcome, applied, settle, supply_inputs
 from ..elaborate.elaboration import Elaboration
 from ..elaborate.networks import both_modes
 from ..elaborate.signatures import has_leading
-from ..elaborate.values import UNKNOWN, Env, Value
+from ..elaborate.solving import Sizes
+from ..elaborate.values import UNKNOWN, Env, Value, is_adjacency
 from ..resolve.modules import Module
 from ..resolve.overrides import Overrides
 from ..resolve.paths import Scope
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, choices, counted, fault
 from ..syntax.source import Span
+from .instances import in_words, instances
 
 if TYPE_CHECKING:
     from .verdicts import Verdict
+
+_MOST_CASES = 64
 
 
 class Claim:
@@ -33,7 +37,10 @@ class Claim:
 
     def __init__(self, cell: s.Cell, module: Module, overrides: Overrides) -> None:
         self.name, self.span, self._cell, self._module = cell.head.text, cell.head.span, cell, module
-        self.outcome = settle(self._elaborate, self.span, overrides, {}, exact=True)
+        self._settle = partial(settle, self._elaborate, self.span, overrides)
+        self._unlike_title = f"the sides of the cell `{self.name}` have different types"
+        self._is_narrowed = False  # whether a size was fixed only to give the sides one type
+        self.outcome = self._settle({})
         self._modes = [sides for sides in self.outcome.results if sides]
 
     def boxes(self) -> tuple[Box, Box]:
@@ -43,14 +50,56 @@ class Claim:
     @cached_property
     def verdict(self) -> Verdict:
         from .trials import Untriable
-        from .verdicts import judge
 
-        left, right = (both_modes([sides[i].network for sides in self._modes], self.span) for i in (0, 1))
         try:
-            return judge(left.__getitem__, right.__getitem__, by_name=self._cell.by is not None)
+            return self._by_cases() if self.outcome.is_general else self._tried_at_several_sizes()
         except Untriable as error:
             reason, hint = error.args
             raise fault(f"cannot try the cell `{self.name}`: {reason}", self.span, hint=hint) from None
+
+    def _judged(self, outcome: Outcome[Any], sizes: Sizes) -> Verdict:
+        from .verdicts import judge
+
+        left, right = (both_modes([sides[i].network for sides in outcome.results], self.span) for i in (0, 1))
+        verdict = judge(left.__getitem__, right.__getitem__, by_name=self._cell.by is not None)
+        return verdict.at({**sizes, **outcome.solved})
+
+    def _by_cases(self) -> Verdict:
+        """A size that the sides themselves demand is not free, once the cases that broadcasting admits are proved."""
+        verdict, cases = self._judged(self.outcome, {}), list(self.outcome.other_cases)
+        for sizes in cases:
+            if verdict.kind != "proved" or self._is_narrowed or sizes is ANY_SIZES or len(cases) > _MOST_CASES:
+                return verdict
+            outcome = self._settle(sizes)
+            if not outcome.is_general or ANY_SIZES in outcome.other_cases:
+                return verdict
+            if not outcome.diagnostics and (other := self._judged(outcome, sizes)).kind != "proved":
+                return other if other.kind == "refuted" else verdict
+            cases += [case for more in outcome.other_cases if (case := {**sizes, **more}) not in cases]
+        return verdict._replace(sizes=()) if verdict.kind == "proved" and not self._is_narrowed else verdict
+
+    def _tried_at_several_sizes(self) -> Verdict:
+        """No proof at some sizes is a proof at all of them. Sizes that a side refuses are no part of the claim."""
+        from .trials import Untriable
+        from .verdicts import Verdict
+
+        verdicts, obstacle = [], Untriable("no sizes were found that fit both sides", "give its dims values")
+        for sizes, outcome in instances(self.outcome, self._settle, lambda outcome: outcome):
+            unlike = [found for found in outcome.diagnostics if found.title == self._unlike_title]
+            if unlike and not self.outcome.solved:
+                raise ParaError([replace(unlike[0], hint=f"for {in_words([sizes])}")])
+            if not outcome.diagnostics and all(outcome.results):
+                try:
+                    verdicts.append(self._judged(outcome, sizes))
+                except Untriable as error:
+                    obstacle = error
+                    continue
+                if verdicts[-1].kind == "refuted":
+                    return verdicts[-1]
+        if not verdicts:
+            raise obstacle
+        tried = tuple(sizes for verdict in verdicts for sizes in verdict.sizes)
+        return Verdict("tested", sum(verdict.trials for verdict in verdicts), sizes=tried)
 
     def check(self) -> None:
         if self.outcome.diagnostics or len(self._modes) < len(self.outcome.runs):
@@ -69,12 +118,15 @@ class Claim:
             if len(ours) != len(theirs):
                 raise self._unlike(f"this takes {counted(len(ours), 'wire')}", f"this takes {len(theirs) or 'none'}")
             expected = [max(pair, key=_precision) for pair in zip(ours, theirs, strict=True)]
-            inputs = supply_inputs(run, expected, self._module, self.span)
+            inputs = [
+                _apart_from_contexts(*it) for it in enumerate(supply_inputs(run, expected, self._module, self.span))
+            ]
         left, right = (_side(run, *diagram, inputs) for diagram in diagrams)
         if left is None or right is None:
             return None
         types = [tuple(wire.type for wire in side.box.outputs) for side in (left, right)]
         if types[0] != types[1] or _patterns(left) != _patterns(right):
+            self._is_narrowed = True
             for a, b in zip(*types, strict=False):
                 if isinstance(a, Type) and isinstance(b, Type):
                     run.reconcile(zip(a.shape, b.shape, strict=False))
@@ -82,8 +134,12 @@ class Claim:
         return (_reparameterised(run, cell.by, env, left, right) if cell.by else left), right
 
     def _unlike(self, left: str, right: str) -> ParaError:
-        title = f"the sides of the cell `{self.name}` have different types"
-        return fault(title, self._cell.left.span, left, Label(self._cell.right.span, right))
+        return fault(self._unlike_title, self._cell.left.span, left, Label(self._cell.right.span, right))
+
+
+def _apart_from_contexts(position: int, wire: Value) -> Value:
+    """An adjacency that comes in on a wire may be any, so it is neither `A` nor another input."""
+    return Wire(Adjacency.declared(f"input {position + 1}"), wire.span) if is_adjacency(wire) else wire
 
 
 def _precision(expected: composition.Expected) -> int:

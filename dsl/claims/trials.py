@@ -29,6 +29,7 @@ RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-8, 1e-12
 class Side(NamedTuple):
     outputs: tuple[Node, ...]
     next: Mapping[Node, Node]  # by the state that changes
+    first: Mapping[Node, Node]  # the value with which each starts
 
 
 Sides = tuple[Side, Side]
@@ -44,12 +45,12 @@ class _Equation(NamedTuple):
     right: Node
 
 
-def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...]]:
-    """How many trials were conclusive, and the lines of a counterexample if one was found.
+def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...], tuple[dict[str, int], ...]]:
+    """How many trials were conclusive, the lines of a counterexample if one was found, and the sizes tried.
 
     `modes` holds the sides in evaluation and in training. What they have in common bears the same names.
     """
-    count = 0
+    count, tried = 0, list[dict[str, int]]()
     for stage, (graph_sizes, density) in enumerate(GRAPHS):
         for training, sides in enumerate(modes):
             random = np.random.default_rng([stage, training])
@@ -63,13 +64,14 @@ def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...]]:
                 except _Inconclusive:
                     continue
                 count += 1
+                tried += [sizes] if sizes and sizes not in tried else []
                 if found:
                     mode = "in training" if sides != modes[0] else "in evaluation"
                     setting = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-                    return count, (f"{mode}{f', with {setting}' if sizes else ''}: {found[0]}", *found[1:])
+                    return count, (f"{mode}{f', with {setting}' if sizes else ''}: {found[0]}", *found[1:]), ()
     if not count:
         raise Untriable("every random input is refused by a side, or overflows", "claim it for a part of the diagram")
-    return count, ()
+    return count, (), tuple(tried)
 
 
 def _forward_claims(sides: Sides) -> list[_Equation]:
@@ -78,6 +80,8 @@ def _forward_claims(sides: Sides) -> list[_Equation]:
     claims = [_Equation("the result" if len(pairs) == 1 else f"result {i}", *pair) for i, pair in enumerate(pairs, 1)]
     for state in {**left.next, **right.next}:
         claims.append(_Equation(f"the next `{name_of(state)}`", *(side.next.get(state, state) for side in sides)))
+    for state in (state for state in left.first if state in right.first):
+        claims.append(_Equation(f"the first `{name_of(state)}`", left.first[state], right.first[state]))
     return claims
 
 

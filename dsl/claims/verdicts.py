@@ -1,7 +1,10 @@
 """The verdict on a `cell`: proved by normalisation, or else tested or refuted by trials."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +13,9 @@ from ...ir.network import Network
 from ...ir.nodes import Node, substitution, topological
 from ...ir.normal import normalise
 from ...ir.sizes import product
+from ..elaborate.elaboration import INITIAL_NOISE
+from ..elaborate.solving import Sizes
+from .instances import in_words
 from .trials import Side, Sides, run_trials
 
 Modes = tuple[Network, Network]  # evaluation, then training
@@ -19,6 +25,19 @@ class Verdict(NamedTuple):
     kind: Literal["proved", "tested", "refuted"]
     trials: int = 0
     counterexample: tuple[str, ...] = ()
+    sizes: tuple[Sizes, ...] = ()  # all that it speaks of, unless it is for every value of every size
+
+    def at(self, sizes: Sizes) -> Verdict:
+        """The verdict on sides that were made for these sizes."""
+        if not sizes:
+            return self
+        lines = (f"for {in_words([sizes])}", *self.counterexample) if self.counterexample else ()
+        return self._replace(counterexample=lines, sizes=tuple({**sizes, **own} for own in self.sizes or ({},)))
+
+    @property
+    def words(self) -> str:
+        """Plain `proved` is kept for what holds at every size."""
+        return f"proved for {in_words(self.sizes)}" if self.kind == "proved" and self.sizes else self.kind
 
 
 def judge(left: Callable[[bool], Network], right: Callable[[bool], Network], by_name: bool) -> Verdict:
@@ -27,7 +46,7 @@ def judge(left: Callable[[bool], Network], right: Callable[[bool], Network], by_
     Each is given as a function of `training`. Inputs correspond by position, and state and noise by wiring.
     Parameters correspond by path if `by_name`, and otherwise by wiring too.
     """
-    lefts, rights = (left(False), left(True)), (right(False), right(True))
+    lefts, rights = (_with_constants((side(False), side(True))) for side in (left, right))
     attempts = []
     for renaming in _renamings(lefts, rights, by_name):
         modes = [(_side(ours, renaming), _side(theirs, {})) for ours, theirs in zip(lefts, rights, strict=True)]
@@ -36,18 +55,36 @@ def judge(left: Callable[[bool], Network], right: Callable[[bool], Network], by_
         attempts.append(modes)
     refutations = []
     for modes in attempts:
-        trials, counterexample = run_trials(modes)
+        trials, counterexample, sizes = run_trials(modes)
         if not counterexample:
-            return Verdict("tested", trials)
+            return Verdict("tested", trials, sizes=sizes)
         refutations.append(Verdict("refuted", trials, counterexample))
     return refutations[0]
 
 
+def _with_constants(modes: Modes) -> Modes:
+    """State that changes in neither mode is its first value."""
+    changing = {v.value for network in modes for v in network.state.values() if v.next not in (None, v.value)}
+    constants = {v.value: v.initial for v in modes[0].state.values() if v.value not in changing}
+
+    def rewritten(network: Network) -> Network:
+        new = substitution([*network.outputs, *(v.next for v in network.state.values() if v.next)], constants)
+        state = {
+            path: replace(v, next=v.next and new[v.next]) for path, v in network.state.items() if v.value in changing
+        }
+        return replace(network, outputs=tuple(new[node] for node in network.outputs), state=state)
+
+    return rewritten(modes[0]), rewritten(modes[1])
+
+
 def _provably_equal(sides: Sides) -> bool:
     left, right = sides
-    if left.next.keys() != right.next.keys():
+    if left.next.keys() != right.next.keys() or left.first.keys() != right.first.keys():
         return False
-    ours, theirs = ([*side.outputs, *(side.next[state] for state in left.next)] for side in sides)
+    ours, theirs = (
+        [*side.outputs, *(side.next[state] for state in left.next), *(side.first[state] for state in left.first)]
+        for side in sides
+    )
     if ours != theirs:
         ours, theirs = normalise(ours, theirs)
     return ours == theirs
@@ -55,8 +92,10 @@ def _provably_equal(sides: Sides) -> bool:
 
 def _side(network: Network, renaming: dict[Node, Node]) -> Side:
     updates = {v.value: v.next for v in network.state.values() if v.next and v.next is not v.value}
-    new = substitution([*network.outputs, *updates, *updates.values()], renaming)
-    return Side(tuple(new[node] for node in network.outputs), {new[old]: new[next_] for old, next_ in updates.items()})
+    firsts = {v.value: v.initial for v in network.state.values()}
+    new = substitution([*network.outputs, *firsts, *firsts.values(), *updates.values()], renaming)
+    following, first = ({new[state]: new[value] for state, value in values.items()} for values in (updates, firsts))
+    return Side(tuple(new[node] for node in network.outputs), following, first)
 
 
 def _renamings(lefts: Modes, rights: Modes, by_name: bool) -> Iterator[dict[Node, Node]]:
@@ -87,7 +126,7 @@ def _leaf_orders(lefts: Modes, rights: Modes, inputs: dict[Node, Node]) -> Itera
 
 def _roots(modes: Modes) -> list[Node]:
     updates = (node for network in modes for v in network.state.values() if v.next for node in (v.next, v.value))
-    return [*modes[0].outputs, *modes[1].outputs, *updates]
+    return [*modes[0].outputs, *modes[1].outputs, *updates, *(v.initial for v in modes[0].state.values())]
 
 
 def _matchable(nodes: Iterable[Node]) -> list[Node]:
@@ -108,8 +147,10 @@ def _paired(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, Node]:
 
 
 def _kind(node: Node) -> tuple[Any, ...]:
-    # One occurrence of noise gives a row the same numbers in any shape.
-    return (node.type.rows, product(node.type.shape)) if node.op is NOISE else (role_of(node), node.type)
+    if node.op is not NOISE:
+        return role_of(node), node.type
+    # One occurrence of noise gives a row the same numbers in any shape. An initialiser's is drawn only once.
+    return node.type.rows, product(node.type.shape), _name(node).startswith(INITIAL_NOISE)
 
 
 def _name(node: Node) -> str:

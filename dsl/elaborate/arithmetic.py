@@ -64,13 +64,15 @@ def on_nodes(name: str, *operands: Node) -> Node:
 
 def on_numbers(run: Elaboration, name: str, operands: Sequence[Value], span: Span) -> Value:
     if name == "where" and not isinstance(operands[0], Node):
-        return operands[1] if operands[0] else operands[2]
+        return operands[1] if as_truth(run, operands[0], span) else operands[2]
     if name in _ON_NUMBERS and all(isinstance(operand, int | float) for operand in operands):
         return _computed(name, operands, span)
     if all(isinstance(operand, int | Polynomial) for operand in operands):
         result = _on_sizes(run, name, operands)
         if result is not None:
             return _bounded(result, span)
+    if name in (*_COMPARISONS, "maximum", "minimum"):
+        run.turning_points.update(int(x) for x in operands if isinstance(x, int | float) and math.isfinite(x))
     return folded(on_nodes(name, *map(scalar, operands)))
 
 
@@ -113,13 +115,30 @@ def as_count(run: Elaboration, value: Value, span: Span, least: int = 0) -> Valu
 
 def as_truth(run: Elaboration, value: Value, span: Span) -> Value:
     value = folded(value)
-    if isinstance(value, int | float | Polynomial):
+    if isinstance(value, Polynomial):
+        return compared(run, "!=", value, 0)
+    if isinstance(value, int | float):
         return bool(value)
     if value is UNKNOWN:
         return value
     run.guessed |= isinstance(value, Node)
     hint = "`if` chooses when compiling; `where(condition, a, b)` chooses when running" * isinstance(value, Wire)
     raise wrong_kind("true or false", value, span, hint=hint)
+
+
+def compared(run: Elaboration, sign: str, a: Size, b: Size) -> bool:
+    """Where the answer hangs on unbound dims, it is a guess: they are taken to be large, and unlike each other."""
+    gap, holds = a - b, _COMPARISONS[sign]
+    names = symbols_of(gap)
+    answer = holds(substitute(gap, {name: 1_000_003 + 1009 * i for i, name in enumerate(names)}), 0)
+    at_zero = substitute(gap, dict.fromkeys(names, 0))
+    keeps_its_sign = len({factor > 0 for _, factor in terms_of(gap)}) == 1 and "(" not in "".join(names)
+    if names and not (keeps_its_sign and holds(at_zero, 0) == answer):
+        run.guessed = True
+        slopes = ((factor, len(dims)) for dims, factor in terms_of(gap) if dims)
+        assert isinstance(at_zero, int)
+        run.turning_points.update(round(abs(at_zero / factor) ** (1 / power)) for factor, power in slopes)
+    return answer
 
 
 def _computed(name: str, operands: Sequence[Value], span: Span) -> Value:
@@ -153,16 +172,14 @@ def _on_sizes(run: Elaboration, name: str, operands: Sequence[Size]) -> Value:
         return None
     a, b = operands
     if name in _COMPARISONS:
-        # Unbound dims are taken to be large, and unlike each other.
-        generic = {dim: 1_000_003 + 1009 * i for i, dim in enumerate(symbols_of(a - b))}
-        run.guessed |= bool(generic)
-        return _COMPARISONS[name](substitute(a - b, generic), 0)
+        return compared(run, name, a, b)
     if name == "**" and isinstance(b, int) and 0 <= b <= 2:
         return product([a] * b)
     if name in ("//", "%") and b != 0:
         if (exact := quotient(a, b)) is not None:
             return exact if name == "//" else 0
         run.guessed = True
+        run.turning_points.update([abs(b), 2 * abs(b)] if isinstance(b, int) else [])
         return symbol(f"({_bracketed(a)} {name} {_bracketed(b)})")
     return None
 

@@ -15,7 +15,7 @@ from ...ir.sizes import Size, product
 from ...ir.types import MEMBERSHIP, NODES, IllTyped
 from ..syntax.source import Span
 from . import initialisers
-from .arithmetic import on_nodes
+from .arithmetic import compared, on_nodes
 from .boxes import ADJACENCY
 from .effects import read_of
 from .elaboration import Elaboration
@@ -74,7 +74,13 @@ def _reshape(site: Site, x: Node) -> Node:
 
 def _slice(site: Site, x: Node) -> Node:
     width: Size = x.type.shape[-1] if x.type.shape else 0
-    return slice_last(x, *(end + width if isinstance(end, int) and end < 0 else end for end in site.settings))
+    return slice_last(x, *(end + width if compared(site.run, "<", end, 0) else end for end in site.settings))
+
+
+def _min(site: Site, x: Node) -> Node:
+    if not x.type.shape:
+        raise IllTyped(f"`min` needs a feature axis, and {x.type} has none")
+    return on_nodes("neg", build.reduce_last("max", on_nodes("neg", x)))
 
 
 def _concat(site: Site, *parts: Node) -> Node:
@@ -114,6 +120,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     **{name: (wires, _plain(partial(on_nodes, name))) for name, wires in POINTWISE.items()},
     "sum": ("x", _plain(partial(build.reduce_last, "sum"))),
     "max": ("x", _plain(partial(build.reduce_last, "max"))),
+    "min": ("x", _min),
     "expand": ("x", _plain(build.expand)),
     "transpose": ("x", _plain(TRANSPOSE)),
     "slice": ("x", _slice, ("a", "b")),
@@ -135,7 +142,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "zeros_like": ("x", lambda site, x: constant(0, x.type)),
     "require_nonnegative": ("x", _require_nonnegative),
 }
-ON_LISTS: dict[str, Callable[..., Any]] = {"len": len, "sum": sum, "max": max}
+ON_LISTS: dict[str, Callable[..., Any]] = {"len": len, "sum": sum, "max": max, "min": min}
 INITIALISING = {"uniform": ("a", "b"), "normal": ("std",)}
 PROPERTIES = ("gcnn", "equivariant", "hops", "size")
 

@@ -30,6 +30,7 @@ Attempt = Callable[[Elaboration], Result]
 
 # Stand-ins for unbound dims, as a factor with many divisors and a multiplier for each dim.
 _SAMPLES = [(24, (5, 7, 11, 13, 17, 19)), (1680, (11, 13, 17, 19, 23, 29)), (240, (1,)), (1, (2,))]
+ANY_SIZES: Sizes = {}  # as a case: a type that was reached by a guess rules nothing out
 
 
 class Outcome(NamedTuple, Generic[Result]):
@@ -38,6 +39,8 @@ class Outcome(NamedTuple, Generic[Result]):
     runs: list[Elaboration]
     results: list[Result]
     assumed: dict[str, Size]  # values that were made up for unbound dims, since symbols would not do
+    solved: dict[str, Size]  # the values that types demand of sizes that were left open
+    other_cases: list[Sizes]  # all other values that those types may admit
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -55,28 +58,29 @@ class Outcome(NamedTuple, Generic[Result]):
     def guessed(self) -> bool:
         return any(run.guessed for run in self.runs)
 
+    @property
+    def is_general(self) -> bool:
+        """Whether the results are right for every value of the dims that have none."""
+        return not self.assumed and not (self.guessed and self.unbound)
+
 
 def settle(
-    step: Attempt[Result],
-    span: Span,
-    overrides: Overrides,
-    sizes: Sizes,
-    modes: Modes = (False, True),
-    exact: bool = False,
+    step: Attempt[Result], span: Span, overrides: Overrides, sizes: Sizes, modes: Modes = (False, True)
 ) -> Outcome[Result]:
     """Takes `step` with symbols for the unbound dims.
 
     Polynomials cannot say that `k // 4 * 4` may be `k`. So after a guess about sizes, an error counts only if it is
-    also there with numbers for the dims. With `exact`, numbers are used after any guess.
+    also there with numbers for the dims.
     """
     symbolic = _solve(step, span, overrides, sizes, modes)
-    if not (symbolic.guessed and symbolic.unbound and (symbolic.diagnostics or exact)):
+    if not (symbolic.guessed and symbolic.unbound and symbolic.diagnostics):
         return symbolic
     fewest = None
     for factor, multipliers in _SAMPLES:
         samples = {name: factor * multipliers[i % len(multipliers)] for i, name in enumerate(symbolic.unbound)}
         sampled = _solve(step, span, overrides, {**sizes, **samples}, modes)
         if not sampled.diagnostics:
+            sampled.runs[0].turning_points.update(*(run.turning_points for run in symbolic.runs))
             return sampled._replace(assumed=sampled.assumed | samples)
         fewest = min(fewest or sampled, sampled, key=lambda outcome: len(outcome.diagnostics))
     assert fewest
@@ -87,8 +91,11 @@ def settle(
 def _solve(step: Attempt[Result], span: Span, overrides: Overrides, sizes: Sizes, modes: Modes) -> Outcome[Result]:
     solutions: dict[str, Size] = {}
     assumed: dict[str, Size] = {}
+    cases: list[Sizes] = []
     while True:
-        outcome: Outcome[Result] = Outcome([], [], assumed)
+        outcome: Outcome[Result] = Outcome(
+            [], [], assumed, {k: v for k, v in solutions.items() if k not in assumed}, cases
+        )
         try:
             for training in modes:
                 outcome.runs.append(run := Elaboration(training, overrides, {**sizes, **solutions}))
@@ -101,6 +108,7 @@ def _solve(step: Attempt[Result], span: Span, overrides: Overrides, sizes: Sizes
             return outcome
         except Solved as solved:
             solutions = solved.added_to(solutions)
+            cases += [ANY_SIZES] if outcome.guessed else solved.other_cases
             if solved.is_made_up:
                 assumed[solved.name] = solved.size
         except RecursionError:
@@ -139,7 +147,9 @@ def supply_inputs(
         return run.free_size(name)
 
     axes: Iterator[Axis] = iter(rows)
-    return [_input(i, _guessed_type(run, *wanted, next(axes, NODES), fresh), span) for i, wanted in enumerate(expected)]
+    return [
+        input_wire(i, _guessed_type(run, *wanted, next(axes, NODES), fresh), span) for i, wanted in enumerate(expected)
+    ]
 
 
 def declared_inputs(run: Elaboration, inputs: Sequence[s.Input], env: Env, flexible: bool) -> list[Value]:
@@ -152,13 +162,13 @@ def declared_inputs(run: Elaboration, inputs: Sequence[s.Input], env: Env, flexi
             names = signatures.open_sizes(wire.type, env)
             env.local.update({name: Binding(run.free_size(name)) for name in names})
             run.flexible += tuple(names) if flexible else ()
-            wires.append(_input(i, signatures.declared_type(run, wire.type, env), wire.type.span))
+            wires.append(input_wire(i, signatures.declared_type(run, wire.type, env), wire.type.span))
         if wire.name:
             env.local[wire.name.text] = Binding(wires[-1])
     return wires
 
 
-def _input(position: int, type_: Value, span: Span) -> Value:
+def input_wire(position: int, type_: Value, span: Span) -> Value:
     if type_ is UNKNOWN:
         return UNKNOWN
     if not isinstance(type_, Type):

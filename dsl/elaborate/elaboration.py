@@ -26,6 +26,8 @@ from .effects import Effects, Step, changed
 from .solving import Sizes, Solved, root
 from .values import Binding, Value
 
+INITIAL_NOISE = "initial "  # begins the name of noise that an initialiser draws
+
 
 class Slot(NamedTuple):
     """One occurrence of a parameter. Its leaf is its alone, so that a 2-cell can replace just this occurrence."""
@@ -77,6 +79,7 @@ class Elaboration:
     used: set[s.Definition] = field(default_factory=set)
     read_training: bool = False
     guessed: bool = False  # something was decided that depends on an unbound size, so an error may be a false one
+    turning_points: set[int] = field(default_factory=set)  # sizes near which such a decision may go the other way
     work: int = 0
     _occurrences: Counter[str] = field(default_factory=Counter)
 
@@ -136,13 +139,13 @@ class Elaboration:
         return leaf("param", path if count == 1 else f"{path}#{count}", type_)
 
     def fresh_noise(self, type_: Type) -> Node:
-        place = f"initial {self.initialising.path}" if self.initialising else self.scope.path
+        place = INITIAL_NOISE + self.initialising.path if self.initialising else self.scope.path
         place = f"{self.optimising.path}:{place}" if self.optimising else place
         return noise(f"{place}#{self._count(place)}", type_)
 
     def restart_noise(self, path: str) -> None:
         """A parameter's first values depend on its path alone, however often it has been declared."""
-        del self._occurrences[f"initial {path}"]
+        del self._occurrences[INITIAL_NOISE + path]
 
     def reconcile(self, pairs: Iterable[tuple[Size, Size]]) -> None:
         """Raises `Solved` if a flexible size can make a pair of unequal sizes equal."""
@@ -153,7 +156,8 @@ class Elaboration:
             for name in reversed(self.flexible):
                 size = root(ours - theirs, name) if name in names else None
                 if size is not None and (isinstance(size, int) or not self.solves_to_numbers):
-                    raise Solved(name, size)
+                    ones = [{own: root(side - 1, own) or 1} for side in (ours, theirs) for own in symbols_of(side)]
+                    raise Solved(name, size, other_cases=ones)
 
     def report(self, error: ParaError) -> None:
         self.diagnostics += map(self._at_users_line, error.diagnostics)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from ...ir.build import expand
+from ...ir.build import Adjacency, expand
 from ...ir.dataflow import credit
 from ...ir.features import CONCAT
 from ...ir.nodes import Node
-from ...ir.types import IllTyped
+from ...ir.types import GRAPHS, NODES, Edges, IllTyped
 from ..syntax.diagnostics import Label, fault
 from ..syntax.source import Span
 from ..syntax.tokens import OPERATORS
@@ -43,7 +43,7 @@ def use(run: Elaboration, built_in: BuiltIn, values: Sequence[Value], places: Se
         _solve(run, name, arguments)
         wires = ((value, place) for value, place in zip(values, places, strict=True) if isinstance(value, Wire))
         sides = (Label(place, f"this is {wire.type}") for wire, place in wires if place != span)
-        raise fault(str(error), span, "", *sides) from None
+        raise fault(str(error), span, "", *sides, hint=_hint_on_rows(arguments)) from None
     outputs = [Wire(result, span) for result in (results if isinstance(results, tuple) else (results,))]
     for output in outputs:
         node = output.value if isinstance(output.value, Node) else output.value.weights
@@ -87,6 +87,20 @@ def _argument(run: Elaboration, name: str, kind: str, value: Value, span: Span) 
     if kind == "M":
         raise wrong_kind("an adjacency", value, span, hint=f"`{name}` takes one first, such as `A`")
     return as_node(run, value, span)
+
+
+def _hint_on_rows(arguments: Sequence[Node | Adjacency]) -> str:
+    """How to bring the arguments onto one row axis."""
+    axes = {argument.axis if isinstance(argument, Adjacency) else argument.type.rows for argument in arguments}
+    edges = [axis for axis in axes if isinstance(axis, Edges)]
+    for axis in edges:
+        if axis.looped and Edges(axis.relation) in axes:
+            return f"`pad_loops({axis.relation}, e, 0)` carries edge values onto `{axis}`, with 0 for the new loops"
+    if {NODES, GRAPHS} <= axes:
+        return "`unpool(g)` gives each node the value of its graph"
+    if edges and NODES in axes and all(isinstance(argument, Node) for argument in arguments):
+        return "`src(M, x)` and `dst(M, x)` carry node values onto edges, and `sum_in(M, e)` carries them back"
+    return ""
 
 
 def _solve(run: Elaboration, name: str, arguments: Sequence[Value]) -> None:

@@ -1,7 +1,7 @@
 """Equations between sizes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...ir.sizes import Size, product, substitute, symbol, terms_of
 
@@ -9,10 +9,13 @@ Sizes = Mapping[str, Size]
 
 
 class Solved(Exception):
-    """A size that was left open must have this value. Whoever left it open starts again with it."""
+    """A size that was left open must have this value. Whoever left it open starts again with it.
 
-    def __init__(self, name: str, size: Size, is_made_up: bool = False) -> None:
-        self.name, self.size, self.is_made_up = name, size, is_made_up
+    `other_cases` are values at which it need not, if an axis of 1 may be broadcast there.
+    """
+
+    def __init__(self, name: str, size: Size, is_made_up: bool = False, other_cases: Sequence[Sizes] = ()) -> None:
+        self.name, self.size, self.is_made_up, self.other_cases = name, size, is_made_up, other_cases
 
     def added_to(self, solutions: dict[str, Size]) -> dict[str, Size]:
         found = {self.name: self.size}

@@ -1,15 +1,17 @@
 """Whether a network is a GCNN, read off its IR, however the diagram was written."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..features import BROADCAST, REDUCE, TRANSPOSE
+from ..features import BROADCAST, CONCAT, REDUCE, TRANSPOSE
 from ..leaves import INPUT, NOISE, name_of, role_of
 from ..network import Network
 from ..nodes import Node, dependents, topological
 from ..normal import row_scalar
 from ..pointwise import DIV, MUL
 from ..rows import DENSE, GATHER, SEGMENT, TOTAL, gather, is_sum, map_of
+from ..sizes import product
 from ..types import MEMBERSHIP, NODES, Dst, IndexMap, Src
 from .findings import Finding, box_of
 
@@ -25,6 +27,7 @@ def gcnn(network: Network) -> Finding:
 
 _MIXING = (REDUCE, BROADCAST)
 _MIXES = "mixes the features of a row, and σ is pointwise"
+_UNEVEN = "has a constant that differs between features, and σ is one function for them all"
 
 
 class _NoChain(Exception):
@@ -49,6 +52,7 @@ class _Chain:
         self.data = dependents(order, lambda node: role_of(node) == "data")
         self.varying = dependents(order, lambda node: node.op in (INPUT, NOISE, SEGMENT, TOTAL))
         self.foreign = dependents(order, _is_foreign)
+        self.numbers = _alike_in_all_features(node for node in order if node not in self.varying)
         self.matrices: list[_Matrix] = []
         self.weights: set[str] = set()
 
@@ -96,7 +100,7 @@ class _Chain:
         return node.op in (DENSE, DIV) and carried == [True, False]
 
     def _is_activation(self, node: Node) -> bool:
-        return node.op.pointwise and all(arg in self.data or arg not in self.varying for arg in node.args)
+        return node.op.pointwise and all(arg in self.data or arg in self.numbers for arg in node.args)
 
     def _activation_input(self, top: Node) -> Node:
         """The one value of which `top` is a pointwise function."""
@@ -121,7 +125,9 @@ class _Chain:
 
     def _objection(self, node: Node) -> str:
         if node.op.pointwise:
-            other = next(arg for arg in node.args if arg in self.varying and arg not in self.data)
+            other = next(arg for arg in node.args if arg not in self.numbers and arg not in self.data)
+            if other not in self.varying:
+                return _UNEVEN
             return f"reads {_reading(other)} in σ, which may depend on its argument alone"
         if node.op is TOTAL or map_of(node) == MEMBERSHIP:
             return "pools over rows"
@@ -144,8 +150,10 @@ class _Chain:
             elif step.op is SEGMENT:
                 if step.attrs.by == self.matrices[-1].source:
                     raise self._fault(step, "sends each node's value back to itself, not along an edge")
-            elif self._factor(step) not in self.varying:
+            elif self._factor(step) in self.numbers:
                 continue  # a constant factor belongs to σ
+            elif self._factor(step) not in self.varying:
+                raise self._fault(step, _UNEVEN)
             elif len(self.matrices) > first:
                 self._add_factor(step, _other_end(self.matrices[-1].source))
             else:
@@ -189,6 +197,16 @@ class _Chain:
 
     def _fault(self, node: Node, objection: str) -> _NoChain:
         return _NoChain(f"{box_of(self.network, node)} {objection}")
+
+
+def _alike_in_all_features(constants: Iterable[Node]) -> set[Node]:
+    """Of constants in topological order, those that are one number throughout."""
+    found: set[Node] = set()
+    for node in constants:
+        is_even = found.issuperset(node.args) and (node.op is not CONCAT or len(set(node.args)) == 1)
+        if is_even or product(node.type.shape) == 1:
+            found.add(node)
+    return found
 
 
 def _other_end(end: IndexMap) -> IndexMap:

@@ -9,7 +9,7 @@ from ..leaves import role_of
 from ..network import Network
 from ..nodes import Node, topological
 from ..rows import GATHER, SEGMENT, TOTAL, map_of
-from ..types import MEMBERSHIP, Dst, Edges, Src
+from ..types import MEMBERSHIP, NODES, Dst, Edges, Src
 from .findings import Finding, box_of
 
 
@@ -46,12 +46,13 @@ def reaches(results: Iterable[Node], of_leaf: Callable[[Node], Reach]) -> dict[N
     return found
 
 
-def hops(network: Network) -> Finding:
-    """The most edges, in any direction and relation, between a result and input data that it depends on.
+def hops(network: Network, besides_data: Container[str] = ("param", "state", "context")) -> Finding:
+    """The most edges, in any direction and relation, between a result and a value that it depends on.
 
+    Those are the inputs, and any parameter, state or context on nodes or edges, but not the graph itself.
     An edge's result is measured from its ends, and an edge's data is one hop from either.
     """
-    reach = reaches(network.outputs, _data_reach)
+    reach = reaches(network.outputs, lambda leaf: _leaf_reach(leaf, besides_data))
     farthest = max([0, *(max(reach[output]) for output in network.outputs)])
     for node in (node for node in reach if reach[node].here == math.inf):
         over = "pools the data of a whole graph" if node.op is SEGMENT else "sums the data over all rows"
@@ -59,8 +60,9 @@ def hops(network: Network) -> Finding:
     return Finding(farthest)
 
 
-def _data_reach(leaf: Node) -> Reach:
-    if role_of(leaf) != "data":
+def _leaf_reach(leaf: Node, besides_data: Container[str]) -> Reach:
+    is_placed = leaf.type.rows == NODES or isinstance(leaf.type.rows, Edges)
+    if role_of(leaf) != "data" and not (is_placed and (role_of(leaf) or "") in besides_data):
         return Reach()
     return Reach(src=0, dst=0) if isinstance(leaf.type.rows, Edges) else Reach(0)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...compiler.report import KernelProfile
 from ...dsl.morphism import Morphism
-from ...ir.interpret import World, interpret
+from ...ir.interpret import RowCounts, interpret
 from ...ir.types import NODES, Edges
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import listing
@@ -159,11 +159,8 @@ class Trained(Description):
         """The parameters that the boxes see, after every 2-cell has been applied, and the state."""
         network = self.diagram.network(False)
         counts = {axis: len(self.params[path]) for path, axis in tied_to_rows(self.diagram).items()}
-        # A 2-cell reads no context, so only the numbers of rows matter.
-        blank = {
-            axis.relation: (np.zeros(count, int),) * 2 for axis, count in counts.items() if isinstance(axis, Edges)
-        }
-        world = World(counts.get(NODES, 0), blank, {("param", path): self.params[path] for path in network.params})
+        inputs = {("param", path): self.params[path] for path in network.params}
+        world = RowCounts(0, {}, inputs, counts=counts)  # a 2-cell reads no context
         arrays = interpret(list(network.merged.values()), world)
         merged = {path: array.astype(self.dtype) for path, array in zip(network.merged, arrays, strict=True)}
         return merged | {path: self.params[path].copy() for path in network.state}

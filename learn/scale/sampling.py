@@ -45,6 +45,8 @@ class SampledBatches:
         evaluation = diagram.network(False)
         self._axis, feed = objective.loss.rows, full.whole("val").feed
         reach = hops(evaluation)
+        if reach.value != len(diagram.schedule.fanout or ()):  # a number for each hop of the data will do too
+            reach = hops(evaluation, besides_data=())
         if self._axis == GRAPHS:
             raise cannot_sample("its result has a row for each graph, and `batch` alone puts those in batches")
         if reach.value == math.inf:

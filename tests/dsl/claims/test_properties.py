@@ -56,6 +56,7 @@ def test_gcnn_holds(diagram):
         "A @ (x @ W)",
         "relu(0.5 * (A @ x) @ transpose(W))",
         "sum_in(A, src(A, x) @ W)",
+        "relu(A @ x @ W / sqrt(k) + exp(k * ones_like(x)))",
         "mean_in(A, src(A, x)) @ W",
         "A @ (x / degree(A)) @ W",
     ],
@@ -105,6 +106,8 @@ def test_gcnn_fails(diagram, reason):
         ("A @ x @ W + degree(A)", "reads A in σ"),
         ("A @ x @ W * noise(x)", "noise"),
         ("A @ x @ detach(W)", "not its own"),
+        ("A @ (x * concat(slice[0, 1](zeros_like(x)), slice[1, k](ones_like(x)))) @ W", "differs between features"),
+        ("maximum(A @ x @ W, concat(slice[0, 1](zeros_like(x)), slice[1, k](ones_like(x))))", "differs between"),
     ],
 )
 def test_gcnn_fails_on_lookalikes(body, reason):
@@ -147,9 +150,10 @@ def test_edge_data_is_one_hop_from_its_ends():
     assert hops(layer("sum_in(A, e)", "e : [edges(A), k]")).value == 1
 
 
-def test_hops_are_counted_in_evaluation_and_of_the_data_alone():
+def test_hops_are_counted_in_evaluation_and_of_all_but_the_graph():
     assert hops(network("gat[4, 2] ; batch_norm ; gcn[3]")).value == 2
-    assert hops(network("embedding[4] ; hop")).value == 0
+    assert hops(network("embedding[4] ; hop")).value == 1
+    assert hops(layer("A @ sum_in(A, bond)")).value == 2
     assert "`pool_mean` pools" in hops(network("conv[8] ; pool_mean")).reason
 
 

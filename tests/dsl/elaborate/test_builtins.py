@@ -23,6 +23,7 @@ MEANINGS = {
     "tanh(x) + sin(x) * cos(x) + floor(x) + detach(x)": np.tanh(X) + np.sin(X) * np.cos(X) + np.floor(X) + X,
     "erf(x) + softplus(x)": np.vectorize(math.erf)(X) + np.log1p(np.exp(X)),
     "sum(x) * max(x)": X.sum(1) * X.max(1),
+    "min(x) + min([4, 2])": X.min(1) + 2,
     "x / sum(x)": X / X.sum(1, keepdims=True),
     "expand(x) * x / sum(x)": X[:, :, None] * X[:, None, :] / X.sum(1)[:, None, None],
     "x + [1, 2, 3]": X + [1, 2, 3],
@@ -58,6 +59,7 @@ def test_meaning(expression):
     [
         ("relu(x)", [0, 1, -1], [0, 1, 0]),
         ("max(x)", [3, 1, 3], [0.5, 0, 0.5]),
+        ("min(x)", [1, 3, 1], [0.5, 0, 0.5]),
         ("where(x > 0, sqrt(x), 0)", [-1, 0, 4], [0, 0, 0.25]),
         ("detach(x) * x", [1, 2, 3], [1, 2, 3]),
     ],

@@ -101,7 +101,7 @@ def test_a_cell_reads_no_rows():
         ("pair => tied by { second.W = first.W }", "proved"),
         ("(weight[2] ; relu) ; linear[3] => weight[2] ; (relu ; linear[3])", "proved"),
         ("copy ; id | discard => id", "proved"),
-        ("reshape[2, -1] ; reshape[-1] => id", "proved"),
+        ("reshape[2, -1] ; reshape[-1] => id", "tested"),
         ("sigmoid => logistic", "tested"),
     ],
 )
