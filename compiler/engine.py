@@ -12,7 +12,8 @@ from ..ir.dataflow import Dataflow, Outlet, named_outputs
 from ..ir.leaves import INPUT, name_of, role_of
 from ..ir.network import Network
 from ..ir.nodes import topological
-from ..ir.rows import DENSE, SEGMENT, TOTAL, map_of
+from ..ir.pointwise import SUB
+from ..ir.rows import DENSE, GATHER, SEGMENT, TOTAL, map_of
 from ..ir.types import NODES, Dst, Looped
 from ..runtime.binder import Binder
 from ..runtime.cpu.target import CPU
@@ -98,6 +99,12 @@ def signature_of(network: Network) -> Signature:
         sparse_gains={
             name_of(x): sum(node.type.width for node in products if node.args[0].type.shape == x.type.shape)
             for x in filter(can_stay_sparse, network.inputs)
+        },
+        differenced={
+            name_of(x): node.rows.relation
+            for node in order
+            if node.op is SUB and all(arg.op is GATHER for arg in node.args) and node.rows.relation
+            if (x := node.args[0].args[0]) is node.args[1].args[0] and x in network.inputs and can_stay_sparse(x)
         },
         on_nodes=on_nodes,
         follows=tuple(sorted({node.rows.relation for node in order if reads_senders(node)})),

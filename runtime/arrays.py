@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import InputError
-from .graph import MOST_ROWS, is_sparse, numbers, row_indices
+from .graph import MOST_ROWS, Graph, is_sparse, numbers, row_indices
 from .jit import READ, WRITTEN, index_loop
 
 _SAMPLED_ROWS = 31
+_MOST_SPREAD = 256  # so that a difference of products loses at most 8 of its bits
 
 
 class SparseRows(NamedTuple):
@@ -61,6 +62,20 @@ def density(value: Any) -> float:
         return 1
     sample = value[:: len(value) // _SAMPLED_ROWS + 1]
     return np.count_nonzero(sample != 0) / sample.size
+
+
+def is_well_spread(value: Any, graph: Graph, relation: str) -> bool:
+    """Whether no number of a matrix dwarfs what a typical edge's two rows differ by."""
+    source, target, _ = graph.relation(relation)
+    shape: Any = value.shape if is_sparse(value) or isinstance(value, np.ndarray) else ()
+    if len(shape) != 2 or shape[0] != graph.nodes or not len(source) or value.dtype.kind not in "biuf":
+        return False
+    matrix, edges = _canonical("an input", value, shape)[0] if is_sparse(value) else value, len(source)
+    ends = np.concatenate([end[:: edges // _SAMPLED_ROWS + 1] for end in (source, target)])
+    rows = np.asarray(matrix[ends].toarray() if is_sparse(matrix) else matrix[ends], float).reshape(2, -1, shape[1])
+    stored = matrix.data if is_sparse(matrix) else matrix
+    largest = np.abs([float(stored.min(initial=0)), float(stored.max(initial=0))]).max()
+    return bool(np.isfinite(largest) and largest <= _MOST_SPREAD * np.median(np.abs(rows[0] - rows[1]).max(axis=1)))
 
 
 def _compress(matrix: Any, values: Any, columns: Any, offsets: Any) -> int:

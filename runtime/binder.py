@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import density, return_freed_memory
+from .arrays import density, is_well_spread, return_freed_memory
 from .errors import InputError
 from .graph import Graph, is_graph, is_sparse, row_indices
 from .key import PlanKey, Signature
 from .ordering import CACHED_NODES, neighbourhoods
 from .patterns import Index, Portion, Request
 from .runner import Bound, Runner
+
+Forms = tuple[tuple[str, ...], tuple[str, ...]]  # a key's `sparse` and `well_spread`
 
 DENSEST = 0.25  # beyond this share of non-zeros, a dense product is the faster one
 _CALLS_BEFORE_ORDERING = 3
@@ -46,22 +48,25 @@ class Binder:
             order = np.arange(nodes, dtype=np.int32)
             near = [order[:count] for count in portion.near]
             rows, some_rows = near[0], self.signature.on_nodes
-        runner = self._runner(self._sparse(data, reused and self.key.fixed_inputs), some_rows, near, portion)
+        runner = self._runner(
+            self._forms(graph, data, reused and self.key.fixed_inputs, portion), some_rows, near, portion
+        )
         bound = runner.bind(Request(graph, {"data": data, **(others or {})}, rows, near, portion))
         if reused:
             return_freed_memory()
         return bound
 
-    def kept(self, graph: Graph, data: Mapping[str, Any]) -> Bound:
+    def kept(self, graph: Graph, data: Mapping[str, Any], needs_zeros: bool = False) -> Bound:
         """`bind` for inputs that come with each call. The result stays with the graph.
 
         Ordering a large graph takes as long as a few calls, so it waits for those. It must then change no bit.
         """
-        known, sparse = checked_graph(graph).derived.setdefault(self, {}), self._sparse(data, False)
-        bound, calls = known.get(sparse) or (self._runner(sparse).bind(Request(graph, {})), 0)
+        known, forms = checked_graph(graph).derived.setdefault(self, {}), self._forms(graph, data)
+        forms = ((), forms[1]) if needs_zeros else forms
+        bound, calls = known.get(forms) or (self._runner(forms).bind(Request(graph, {})), 0)
         if calls == _CALLS_BEFORE_ORDERING and self._reorders_later and graph.nodes >= CACHED_NODES:
             bound = self.bind(graph, tuple(data.values()))
-        known[sparse] = bound, calls + 1
+        known[forms] = bound, calls + 1
         return bound
 
     def named(self, inputs: Any) -> dict[str, Any]:
@@ -70,22 +75,34 @@ class Binder:
 
     def _runner(
         self,
-        sparse: tuple[str, ...],
+        forms: Forms,
         some_rows: bool = False,
         near: Sequence[Index] = (),
         portion: Portion | None = None,
     ) -> Runner:
         levels, all_nodes = len(near) - 1 if near else None, portion.all_nodes if portion else None
-        if (runner := self._runners.get(found := (sparse, some_rows, levels, bool(portion), all_nodes))) is None:
+        if (runner := self._runners.get(found := (forms, some_rows, levels, bool(portion), all_nodes))) is None:
             key = self.key._replace(
-                sparse=sparse, some_rows=some_rows, levels=levels, of_portion=bool(portion), all_nodes=all_nodes
+                sparse=forms[0],
+                well_spread=forms[1],
+                some_rows=some_rows,
+                levels=levels,
+                of_portion=bool(portion),
+                all_nodes=all_nodes,
             )
             runner = self._runners.setdefault(found, self._load(key))
         return runner
 
-    def _sparse(self, data: Mapping[str, Any], is_fixed: bool) -> tuple[str, ...]:
-        gains = self.signature.sparse_gains
-        return tuple([name for name in gains if self._reads_sparse(data[name], gains[name], is_fixed)]) if gains else ()
+    def _forms(
+        self, graph: Graph, data: Mapping[str, Any], is_fixed: bool = False, portion: Portion | None = None
+    ) -> Forms:
+        if not (gains := self.signature.sparse_gains):
+            return (), ()
+        differenced = () if portion else self.signature.differenced.items()
+        return (
+            tuple([name for name in gains if self._reads_sparse(data[name], gains[name], is_fixed)]),
+            tuple([name for name, relation in differenced if is_well_spread(data[name], graph, relation)]),
+        )
 
     def _reads_sparse(self, value: Any, width: int, is_fixed: bool) -> bool:
         if is_fixed:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import dense_array, sparse_rows
+from .errors import InputError
 from .patterns import COUNTS, RECIPES, Request
 from .plan import GRAPH, Argument, Buffer, Pattern, Plan, Result
 
@@ -76,9 +77,16 @@ def _pattern_maker(pattern: Pattern) -> Maker:
 def _weights_maker(relation: str, dtype: np.dtype[Any]) -> Maker:
     def make(request: Request, values: Values) -> Any:
         source, _, weights = request.graph.relation(relation)
-        array = np.empty(len(source), dtype)
-        array[:] = 1 if weights is None else weights
-        return array
+        if weights is None:
+            return np.ones(len(source), dtype)
+        sizes, limits = np.abs(weights), np.finfo(dtype)
+        if sizes.max(initial=0) > limits.max:
+            raise InputError(f"edge {sizes.argmax()} of `{relation}` weighs {sizes.max():g}, which {dtype} cannot hold")
+        # A weight that is too small to hold must not become 0, which may mean that there is no edge.
+        is_tiny = (sizes < limits.tiny) & (sizes > 0)
+        return (np.where(is_tiny, np.copysign(limits.tiny, weights), weights) if is_tiny.any() else weights).astype(
+            dtype
+        )
 
     return make
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 
 class Optimisations(NamedTuple):
-    """Each leaves finite results the same up to rounding. Tests switch them off to show that."""
+    """Each leaves results the same up to rounding. Tests switch them off to show that."""
 
     reassociate: bool = True
     keep_sparse: bool = True
@@ -29,6 +29,7 @@ class PlanKey(NamedTuple):
     optimisations: Optimisations = ALL_OPTIMISATIONS
     # What a `Binder` finds in the data:
     sparse: tuple[str, ...] = ()  # the inputs that are read as sparse matrices
+    well_spread: tuple[str, ...] = ()  # the inputs in which neighbours differ by nearly as much as the numbers' size
     some_rows: bool = False  # only the rows asked for are wanted
     levels: int | None = None  # if nodes are reordered: how many sets of them are smaller than the last, which has all
     of_portion: bool = False
@@ -53,6 +54,7 @@ class Signature(NamedTuple):
     state: tuple[str, ...]
     tied_to_graph: tuple[str, ...]  # the parameters and state that have a row axis
     sparse_gains: dict[str, int]  # for each input that can stay sparse, the width of the products that it goes into
+    differenced: dict[str, str]  # the wide inputs of which it takes differences along edges, each with that relation
     on_nodes: bool  # whether the first result has a row for each node
     follows: tuple[str, ...]  # the relations along which it reads other nodes
     same_in_any_order: bool  # whether it gives nodes' results with the same bits however they are numbered

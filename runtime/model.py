@@ -82,7 +82,7 @@ class CompiledModel:
         """
         binder = self._binder(bool(training), "vjp", bool(input_gradient))
         params, data = self.checked(params), binder.named(x)
-        bound = binder.kept(A, dict.fromkeys(data) if input_gradient and not at_entries else data)
+        bound = binder.kept(A, data, needs_zeros=input_gradient and not at_entries)
         frame = bound.runner.frame()
         arrays = {"param": params, "state": params, "data": data}
         results = bound.run(frame, arrays, checked_seed(seed))

@@ -6,12 +6,12 @@ from paralang.compiler.transforms.vjp import with_gradients
 from paralang.ir.dataflow import Dataflow, Outlet, named_outputs
 from paralang.ir.features import REDUCE
 from paralang.ir.interpret import World, interpret
-from paralang.ir.leaves import CONSTANT, constant_of, name_of
-from paralang.ir.nodes import topological
+from paralang.ir.leaves import name_of, role_of
+from paralang.ir.nodes import dependents, topological
 from paralang.ir.rows import DENSE, OUTER_SUM, SEGMENT, TOTAL
 from paralang.runtime.graph import Graph
 
-INEXACT = {"add", "sub", "mul", "div", "pow", "exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "softplus"}
+ROUNDING = {"dense", "pow", "exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "softplus"}
 
 
 def random_graph(rng, nodes=23, edges=70, weighted=True, graphs=1):
@@ -55,19 +55,22 @@ def as_dense(x):
     return x.toarray() if hasattr(x, "toarray") else x
 
 
-def with_rounding_errors(outputs, world, error, trial):
-    """The interpreter's values if each operation, as written, were off by up to `error` of the size of its terms."""
-    values = {}
-    for node in topological(outputs):
+def with_rounding_errors(outputs, world, dtype, error, trial):
+    """The interpreter's values in `dtype`, if each operation as written were off by up to `error` of its terms."""
+    values, order = {}, topological(outputs)
+    inexact = dependents(order, lambda node: node.op.name in ROUNDING or role_of(node) == "param")
+    for node in order:
         args = [values[arg] for arg in node.args]
         value = np.asarray(node.op.evaluate(world, node, *args), np.float64)
-        adds = node.op in (DENSE, OUTER_SUM, TOTAL) or (node.op in (SEGMENT, REDUCE) and node.attrs.kind == "sum")
-        if adds or node.op.name in INEXACT or (node.op is CONSTANT and constant_of(node) % 1):
-            size = node.op.evaluate(world, node, *map(np.abs, args)) if adds else np.abs(value)
-            # The error is a function of the value, so that what is tied stays tied.
-            wobble = np.sin((value.view(np.uint64) % np.uint64(1_000_003)) * (trial + 1.0) + trial + 1)
-            value = np.where(np.isfinite(value), value + error * size * wobble, value)
-        values[node] = value
+        if node.op in (DENSE, OUTER_SUM, TOTAL) or (node.op in (SEGMENT, REDUCE) and node.attrs.kind == "sum"):
+            size = node.op.evaluate(world, node, *map(np.abs, args))
+        elif node.op.name in ("add", "sub") and node in inexact:
+            size = np.abs(args[0]) + np.abs(args[1])
+        else:
+            size = np.abs(value) * (node.op.name in ("add", "sub", "mul", "div", "mod", *ROUNDING))
+        # The error is a function of the value, so that rows which are tied stay tied.
+        wobble = np.sin((value.view(np.uint64) % np.uint64(1_000_003)) * (trial + 1.0) + trial + len(values))
+        values[node] = np.where(np.isfinite(value), value + error * size * wobble, value).astype(dtype).astype(float)
     return [values[node] for node in outputs]
 
 
@@ -75,7 +78,7 @@ def assert_close(found, outputs, world, dtype):
     """Entry by entry: each may be off by a small multiple of what rounding does to that entry, and by nothing more."""
     nodes, error = [outputs[name] for name, _ in found], 2.0**-20 if dtype == np.float32 else 2.0**-46
     with np.errstate(all="ignore"):
-        trials = [with_rounding_errors(nodes, world, error, trial) for trial in range(4)]
+        trials = [with_rounding_errors(nodes, world, dtype, error * (trial > 0), trial) for trial in range(5)]
         for (name, array), exact, *rounded in zip(found, interpret(nodes, world), *trials, strict=True):
             assert (array.dtype, array.shape) == (dtype, exact.shape), name
             allowed = 8 * np.abs(np.array(rounded) - exact).max(0) + error * np.abs(exact) + 1e-30
@@ -88,7 +91,7 @@ def as_tuple(value):
     return value if isinstance(value, tuple) else () if value is None else (value,)
 
 
-def assert_matches_interpreter(model, graph, seed=0, training=False, forward=False, drawn=lambda x: x):
+def assert_matches_interpreter(model, graph, seed=0, training=False, forward=False, drawn=lambda x: x, reverse=True):
     """Compares outputs and all gradients, on random parameters and inputs. `drawn` may change the inputs."""
     rng, network = np.random.default_rng(seed), model.network(training)
 
@@ -100,10 +103,12 @@ def assert_matches_interpreter(model, graph, seed=0, training=False, forward=Fal
     if network.state:
         values = model.init(seed, graph) | values
     xs, dys = [drawn(x).astype(model.dtype) for x in arrays(network.inputs)], arrays(network.outputs)
-    ys, pullback = model.vjp(values, graph, tuple(xs), training=training, seed=seed)
-    dparams, dxs = pullback(tuple(dys))
-    found = list(named_outputs(as_tuple(ys)).items()) + [(Outlet("param", path), g) for path, g in dparams.items()]
-    found += [(Outlet("data", name_of(node)), dx) for node, dx in zip(network.inputs, as_tuple(dxs), strict=True)]
+    found, is_dense = [], all(isinstance(x, np.ndarray) for x in xs)
+    if reverse:
+        ys, pullback = model.vjp(values, graph, tuple(xs), training=training, seed=seed, input_gradient=is_dense)
+        dparams, dxs = pullback(tuple(dys))
+        found += [*named_outputs(as_tuple(ys)).items(), *((Outlet("param", path), g) for path, g in dparams.items())]
+        found += [(Outlet("data", name_of(x)), dx) for x, dx in zip(network.inputs, as_tuple(dxs), strict=is_dense)]
     if forward:
         found += named_outputs(as_tuple(model.forward(values, graph, tuple(xs), training=training, seed=seed))).items()
     assert_close(found, *expected_results(network, graph, values, xs, dys, seed), model.dtype)

@@ -77,7 +77,7 @@ class _Builder:
         return pointwise("div", matmul(x, self.weight(k, l or self.width())), k**0.5)
 
     def activation(self, x):
-        x = pointwise("add", x, self.param(x.type.width))
+        x = pointwise("add", x, self.param(x.type.width)) if self.rng.random() < 0.7 else x
         return self.choose(
             [
                 lambda: pointwise(self.choose(SMOOTH), x),
@@ -87,6 +87,7 @@ class _Builder:
                 lambda: pointwise(
                     "pow", self.positive(pointwise("tanh", x)), self.choose([-0.5, 1.3, 2, self.param()])
                 ),
+                lambda: pointwise("add", pointwise("mod", x, 0.7), pointwise("floor_div", x, -3)),
                 lambda: pointwise("mul", pointwise("not_equal", x, 0), pointwise("add", x, pointwise("detach", x))),
             ]
         )()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -172,7 +172,9 @@ class _Catalogue:
         for number, network in enumerate([evaluation, training] if differ else [evaluation]):
             signature = engine.signature_of(network)
             gains = dict(islice(signature.sparse_gains.items(), _MOST_SPARSE_INPUTS))
-            self.signatures.append(signature._replace(sparse_gains=gains))
+            self.signatures.append(
+                signature._replace(sparse_gains=gains, differenced=dict(islice(signature.differenced.items(), 1)))
+            )
             for key in _keys(PlanKey(number, dtype=model.dtype.name), self.signatures[-1]):
                 plan = self._with_shared_kernels(engine.compile(key._replace(network=network)))
                 self._chosen[key] = self._plans.setdefault(literal(plan), (self._plan_name(key), plan))[0]
@@ -214,12 +216,16 @@ class _Catalogue:
 
 def _keys(key: PlanKey, signature: Signature) -> Iterator[PlanKey]:
     """All that the calls of a `CompiledModel` can come to."""
-    sparse = signature.sparse_gains
-    subsets = [subset for size in range(len(sparse) + 1) for subset in combinations(sparse, size)]
-    yield key._replace(call="vjp", input_gradient=True)
-    for subset in subsets:
-        yield from (key._replace(call=call, sparse=subset) for call in ("forward", "vjp"))
-        if signature.same_in_any_order and signature.follows:
-            yield key._replace(sparse=subset, levels=0)
+    for spread in _subsets(signature.differenced):
+        yield key._replace(call="vjp", input_gradient=True, well_spread=spread)
+        for sparse in _subsets(signature.sparse_gains):
+            forward = key._replace(sparse=sparse, well_spread=spread)
+            yield from (forward, forward._replace(call="vjp"))
+            if signature.same_in_any_order and signature.follows:
+                yield forward._replace(levels=0)
     if not key.network:
         yield key._replace(call="init")
+
+
+def _subsets(names: Collection[str]) -> list[tuple[str, ...]]:
+    return [subset for size in range(len(names) + 1) for subset in combinations(names, size)]

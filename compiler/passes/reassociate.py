@@ -1,7 +1,8 @@
 """Moves each dense product to the cheapest place among the linear operations around it.
 
 `(A @ x) @ W` and `A @ (x @ W)` are one case, and so is a product on edges that can be taken on nodes. Products first
-rise out of every sum over edges; then each sinks as far as it pays.
+rise out of every sum over edges; then each sinks as far as it pays. That rounds differently, and no worse, but for a
+difference that would have been exact: no product sinks through one of those.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from ...ir.types import GRAPHS
 from ...runtime.key import PlanKey
 from ..dialect.axes import is_edge_like
 from ..dialect.primitives import varying_between_calls
+from .cancellation import exact_differences
 from .sparsify import mostly_zero
 
 _EDGES_PER_NODE = 10  # plans serve every graph, so costs assume a typical one
@@ -93,6 +95,7 @@ class _Costs:
     def __init__(self, program: Dataflow, key: PlanKey) -> None:
         self.program = program
         self.sparse = mostly_zero(program, key)
+        self.exact = exact_differences(program.order, key.well_spread)
         self._varying = varying_between_calls(program, key)
         self._differentiated = key.differentiated
         # A sum before a product is kept for the weight's gradient. That is cheap where most rows are skipped.
@@ -155,7 +158,8 @@ class _Sinking:
         costs, alone = self._costs, self._costs.program.used_once(x)
         product = {(x, start): costs.product(x, x.type.width, self._width)}
         step = Linear(x.args, _sum) if x.op is CONCAT else linear(x)
-        if step is None or x in costs.sparse or depth == _DEEPEST or not (alone or is_edge_like(x.rows)):
+        is_fixed = x in costs.sparse or x in costs.exact or depth == _DEEPEST
+        if step is None or is_fixed or not (alone or is_edge_like(x.rows)):
             return _Choice(product, 0, lambda: self._product(x, start)), math.inf if x in costs.sparse else 0
         starts = [start + (x.op is CONCAT) * sum(a.type.width for a in x.args[:i]) for i in range(len(step.operands))]
         parts = [self._choose(arg, first, depth + 1) for arg, first in zip(step.operands, starts, strict=True)]

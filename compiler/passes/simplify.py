@@ -1,4 +1,7 @@
-"""Local rewrites. A rule takes a node whose operands are already simple, and returns a better one or None."""
+"""Local rewrites. A rule takes a node whose operands are already simple, and returns a better one or None.
+
+Each gives the very same numbers, unless it says otherwise.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +11,7 @@ from ...ir.dataflow import Dataflow
 from ...ir.features import BROADCAST, broadcast, reduce, reshape
 from ...ir.leaves import NOISE, constant_of
 from ...ir.nodes import Node
-from ...ir.pointwise import ADD, DETACH, DIV, MUL, POW, SQRT, like
+from ...ir.pointwise import ABS, ADD, DETACH, DIV, EQUAL, MUL, POW, SQRT, WHERE, like
 from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, gather, spread
 from ...ir.types import Looped, Type
 from ...runtime.key import PlanKey
@@ -45,25 +48,32 @@ def gather_before_repeating(node: Node) -> Node | None:
 
 
 def one_column_as_dot_product(node: Node) -> Node | None:
-    """A dense product keeps its result's columns in the lanes of a vector, and one column would waste them."""
+    """A dense product keeps its result's columns in the lanes of a vector, and one column would waste them.
+
+    The terms are added in another order.
+    """
     if node.op is not DENSE or node.type.shape[-1] != 1 or not node.type.rows:
         return None
     x, weight = node.args
     return reduce("sum", pointwise("mul", x, reshape(weight, x.type.shape[-1:])), len(x.type.shape) - 1)
 
 
-def divide_by_constant(node: Node) -> Node | None:
+def divide_by_power_of_two(node: Node) -> Node | None:
+    """Any other reciprocal is rounded, and 41 * (1 / 41) is less than 1."""
     divisor = constant_of(node.args[1]) if node.op is DIV else None
-    return MUL(node.args[0], like(node, 1 / divisor)) if divisor and 1e-30 < abs(divisor) < 1e30 else None
+    is_exact = divisor and 1e-30 < abs(divisor) < 1e30 and abs(math.frexp(divisor)[0]) == 0.5
+    return MUL(node.args[0], like(node, 1 / divisor)) if divisor and is_exact else None
 
 
 def small_power(node: Node) -> Node | None:
-    """Whole and half exponents by multiplication: `pow` takes a call for each number."""
+    """Whole and half exponents by multiplication, to a few roundings: `pow` takes a call for each number."""
     exponent = constant_of(node.args[1]) if node.op is POW else None
     if exponent is None or not abs(exponent) <= 8 or exponent % 0.5:
         return None
-    x = node.args[0]
-    result = SQRT(x) if exponent % 1 else like(x, 1)
+    x, result = node.args[0], like(node, 1)
+    if exponent % 1:  # such a power of -0 or of minus infinity is that of its size
+        x = WHERE(EQUAL(x, ADD(x, x)), ABS(x), x)
+        result = SQRT(x)
     for _ in range(math.floor(abs(exponent))):
         result = MUL(result, x)
     return DIV(like(x, 1), result) if exponent < 0 else result
@@ -85,4 +95,4 @@ def _applying(*rules: LocalRule) -> Callable[[Dataflow, PlanKey], Dataflow]:
 
 prepare = _applying(noise_by_original_row, constant_on_all_looped_edges, gather_before_repeating)
 narrow_products = _applying(one_column_as_dot_product)
-tidy = _applying(drop_detach, noise_by_original_row, gather_before_repeating, divide_by_constant, small_power)
+tidy = _applying(drop_detach, noise_by_original_row, gather_before_repeating, divide_by_power_of_two, small_power)

@@ -9,7 +9,7 @@ from ...ir.features import BROADCAST, CONCAT, REDUCE, SLICE, TRANSPOSE
 from ...ir.leaves import CONSTANT
 from ...ir.nodes import Node
 from ...ir.pointwise import MUL
-from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, TOTAL, is_sum
+from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, TOTAL
 from ...ir.types import Axis, IndexMap
 from ..dialect.axes import grouping
 from ..dialect.primitives import HASH, OUTPUT, storage, unshaped
@@ -145,23 +145,22 @@ class _Writer:
     def _write_running_sums(self, loop: Loop) -> None:
         is_segment, axis = loop.roots[0].op is SEGMENT, loop.roots[0].args[0].rows
         body = _Body(self, loop, "term", grouping(axis) if is_segment else None)
-        starts, ends = [], []
+        starts, ends, sums = [], [], []
         for root in loop.roots:
             running, (term,) = self.fresh("running"), operands(root)
-            if is_segment:
-                starts.append(f'{running} = Running.empty("{root.attrs.kind}", at, {body.width(root, "at")})')
-                ends.append(f"{self.memory(root)}[at] = {running}.over(terms)")
-            else:
-                starts.append(f'{running} = Running("sum", {self._partial(root)}[at])')
-                ends.append(f"{self._partial(root)}[at] = {running}.now")
-            is_product = term.op is MUL and term in loop.inlined and (is_sum(root) or not is_segment)
+            kind = root.attrs.kind if is_segment else "sum"
+            starts.append(f'{running} = Running("{kind}", at, {body.width(root, "at")})')
+            store = f"{self.memory(root)}[at] =" if is_segment else f"{self._partial(root)}[at] +="
+            ends.append(f"{store} {running}.over(terms)")
+            sums.append(running)
+            is_product = term.op is MUL and term in loop.inlined and kind == "sum"
             body.lines.append(f"{running}.add({', '.join(map(body.value, term.args if is_product else [term]))})")
         if is_segment:
             walk = f"tile.rows.passes({body.strip_width})" if body.strip_width else "tile.rows.each()"
         else:
             walk = f"tile.first_row.passes({body.strip_width})" if body.strip_width else "[tile.first_row]"
         terms = f"terms = {self._rows(axis)}{'.of(at)' if is_segment else ''}"
-        inner = [*starts, terms, "for term in terms.each(at):", *_indented(body.lines), *ends]
+        inner = [*starts, terms, f"for term in terms.adding(at, {', '.join(sums)}):", *_indented(body.lines), *ends]
         self._lines += [f"for at in {walk}:", *_indented(inner)]
 
 

@@ -45,13 +45,11 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "minimum": min,
     "detach": lambda a: a,
 }
-_PRIMITIVES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow"}
+_PRIMITIVES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floor_div", "%": "mod", "**": "pow"}
 _PRIMITIVES |= {"<": "less", "<=": "less_equal", "==": "equal", "!=": "not_equal"}
 _DERIVED: dict[str, Callable[..., Node]] = {
     ">": lambda a, b: pointwise("less", b, a),
     ">=": lambda a, b: pointwise("less_equal", b, a),
-    "//": lambda a, b: pointwise("floor", pointwise("div", a, b)),
-    "%": lambda a, b: pointwise("sub", a, pointwise("mul", b, on_nodes("//", a, b))),
     "and": lambda a, b: pointwise("where", a, pointwise("not_equal", b, 0), 0),
     "or": lambda a, b: pointwise("where", a, 1, pointwise("not_equal", b, 0)),
     "not": lambda a: pointwise("equal", a, 0),

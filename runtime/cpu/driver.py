@@ -31,6 +31,7 @@ from .native import (
 )
 
 MOST_CHUNKS = 256
+HUB_EDGES = 2048  # a row with more may not fit in a thread's own scratch memory
 _CHUNK_BITS = 16
 _POSTED, _BEGUN = 1, 2
 _PATIENCE = 12_000  # turns of an idle helper before it sleeps: about a third of a millisecond
@@ -49,6 +50,16 @@ class Header(IntEnum):
     TILE_EDGES = 7
     PATTERNS = 8
     CHUNKS = 9  # written by the driver
+    HUBS = 10  # the address of the array of `Hubs`
+
+
+class Hubs(IntEnum):
+    """Positions in the array that describes the few large scratch areas which threads take turns at."""
+
+    FIRST = 0
+    BYTES = 1
+    COUNT = 2  # 0 if every tile fits in a thread's own
+    LOCKS = 3
 
 
 class Board(IntEnum):
@@ -91,7 +102,7 @@ def _drive(table: Int, end: Int, scratch: Int, scratch_bytes: Int, board: Int, t
             _claim_chunks(board, job, thread)
             _wait(board, lambda: _read(board, Board.DONE) < chunks)
         for chunk in loop(0, pick(together, 0, chunks)):
-            _run_chunk(header, chunk, scratch + scratch_bytes * thread)
+            _run_chunk(header, chunk, scratch + scratch_bytes * thread, board)
         entry.now = header + header[Header.LENGTH] * 8
     with when((shared.now > 0) & thread.equals(0)):
         _publish(board, Board.TAKEN, 0)
@@ -165,7 +176,7 @@ def _claim_chunks(board: Int, job: Int, thread: Int | int) -> None:
         stamp = _read(board, claim)
         # A finished job has stamped all of its chunks, so a thread that comes late claims nothing.
         with when(stamp < job), when(_replace(board, claim, stamp, job)):
-            _run_chunk(board[Board.ENTRY], chunk, board[Board.SCRATCH] + board[Board.SCRATCH_BYTES] * thread)
+            _run_chunk(board[Board.ENTRY], chunk, board[Board.SCRATCH] + board[Board.SCRATCH_BYTES] * thread, board)
             with when(Int(raw(thread)) > 0):
                 board[Board.HELPED] = 1
             builder().atomic_rmw("add", board.word(Board.DONE), raw(1), "acq_rel")
@@ -181,7 +192,7 @@ def _count_chunks(header: Int) -> Int:
     return chunks.now
 
 
-def _run_chunk(header: Int, chunk: Int, scratch: Int) -> None:
+def _run_chunk(header: Int, chunk: Int, scratch: Int, board: Int) -> None:
     start, stop = _boundary(header, chunk), _boundary(header, chunk + 1)
     operands = header + (header[Header.PATTERNS] * 2 + len(Header)) * 8
     position, tiles = Counter(start), Counter(0)
@@ -190,10 +201,22 @@ def _run_chunk(header: Int, chunk: Int, scratch: Int) -> None:
         lo = position.now
         hi = Counter(least(lo + header[Header.TILE_ROWS], stop))
         limit = _edges_before(header, lo) + header[Header.TILE_EDGES]
+        hubs, room, lock = header[Header.HUBS], Counter(scratch), Counter(0)
         with when(_edges_before(header, hi.now) > limit):
             hi.now = _first_row(lo + 1, hi.now, lambda row: _edges_before(header, row) > limit)
-        header[Header.FUNCTION].call(operands, lo, hi.now, scratch, chunk, start)
+            with when((_edges_before(header, hi.now) > limit + HUB_EDGES) & (hubs[Hubs.COUNT] > 0)):
+                _wait(board, lambda: _none_is_free(hubs, lock))
+                room.now = hubs[Hubs.FIRST] + hubs[Hubs.BYTES] * (lock.now - Hubs.LOCKS)
+        header[Header.FUNCTION].call(operands, lo, hi.now, room.now, chunk, start)
+        with when(lock.now > 0):
+            _publish(hubs, lock.now, 0)
         position.now, tiles.now = hi.now, 1
+
+
+def _none_is_free(hubs: Int, lock: Counter) -> Int:
+    """Tries the next lock."""
+    lock.now = pick(lock.now > 0, lock.now - Hubs.LOCKS + 1, 0) % hubs[Hubs.COUNT] + Hubs.LOCKS
+    return pick(_replace(hubs, lock.now, 0, 1), 0, 1) > 0
 
 
 def _boundary(header: Int, chunk: Int) -> Int:
@@ -232,7 +255,7 @@ def _read(board: Int, position: Int | int) -> Int:
     return Int(builder().load_atomic(board.word(position), "acquire", 8))
 
 
-def _publish(board: Int, position: int, value: Int | int) -> None:
+def _publish(board: Int, position: Int | int, value: Int | int) -> None:
     builder().store_atomic(raw(value), board.word(position), "release", 8)
 
 

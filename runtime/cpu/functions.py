@@ -88,6 +88,19 @@ def power(x: Block, exponent: Block) -> Block:
     return x.call("pow", exponent)
 
 
+def mod(a: Block, b: Block) -> Block:
+    """Exact, and with the sign of `b`, as in NumPy."""
+    rest = a.map(builder().frem, b)
+    return _select(_holds("<", rest * b.filled(1).call("copysign", b), 0), rest + b, rest.call("copysign", b))
+
+
+def floor_div(a: Block, b: Block) -> Block:
+    """`floor(a / b)` would be one too large where the quotient rounds up to a whole number."""
+    rest = a.map(builder().frem, b)
+    nearly_whole = (a - rest) / b - less(rest * b.filled(1).call("copysign", b), a.filled(0))
+    return _select(_holds("==", b, 0), a / b, nearly_whole.call("rint"))
+
+
 def _polynomial(x: Block, coefficients: Sequence[float]) -> Block:
     result = x.filled(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

@@ -6,20 +6,22 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
+from ..graph import MOST_ROWS
 from ..plan import Plan, Step
 from ..target import Target
-from .driver import DRIVE, JOIN, POST, Header
+from .driver import DRIVE, HUB_EDGES, JOIN, MOST_CHUNKS, POST, Header, Hubs
 from .native import Native
 from .threads import ONE_THREAD, Pace, Team, team
 
 _SCRATCH_SLACK = 1 << 14  # each scratch array is rounded up to a cache line
+_HUB_BUDGET = 32 << 20  # bytes for the scratch areas of hubs, beyond the first two
 _MANY_ROWS = 100_000  # then threads surely pay, whatever the last run showed
 
 
 class _StepTable:
     """The entries of a stage's steps. Before each run, `slots` give the words at `positions`."""
 
-    def __init__(self, target: Target, steps: Sequence[Step], kernels: Mapping[str, Native]) -> None:
+    def __init__(self, target: Target, steps: Sequence[Step], kernels: Mapping[str, Native], hubs: int) -> None:
         self.steps, self.starts, self.pace = steps, [0], Pace()
         self.most_chunks = 1  # in the last run: how many threads it had work for
         self.helpers = ONE_THREAD  # those of the last run
@@ -28,7 +30,7 @@ class _StepTable:
         for step in steps:
             start, first_operand = len(words), len(words) + len(Header) + 2 * len(step.traversals)
             words += [0, kernels[step.kernel].compiled.address, 0, step.row_cost, step.chunk_cost, step.most_chunks]
-            words += [step.tile_rows, step.tile_edges, len(step.traversals), 0]
+            words += [step.tile_rows, step.tile_edges, len(step.traversals), 0, hubs]
             wired[start + Header.ROWS] = step.rows
             for edges in step.traversals:
                 wired[len(words)] = edges.offsets
@@ -48,14 +50,18 @@ class _StepTable:
 
 class CpuLauncher:
     def __init__(self, target: Target, plan: Plan, kernels: Mapping[str, Native]) -> None:
-        self._target, self._tables = target, [_StepTable(target, steps, kernels) for steps in plan.stages]
+        self._hubs, hubs = target.allocate(Hubs.LOCKS + MOST_CHUNKS, np.dtype(np.int64))
+        self._hubs[:] = 0
+        self._target, self._tables = target, [_StepTable(target, steps, kernels, hubs) for steps in plan.stages]
         self._scratch, self._scratch_address = np.empty(0, np.uint8), 0
-        self._scratch_bytes = 0  # for each thread
+        self._scratch_bytes = self._hub_bytes = 0  # for each thread, and for the largest tile
+        self._laid_out = (0, 0, 0)
         self._drive = DRIVE.compiled.ctypes
 
     def make_room(self, stage: int, counts: Mapping[int, int]) -> None:
-        needs = (_scratch_bytes(step, counts) for step in self._tables[stage].steps)
-        self._scratch_bytes = max([self._scratch_bytes, *needs])
+        for step in self._tables[stage].steps:
+            self._scratch_bytes = max(self._scratch_bytes, _scratch_bytes(step, counts, HUB_EDGES))
+            self._hub_bytes = max(self._hub_bytes, _scratch_bytes(step, counts, MOST_ROWS))
 
     def run(self, stage: int, words: NDArray[np.int64], rows: int, meanwhile: Callable[[], None] | None) -> None:
         table, is_large = self._tables[stage], rows > _MANY_ROWS
@@ -90,13 +96,23 @@ class CpuLauncher:
         table.pace.record(perf_counter() - start)
 
     def _arguments(self, table: _StepTable, helpers: Team, first: int, last: int) -> tuple[int, ...]:
-        if len(self._scratch) < (size := self._scratch_bytes * helpers.threads):
-            self._scratch, self._scratch_address = self._target.allocate(size, self._scratch.dtype)
+        if self._laid_out != (needs := (self._scratch_bytes, self._hub_bytes, max(helpers.threads, self._laid_out[2]))):
+            self._lay_out(*needs)
         start, stop = table.address + 8 * table.starts[first], table.address + 8 * table.starts[last]
         return start, stop, self._scratch_address, self._scratch_bytes
 
+    def _lay_out(self, own: int, largest: int, threads: int) -> None:
+        shared = min(threads, MOST_CHUNKS, max(2, _HUB_BUDGET // largest)) if largest > own else 0
+        self._scratch, self._scratch_address = self._target.allocate(
+            own * threads + largest * shared, self._scratch.dtype
+        )
+        self._hubs[: Hubs.LOCKS] = self._scratch_address + own * threads, largest, shared
+        self._laid_out = own, largest, threads
 
-def _scratch_bytes(step: Step, counts: Mapping[int, int]) -> int:
+
+def _scratch_bytes(step: Step, counts: Mapping[int, int], longest: int) -> int:
     """A tile ends with the first row that takes it past its limit of edges."""
-    on_edges = sum(edges.scratch_bytes * (step.tile_edges + counts[edges.longest]) for edges in step.traversals)
+    on_edges = sum(
+        edges.scratch_bytes * (step.tile_edges + min(counts[edges.longest], longest)) for edges in step.traversals
+    )
     return (step.row_scratch_bytes * step.tile_rows + on_edges + 2 * _SCRATCH_SLACK) & -_SCRATCH_SLACK

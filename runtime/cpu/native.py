@@ -113,6 +113,12 @@ def variable(initial: Any) -> Any:
     return slot
 
 
+def on_stack(size: int) -> Int:
+    """The address of so many bytes, which LLVM leaves in memory."""
+    with builder().goto_entry_block():
+        return Int(builder().ptrtoint(builder().alloca(I64, -(-size // 8)), I64))
+
+
 class Counter:
     """An `Int` that a loop may change."""
 
@@ -129,8 +135,8 @@ class Counter:
 
 
 @contextmanager
-def when(condition: Int) -> Iterator[None]:
-    with builder().if_then(condition.value):
+def when(condition: Int, likely: bool | None = None) -> Iterator[None]:
+    with builder().if_then(condition.value, likely):
         yield
 
 

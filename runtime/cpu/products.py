@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .native import Int, builder, loop, machine
+from .native import Int, builder, least, loop, machine, raw
 from .tiles import Array, At, Rows, Running, Tile
 from .vectors import Block
+
+_LONGEST_SUM = 2048  # terms that are added one after another
 
 
 def dense(rows: Rows, x: Array, weight: Array, result: Array, k: int, l: int) -> None:
@@ -16,10 +18,10 @@ def dense(rows: Rows, x: Array, weight: Array, result: Array, k: int, l: int) ->
     weight, result = Array(tile, weight.address, l), Array(tile, result.address, l)
     for panel, height in _panels(tile, l):
         for first, count in vectors.groups(height):
-            sums = [Running.empty("sum", panel, panel.columns) for _ in range(count)]
-            for inner in loop(0, k):
-                start = x.address + (first * k + inner) * tile.size
-                _add_multiples(sums, weight[replace(panel, first=inner)], panel, start, k)
+            sums = [Running("sum", panel, panel.columns) for _ in range(count)]
+            terms = Rows(tile, Int(raw(0)), Int(raw(k)))
+            for at in terms.adding(panel, *sums) if k > _LONGEST_SUM else terms.each(panel):
+                _add_multiples(sums, weight[at], panel, x.address + (first * k + at.first) * tile.size, k)
             _store(sums, result, panel, first)
 
 
@@ -27,12 +29,16 @@ def outer_sum(rows: Rows, x: Array, y: Array, share: Array, k: int, l: int) -> N
     """`share += transpose(x) @ y`, of shape [k, l]."""
     tile, vectors = rows.tile, _vectors(rows, x.width // k)
     y, share = Array(tile, y.address, l), Array(tile, share.address, l)
-    for panel, height in _panels(tile, l):
-        for first, count in _even_groups(k, height):
-            sums = [Running("sum", share[replace(panel, first=first + i)]) for i in range(count)]
-            for at in vectors.each(panel):
-                _add_multiples(sums, y[at], panel, x.address + (at.first * k + first) * tile.size, 1)
-            _store(sums, share, panel, first)
+    for start in loop(vectors.lo, vectors.hi, _LONGEST_SUM):
+        block = Rows(tile, start, least(start + _LONGEST_SUM, vectors.hi))
+        for panel, height in _panels(tile, l):
+            for first, count in _even_groups(k, height):
+                sums = [Running("sum", panel, panel.columns) for _ in range(count)]
+                for at in block.each(panel):
+                    _add_multiples(sums, y[at], panel, x.address + (at.first * k + first) * tile.size, 1)
+                for i, running in enumerate(sums):
+                    running.add(share[replace(panel, first=first + i)])
+                _store(sums, share, panel, first)
 
 
 def copy_columns(rows: Rows, count: int, x: Array, k: int, start: int, result: Array, l: int, place: int) -> None:

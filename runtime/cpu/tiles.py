@@ -11,11 +11,26 @@ import numpy as np
 from llvmlite import ir as llvm
 
 from .functions import fma, hashed_uniform, maximum, mix_bits
-from .native import I32, Int, builder, least, loop, machine, prefetch, variable, when
+from .native import (
+    I32,
+    Counter,
+    Int,
+    as_long_as,
+    builder,
+    least,
+    loop,
+    machine,
+    on_stack,
+    pick,
+    prefetch,
+    variable,
+    when,
+)
 from .vectors import Block, assemble, broadcast, element_bytes, load_block, reduce_axis, splat, store_block
 
 CACHE_LINE = 64
 _LOOKAHEAD = 20
+SUM_BLOCK = 256  # terms that are added one after another
 _REDUCTIONS: dict[str, tuple[Callable[[Block, Block], Block], float]] = {
     "sum": (Block.__add__, -0.0),
     "max": (maximum, -math.inf),
@@ -143,6 +158,18 @@ class Rows:
         for row in loop(self.lo, self.hi):
             yield replace(at or At(self.tile, row), first=row, soon=least(row + _LOOKAHEAD, self._end - 1))
 
+    def adding(self, at: At, *sums: Running) -> Iterator[At]:
+        """`each`, for a loop that adds to these sums. A long one goes in blocks, or late terms would lose digits."""
+        start, has_more = Counter(self.lo), Counter(1)
+        with as_long_as(lambda: has_more.now > 0):
+            stop = least(start.now + SUM_BLOCK, self.hi)
+            yield from Rows(self.tile, start.now, stop, self._end).each(at)
+            has_more.now = pick(stop < self.hi, 1, 0)
+            with when(self.hi - self.lo > SUM_BLOCK, likely=False):
+                for running in sums:
+                    running.carry(start.now.equals(self.lo), stop.equals(self.hi))
+                start.now = stop
+
     def strips(self, width: int) -> Iterator[At]:
         return (strip for at in self.each() for strip in at.strips(width))
 
@@ -214,8 +241,7 @@ class Array:
         """Folds a strip of a wide row into this array's single column."""
         value = reduce_features(kind, strip, (strip.width,), 0)
         if isinstance(at.column, Int):
-            opens = at.column.equals(0).value
-            value = value.map(lambda a, b: builder().select(opens, a, b), _REDUCTIONS[kind][0](self[at], value))
+            value = _chosen(at.column.equals(0), value, _REDUCTIONS[kind][0](self[at], value))
         elif at.column:
             value = _REDUCTIONS[kind][0](self[at], value)
         self[at] = value
@@ -231,13 +257,9 @@ class Array:
 class Running:
     """A sum or a maximum over the turns of a loop, held in registers."""
 
-    def __init__(self, kind: str, start: Block) -> None:
-        self._kind, self._form = kind, start
-        self._slots = [variable(vector) for vector in start.vectors]
-
-    @staticmethod
-    def empty(kind: str, at: At, width: int) -> Running:
-        return Running(kind, at.fill(0, width).filled(0 if kind == "sum" else -math.inf))
+    def __init__(self, kind: str, at: At, width: int) -> None:
+        self._kind, self._form = kind, at.fill(0, width).filled(0 if kind == "sum" else -math.inf)
+        self._slots = [variable(vector) for vector in self._form.vectors]
 
     @property
     def now(self) -> Block:
@@ -245,15 +267,29 @@ class Running:
         return self._form.map(lambda _: builder().load(next(slots)))
 
     def add(self, term: Block, factor: Block | None = None) -> None:
-        value = fma(term, factor, self.now) if factor else _REDUCTIONS[self._kind][0](term, self.now)
+        self._set(fma(term, factor, self.now) if factor else _REDUCTIONS[self._kind][0](term, self.now))
+
+    def _set(self, value: Block) -> None:
         for vector, slot in zip(value.vectors, self._slots, strict=True):
             builder().store(vector, slot)
 
+    def carry(self, is_first: Int, is_last: Int) -> None:
+        """Moves the sum into a total in double precision, or after the last block that total into the sum."""
+        if self._kind != "sum":
+            return
+        wide = self.now.cast("fpext", llvm.DoubleType())
+        address = on_stack(8 * wide.rows * wide.width)  # in memory, so that short loops keep their registers
+        earlier = load_block(address, wide.element, wide.rows, wide.width, wide.lanes)
+        store_block(address, total := _chosen(is_first, wide, wide + earlier))
+        self._set(_chosen(is_last, total.cast("fptrunc", self._form.element), 0))
+
     def over(self, rows: Rows) -> Block:
         """The result, once the loop over `rows` has ended. A reduction over nothing is 0."""
-        if self._kind == "sum":
-            return self.now
-        return self.now.map(lambda value, zero: builder().select((rows.lo < rows.hi).value, value, zero), 0)
+        return self.now if self._kind == "sum" else _chosen(rows.lo < rows.hi, self.now, 0)
+
+
+def _chosen(condition: Int, a: Block, b: Block | float) -> Block:
+    return a.map(lambda x, y: builder().select(condition.value, x, y), b)
 
 
 def reduce_features(kind: str, x: Block, shape: tuple[int, ...], axis: int) -> Block:
@@ -265,7 +301,7 @@ def add_partials(tile: Tile) -> None:
     total, (address, distance, chunks) = tile.array(1), tile.partials()
     for first, count in tile.rows.groups(tile.lanes):
         at = At(tile, first, count)
-        running = Running.empty("sum", at, 1)
+        running = Running("sum", at, 1)
         for chunk in loop(0, chunks):
             running.add(Array(tile, address + chunk * distance, 1)[at])
         total[at] = running.now

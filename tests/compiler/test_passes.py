@@ -70,6 +70,17 @@ def test_reassociate_leaves_a_maximum():
     assert result(reassociate, largest) is largest
 
 
+def test_reassociate_keeps_a_difference_that_may_be_exact():
+    def product_rows(x, combine=lambda a, b: pointwise("sub", a, b), **choices):
+        product = DENSE(combine(gather(A.src, x), gather(A.dst, x)), weight(64, 8))
+        return {node.rows for node in after(reassociate, product, **choices).nodes(DENSE)}
+
+    assert product_rows(X) == product_rows(pointwise("maximum", X, 0), well_spread=("x",)) == {A.axis}
+    assert product_rows(X, lambda a, b: pointwise("add", a, pointwise("mul", b, -1))) == {A.axis}
+    assert product_rows(X, lambda a, b: pointwise("add", a, b)) == {NODES}
+    assert product_rows(pointwise("tanh", X)) == product_rows(X, well_spread=("x",)) == {NODES}
+
+
 def test_sparsify_follows_what_keeps_zeros():
     def data_rows(function):
         program = after(sparsify, DENSE(pointwise(function, X), weight(64, 8)), sparse=("x",))
@@ -98,6 +109,7 @@ def test_place_keeps_degrees_on_the_whole_graph():
 def test_tidy_drops_detach_and_multiplies_out_small_powers():
     assert result(tidy, pointwise("pow", pointwise("detach", X), 2)) is MUL(X, X)
     assert result(tidy, pointwise("div", X, 4)) is pointwise("mul", X, 0.25)
+    assert result(tidy, pointwise("div", X, 41)).op.name == "div"
     assert result(tidy, pointwise("pow", X, 1.3)).op is POW
 
 

@@ -22,9 +22,8 @@ def diagram(text, features=64):
 
 
 def plan(text, call="vjp", features=64, training=False):
-    return engine.compile(
-        PlanKey(diagram(text, features).morphism.network(training), call, input_gradient=call == "vjp")
-    )
+    network = diagram(text, features).morphism.network(training)
+    return engine.compile(PlanKey(network, call, input_gradient=call == "vjp", well_spread=("x",)))
 
 
 def step(text, features=64, **choices):

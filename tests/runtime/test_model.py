@@ -1,5 +1,6 @@
 """The promises of a compiled model's interface: clear errors, ownership, and any layout of array."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -154,6 +155,20 @@ def test_eight_threads_share_one_model(model, case):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(call, range(64))) == [call(i) for i in range(4)] * 16
+
+
+def test_threads_take_turns_at_the_scratch_memory_of_hubs(restoring_threads):
+    model = para.loads("diagram main = edge_conv[mlp[64, 64]]")["main"].compile(features=2)
+    rng, params, results, peaks = np.random.default_rng(0), model.init(), [], []
+    x, ends = rng.normal(size=(400, 2)), (rng.integers(400, size=400_000), rng.integers(6, size=400_000) * 60)
+    for threads in (2, 16):
+        set_threads(threads)
+        model.forward(params, para.Graph.from_edges([0], [1]), x[:2])
+        tracemalloc.start()
+        results.append(model.forward(params, para.Graph.from_edges(*ends, 400), x))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert np.array_equal(*results) and peaks[1] < 1.5 * peaks[0]
 
 
 def test_a_plan_larger_than_memory_is_refused():
