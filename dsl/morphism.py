@@ -41,13 +41,14 @@ class Morphism:
         sizes: Sizes,
         bound: Mapping[str, Any],
         wires: Sequence[WireType] | None = None,
+        at_rest: frozenset[str] = frozenset(),
     ) -> None:
         """`wires` are the types that it gets as a part of another diagram."""
         self._wires = wires
         self.program, self.entity = program, entity
         self.name, self.span = entity.definition.name, entity.definition.head.span
         self.overrides, self.sizes, self.bound = overrides, dict(sizes), dict(bound)
-        self._guessed_inputs = 0
+        self._guessed_inputs, self._at_rest = 0, at_rest
         self.outcome = self._settle()
         program.used |= self.outcome.used - {entity.definition}
         self.diagnostics: list[Diagnostic] = self.outcome.diagnostics
@@ -165,6 +166,14 @@ class Morphism:
             sizes = {name: sizes["features"] for name in self.dims if name.startswith("features_")} | sizes
         return Morphism(self.program, self.entity, overrides, sizes=sizes, bound={**self.bound, **values})
 
+    def resting(self, paths: frozenset[str]) -> Morphism:
+        """The diagram whose layers at these paths never see that they are in training."""
+        return (
+            Morphism(self.program, self.entity, self.overrides, self.sizes, self.bound, self._wires, paths)
+            if paths
+            else self
+        )
+
     def require_bound(self) -> None:
         if self.dims:
             example = ", ".join(f"{name}=..." for name in self.dims)
@@ -210,7 +219,7 @@ class Morphism:
 
     def _elaborate(self, run: Elaboration, rows: Sequence[Axis]) -> Applied | None:
         function, declared = Function(*self.entity), self.entity.definition.inputs
-        run.effects.root = self.span
+        run.effects.root, run.at_rest = self.span, self._at_rest
         if self._wires is not None:
             inputs = [input_wire(i, type_, self.span) for i, type_ in enumerate(self._wires)]
         elif declared is not None and all(wire.type and not signatures.has_leading(wire.type) for wire in declared):

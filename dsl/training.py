@@ -20,7 +20,7 @@ from .elaborate.effects import CONSTANT, OPTIMIZER
 from .elaborate.elaboration import Elaboration
 from .elaborate.layers import shaped_like
 from .elaborate.solving import Solved
-from .elaborate.values import UNKNOWN, Env, Function, Value, kind_of, wrong_kind
+from .elaborate.values import UNKNOWN, Binding, Env, Function, Value, kind_of, wrong_kind
 from .resolve.modules import library
 from .resolve.names import once
 from .resolve.paths import Scope, is_under
@@ -36,6 +36,8 @@ _OF_CLASSES = ("accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision
 _OF_VALUES = ("mse", "rmse", "mae", "r2")
 METRICS = (*_OF_CLASSES, *_OF_VALUES, "loss")
 _KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout")
+# For a program that says nothing of how to optimise. Adam's own rate suits many steps, and a whole graph takes few.
+_RECIPE: dict[str, Any] = {"rate": 0.01, "epochs": 1000, "patience": 100}
 
 
 class _Undecided(ParaError):
@@ -54,6 +56,13 @@ class Schedule:
     loss: s.Syntax | None = None
     optimizers: Mapping[str, s.Syntax] = field(default_factory=dict)  # by path; "" is for all parameters
     given: frozenset[str] = frozenset()
+    rate: float | None = None  # of Adam, for parameters that have no optimiser; None is its own
+
+    def length(self, epochs: int | None) -> tuple[int, int | None]:
+        """The epochs and the patience. If `epochs` are asked for, only a patience that is written cuts them short."""
+        if epochs is None:
+            return self.epochs, self.patience
+        return epochs, self.patience if "patience" in self.given else None
 
 
 def check_block(morphism: Morphism) -> Iterator[Diagnostic]:
@@ -76,12 +85,37 @@ def check_block(morphism: Morphism) -> Iterator[Diagnostic]:
 
 
 def objective_of(morphism: Morphism, default_loss: str) -> tuple[Objective, Box, dict[str, Box]]:
-    network, schedule = morphism.network(True), morphism.schedule
+    schedule = morphism.schedule
+    lenses = {
+        path: _update(morphism, _optimiser_for(schedule, path), param.value, schedule.rate)
+        for path, param in morphism.network(True).params.items()
+    }
+    still = _frozen_state(morphism, {path: update for path, (update, _) in lenses.items()})
+    morphism = morphism.resting(frozenset(map(_owner, still)))
+    network = morphism.network(True)
+    lenses = {path: lenses[path] for path in network.params}
+    state = {path: replace(piece, next=None) if path in still else piece for path, piece in network.state.items()}
     target, loss, loss_box, origins = _loss(morphism, schedule.loss, default_loss)
-    lenses = {path: _update(morphism, _optimiser_for(schedule, path), p.value) for path, p in network.params.items()}
-    network = replace(network, origins={**origins, **network.origins})
+    network = replace(network, state=state, origins={**origins, **network.origins})
     objective = Objective(network, target, loss, updates={path: update for path, (update, _) in lenses.items()})
     return objective, loss_box, {path: box for path, (_, box) in lenses.items()}
+
+
+def _frozen_state(morphism: Morphism, updates: Mapping[str, Update]) -> set[str]:
+    """State is frozen with all the parameters of its layer, or by its own path if the layer has none."""
+    network = morphism.network(True)
+
+    def is_frozen(path: str) -> bool:
+        if own := [name for name in network.params if _owner(name) == _owner(path)]:
+            return all(updates[name].updated is network.params[name].value for name in own)
+        node, stand_in = _optimiser_for(morphism.schedule, path), leaf("param", path, network.state[path].value.type)
+        return node is not None and _update(morphism, node, stand_in)[0].updated is stand_in
+
+    return set(filter(is_frozen, network.state))
+
+
+def _owner(path: str) -> str:
+    return path.rpartition(".")[0]
 
 
 def read_block(morphism: Morphism) -> tuple[Schedule, list[Diagnostic]]:
@@ -99,6 +133,8 @@ def read_block(morphism: Morphism) -> tuple[Schedule, list[Diagnostic]]:
                 values[key] = entry.value if key == "loss" else _value(morphism, entry)
         except ParaError as error:
             diagnostics += error.diagnostics
+    if "" not in values["optimizers"] and not values.keys() & {"epochs", "batch", "fanout"}:
+        values = _RECIPE | values
     return Schedule(**values, given=frozenset().union(*seen.values())), diagnostics
 
 
@@ -109,8 +145,10 @@ def _check_entry(morphism: Morphism, entry: s.Entry, seen: dict[str, s.Name]) ->
     once(seen, key, "is given twice")
     if path and key.text != "optimizer":
         raise fault("only `optimizer` takes a path", path.span)
-    if path and morphism.is_sound and not any(is_under(p, path.text) for p in morphism.network().params):
-        params = morphism.network().params
+    if not path or not morphism.is_sound:
+        return
+    params = morphism.network().params
+    if not any(is_under(p, path.text) for p in (*params, *morphism.network().state)):
         prefixes = {p.rsplit(".", depth)[0] for p in params for depth in range(p.count(".") + 1)}
         hint = suggestion(path.text, prefixes) or f"its parameters are {listed(params)}"
         raise fault(f"`{morphism.name}` has no parameter under `{path.text}`", path.span, hint=hint)
@@ -201,11 +239,13 @@ def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node
     return _taken(morphism, step, node.span if node else morphism.span)
 
 
-def _update(morphism: Morphism, node: s.Syntax | None, param: Node) -> tuple[Update, Box]:
+def _update(morphism: Morphism, node: s.Syntax | None, param: Node, rate: float | None = None) -> tuple[Update, Box]:
     def step(run: Elaboration) -> tuple[Update, Box]:
         run.optimising = Port(name_of(param), param.type)
         with run.effects.ruled_by(OPTIMIZER):
             optimiser, span = _chosen(run, morphism, node, "adam")
+            if node is None and rate is not None:
+                optimiser = replace(optimiser, settings={"rate": Binding(rate)})
             if optimiser is not UNKNOWN and kind_of(optimiser) != "optimizer":
                 raise wrong_kind("an optimiser", optimiser, span, hint="such as `adam[rate = 0.01]`")
             wires = [Wire(value, span) for value in (param, gradient_of(param), STEP)]

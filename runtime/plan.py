@@ -34,6 +34,14 @@ class Argument(NamedTuple):
     sparse: bool = False
 
 
+class Negative(InputError):
+    """A guard has failed. Its arguments are the guard, the row (None for the whole graph) and the value."""
+
+    def __str__(self) -> str:
+        guard, row, value = self.args
+        return f"{'the graph' if row is None else f'{guard.row} {row}'} has a negative {guard.what}, {value:g}"
+
+
 class Guard(NamedTuple):
     """Each `row` has a `what`, which must not be negative."""
 
@@ -43,8 +51,8 @@ class Guard(NamedTuple):
     def check(self, values: NDArray[Any], row_names: Any = None) -> None:
         if values.size and values.min() < 0:
             at = tuple(np.argwhere(values < 0)[0])
-            whose = f"{self.row} {at[0] if row_names is None else row_names[at[0]]}" if at else "the graph"
-            raise InputError(f"{whose} has a negative {self.what}, {values[at]:g}")
+            row = int(at[0] if row_names is None else row_names[at[0]]) if at else None
+            raise Negative(self, row, float(values[at]))
 
 
 class Result(NamedTuple):

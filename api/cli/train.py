@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -63,16 +64,15 @@ def train(
         from paralang.learn.fitting.checkpoints import Checkpoints, beside
         from paralang.learn.fitting.session import Session
         from paralang.learn.saving import model_file
-        from paralang.learn.saving.trained import DIVERGED
+        from paralang.learn.saving.trained import INTERRUPTED
 
         tell = report if cluster.leads else lambda note: None
         path, kept = checkpoint or beside(output), bool(checkpoint)
         checkpoints = (
             Checkpoints(path=path, every=checkpoint_every, resume=resume, kept=kept, warn=tell) if path else None
         )
-        epochs = morphism.schedule.epochs if epochs is None else epochs
         session = Session(morphism, data, init=start, report=tell, cluster=cluster, checkpoints=checkpoints)
-        done, last = _run_all(session, range(seed, seed + runs), epochs, cluster)
+        done, last = _run_all(session, range(seed, seed + runs), epochs, morphism.schedule.length(epochs)[0], cluster)
         if cluster.leads:
             if output:
                 save = partial(model_file.save, best := summary.best_run(done), output)
@@ -87,7 +87,7 @@ def train(
             typer.echo(json.dumps(outcome) if as_json else summary.as_text(outcome))
             if plot:
                 curves.plot(done, plot)
-    if last is None or (last.mishap and last.stopped != DIVERGED):
+    if last is None or last.stopped == INTERRUPTED:
         raise typer.Exit(_INTERRUPTED_STATUS)
     if checkpoints:
         checkpoints.finish()
@@ -121,9 +121,12 @@ def _check_outputs(
         curves.figure_class()
 
 
-def _run_all(session: Session, seeds: range, epochs: int, cluster: Cluster) -> tuple[list[Trained], Trained | None]:
+def _run_all(
+    session: Session, seeds: range, asked: int | None, epochs: int, cluster: Cluster
+) -> tuple[list[Trained], Trained | None]:
     """The runs to report, and the last one begun, or None if Ctrl-C came outside its epochs."""
-    from paralang.learn.saving.trained import INTERRUPTED
+    from paralang.learn.saving.trained import DIVERGED, INTERRUPTED
+    from paralang.runtime.errors import InputError
 
     done: list[Trained] = []
     last, due = None, 0.0
@@ -140,7 +143,7 @@ def _run_all(session: Session, seeds: range, epochs: int, cluster: Cluster) -> t
     try:
         with _progress(len(seeds) * epochs, cluster.leads and sys.stderr.isatty()) as (show, interval):
             for seed in seeds:
-                last = session.run(seed, epochs, on_epoch)
+                last = session.run(seed, asked, on_epoch)
                 if last.mishap:
                     if cluster.leads:
                         report(last.mishap if len(seeds) == 1 else f"seed {seed}: {last.mishap}")
@@ -148,6 +151,11 @@ def _run_all(session: Session, seeds: range, epochs: int, cluster: Cluster) -> t
                 done.append(last)
     except KeyboardInterrupt:
         last = None
+    except InputError as error:
+        if not done or cluster.size > 1:
+            raise
+        report(f"seed {seeds[len(done)]}: {error}")
+        last = replace(done[-1], stopped=DIVERGED)
     if done:  # a run that was cut short would spoil the mean
         return done, last
     if last is None or (last.stopped == INTERRUPTED and not last.history):

@@ -48,6 +48,7 @@ class Elaboration:
     training: bool = False
     overrides: Overrides = field(default_factory=dict)  # for dims and consts
     sizes: Sizes = field(default_factory=dict)  # for sizes that have no value in the text
+    at_rest: frozenset[str] = frozenset()  # the paths of frozen layers with state, for which `training` is false
 
     # Where the run is.
     effects: Effects = field(default_factory=Effects)

@@ -134,7 +134,7 @@ def _built_in(run: Elaboration, name: s.Name, env: Env) -> Value:
     if name.text == "training":
         run.effects.note(read_of("training", "training", name.span))
         run.read_training = True
-        return run.training
+        return run.training and run.scope.path not in run.at_rest
     if name.text in PROPERTIES:
         raise fault(f"`{name.text}` is a property of a diagram", name.span, hint=f"use it as `assert {name.text}(f)`")
     if name.text in BUILT_IN:

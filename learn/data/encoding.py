@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from ...runtime.serve.encoding import DEGREE_RANGES, ColumnCode, Encoding, Repor
 from ...runtime.serve.pieces import MEMORY, Store
 from .columns import Array
 from .dataset import IndexSets
+
+_IGNORED = 1e200  # as a scale, it makes all values alike: nothing can be learned of a constant
 
 
 def fit_encoding(features: Any, rows: Array | None) -> Encoding:
@@ -35,9 +39,34 @@ def _fit_column(column: Column, rows: Array | None) -> ColumnCode:
     if not len(values := values[~np.isnan(values)]):
         return ColumnCode(column.name)
     mean = float(values.mean())
-    if ((values == 0) | (values == 1)).all():  # flags and word indicators stay as they are, and sparse
+    spread = deviation(values) or deviation(column.numbers())  # other rows reach the training rows along edges
+    if not spread:  # it becomes 0 for good, but a column of ones stays 1, since sums count neighbours with it
+        return ColumnCode(column.name, None, -_IGNORED if mean == 1 else mean, _IGNORED, mean)
+    if np.isin(values, (0, 1)).all() and spread < 1:  # flags and word indicators stay as they are, and sparse
         return ColumnCode(column.name, fill=mean)
-    return ColumnCode(column.name, None, mean, float(values.std()) if np.ptp(values) else 1.0, mean)
+    return ColumnCode(column.name, None, mean, spread, mean)
+
+
+def revived(saved: Encoding, features: Any, rows: Array | None) -> Encoding:
+    """A saved model's encoding, in which columns that were constant are fitted to new data."""
+
+    def renewed(code: ColumnCode) -> ColumnCode:
+        column = features.find(code.name) if code.scale == _IGNORED and isinstance(features, Table) else None
+        fitted = _fit_column(column, rows) if column else code
+        return fitted if fitted.names == code.names else code
+
+    return replace(saved, columns=tuple(map(renewed, saved.columns)))
+
+
+def deviation(values: Array) -> float:
+    """The standard deviation of the known values, or 0 if they differ by no more than rounding does."""
+    values = values[~np.isnan(values)]
+    size, extent = (float(np.abs(values).max()), float(np.ptp(values))) if len(values) else (0.0, 0.0)
+    # The second bound is for numbers that have been through float32. It spares large ones, such as times.
+    if extent <= max(1e-14 * size, min(1e-6 * size, 1e-3)):
+        return 0.0
+    unit = 2.0 ** math.floor(math.log2(extent))  # so that no square overflows or vanishes
+    return float((values / unit).std()) * unit
 
 
 def apply_encoding(

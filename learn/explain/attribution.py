@@ -1,6 +1,7 @@
 """Explains one prediction of a trained model, under the user's own ids and column names."""
 
 import difflib
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from ..data.columns import Array
 from ..data.dataset import Data
 from ..saving.trained import Trained
 from ..tasks.feeds import Feed
+from ..tasks.naming import nodes_named
 from ..tasks.task import LINKS, Task
 from .explanation import EdgeEffect, Explanation, Term
 from .probe import EDGE_WEIGHTS, UNIT, Probe, is_explained, probe
@@ -55,14 +57,15 @@ def explain(
     weights = weights if probed.reads_weights and weights is not None else np.ones(feed.graph.edges)
     values = model.values_on(data) | {UNIT: np.ones(()), EDGE_WEIGHTS: weights}
     precise = Model(lambda training: probed.network, "float64")  # so that large terms that cancel still add up
-    result, pullback = precise.borrowed_vjp(values, feed.graph, feed.inputs, False, 0, True, at_entries=True)
+    with nodes_named(data):
+        result, pullback = precise.borrowed_vjp(values, feed.graph, feed.inputs, False, 0, True, at_entries=True)
 
     raw = result.reshape(-1, task.width)[subject.row]
-    if not np.isfinite(raw).all():
-        raise InputError(f"the prediction for {subject.kind} `{subject.id}` is not finite, so nothing explains it")
     scores = task.scores(raw)
     shown = _chosen_name(task, scores[0], target)
     column = min(shown, task.width - 1)  # two classes may share one logit
+    if len(task.undefined(scores)) or not np.isfinite(raw[column]):
+        raise InputError(f"the prediction for {subject.kind} `{subject.id}` is not finite, so nothing explains it")
     scale, shift = (task.scale[column], task.shift[column]) if task.scale else (1.0, 0.0)
     scale = -scale if shown == 0 and len(task.names) > task.width else scale
     cotangent = np.zeros(result.shape)
@@ -71,6 +74,7 @@ def explain(
 
     gradients = tuple(map(_in_shape_of, feed.inputs, unpacked("input", dx, len(feed.inputs))))
     terms = sorted(_terms(model, feed, gradients, names), key=lambda term: -abs(term.contribution))
+    _check_finite(subject, terms, dparams[UNIT], dparams[EDGE_WEIGHTS])
     prediction, exact = float(raw[column] * scale + shift), probed.curved_in is None
     return Explanation(
         subject=subject.kind,
@@ -90,6 +94,13 @@ def explain(
         edges_weigh="weights" if probed.reads_weights else "messages",
         gradients=gradients,
     )
+
+
+def _check_finite(subject: _Subject, terms: Iterable[Term], *gradients: Array) -> None:
+    broken = next((term.node for term in terms if not math.isfinite(term.contribution)), None)
+    if broken is not None or not all(np.isfinite(gradient).all() for gradient in gradients):
+        where = "" if broken is None else f" at node `{broken}`"
+        raise InputError(f"{subject.kind} `{subject.id}` cannot be explained: a derivative is NaN or infinite{where}")
 
 
 def _node_names(data: Data) -> Array:

@@ -20,17 +20,22 @@ from ...ir.network import Objective
 from ...ir.nodes import substitution
 from ...runtime.errors import InputError
 from ...runtime.model import checked_seed
+from ...runtime.plan import Negative
 from ...runtime.serve.columns import listing
+from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report
 from ..data.columns import Array
 from ..data.dataset import Data
-from ..saving.trained import INTERRUPTED, Anchor, Record, Trained
+from ..saving.trained import DIVERGED, INTERRUPTED, Anchor, Record, Trained
 from ..scale.blockwise import Evaluator
 from ..scale.cluster import ALONE, Cluster
 from ..scale.sampling import SampledBatches
 from ..tasks import metrics
 from ..tasks.batches import Batch, Batches, GraphBatches
+from ..tasks.exposure import exposure_of
+from ..tasks.naming import nodes_named, row_name
 from ..tasks.problem import Problem, pose
+from ..tasks.task import LINKS, spreads
 from .checkpoints import Checkpoints, subject_of
 from .loop import WORST, Progress, Rank, Values, fit
 
@@ -62,23 +67,54 @@ class Session:
     def run(
         self, seed: int, epochs: int | None = None, on_epoch: Callable[[Record], None] = lambda record: None
     ) -> Trained:
-        epochs = self._diagram.schedule.epochs if epochs is None else epochs
+        epochs, patience = self._diagram.schedule.length(epochs)
         if not isinstance(epochs, int | np.integer) or epochs < 0:
             raise InputError(f"epochs must be a whole number, at least 0, not {epochs!r}")
-        bound = self._bind(np.random.default_rng(checked_seed(seed) % 2**64).spawn(1)[0])
-        return self._trained(bound, self._fit(bound, seed, epochs, on_epoch))
+        problem = self._pose(np.random.default_rng(checked_seed(seed) % 2**64).spawn(1)[0])
+        try:
+            bound = self._bind(problem)
+            outcome = self._fit(bound, seed, epochs, patience, on_epoch)
+            self._check_trained(bound, outcome)
+            return self._trained(bound, outcome)
+        except Negative:  # its row may be one of a batch, so it is looked for on the whole graph
+            self._fault(problem, "train", self._programs_for(problem).model.init(seed, graph=problem.feed.graph))
+            raise
 
-    def _fit(self, bound: _Bound, seed: int, epochs: int, on_epoch: Callable[[Record], None]) -> Progress:
+    def _fit(
+        self, bound: _Bound, seed: int, epochs: int, patience: int | None, on_epoch: Callable[[Record], None]
+    ) -> Progress:
         run, checkpoints = bound.start(self._initial_values(bound, seed), seed), self._checkpoints
         self._report = lambda note: None
         progress = (checkpoints and checkpoints.resumed(seed, run)) or Progress.start(run)
         on_step = partial(checkpoints.after_step, seed, run, progress) if checkpoints else lambda: None
-        batches, patience = partial(bound.epoch, seed), self._diagram.schedule.patience
+        batches = partial(bound.epoch, seed)
         validation = bound.validation.rank if bound.validation else None
         outcome = fit(run, progress, batches, validation, epochs, patience, on_step, on_epoch)
         if checkpoints and outcome.stopped != INTERRUPTED:
             checkpoints.after_run(seed, run, progress)
         return outcome
+
+    def _check_trained(self, bound: _Bound, outcome: Progress) -> None:
+        """NaN may leave no epoch to keep, and the initial values must not pass for a trained model."""
+        if outcome.kept.epoch or outcome.stopped == INTERRUPTED:
+            return
+        if outcome.stopped == DIVERGED and not (outcome.history and bound.validation):
+            cause = self._fault(bound.problem, "train", outcome.kept.values) or "a lower rate may help"
+            epoch = len(outcome.history) + 1
+            raise InputError(f"the loss became NaN or infinite at epoch {epoch}, and nothing was learned: {cause}")
+        if outcome.history and bound.validation:
+            cause = self._fault(bound.problem, "val", outcome.kept.values) or "a lower rate may help"
+            raise InputError(f"validation gave NaN or infinity in every epoch, so none can be kept: {cause}")
+
+    def _fault(self, problem: Problem, part: str, values: Values) -> str | None:
+        """Names the rows of a part that get no prediction, or else any others that get none."""
+        task, feed, rows = problem.task, problem.feed, problem.split[part]
+        if task.kind == LINKS:
+            feed, rows = feed.with_pairs(task.axis.relation, *rows), np.arange(rows.shape[1])
+        with nodes_named(self._data):
+            scores = task.scores(self._programs_for(problem).predictor.bind(feed, reused=False)(values)[0])
+        name = partial(row_name, self._data, feed.graph, task.axis)
+        return task.fault(scores[rows], lambda i: name(rows[i])) or task.fault(scores, name)
 
     def _trained(self, bound: _Bound, outcome: Progress) -> Trained:
         problem, validation = bound.problem, bound.validation
@@ -89,7 +125,15 @@ class Session:
                 measured[part] = self._cluster.decided(partial(bound.measure, part, outcome.kept.values))
         except KeyboardInterrupt:  # the model is worth more than its metrics
             outcome.stopped = INTERRUPTED
+        unmeasured = None
+        for part in held_out if outcome.stopped != INTERRUPTED else ():
+            if len(held_out[part]) and not measured[part]:
+                cause = self._fault(problem, part, outcome.kept.values) or "a result is NaN or infinite"
+                unmeasured = f"the {part} rows cannot be measured: {cause}"
+        earlier = self._init.exposure if self._init else None
         return Trained(
+            exposure=exposure_of(self._data, problem.task.axis, problem.split, earlier),
+            unmeasured=unmeasured,
             diagram=problem.diagram,
             dtype=self._dtype,
             params=outcome.kept.values,
@@ -118,17 +162,24 @@ class Session:
             bound = _Bound(problem, _Programs(problem.diagram, problem.task.default_loss, self._dtype), ALONE)
         return bound.start(trained.params, 0).profile(bound.first[0])
 
-    def _bind(self, rng: np.random.Generator) -> _Bound:
-        if self._bound is None or self._bound.problem.is_drawn:
-            self._bound = None  # its memory is free for the next
-            problem = pose(self._diagram, self._data, rng, self._dtype, self._init, self._report, self._cluster.share)
-            sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
-            if sizes not in self._programs:
-                self._programs[sizes] = _Programs(problem.diagram, problem.task.default_loss, self._dtype)
-            self._bound = _Bound(problem, self._programs[sizes], self._cluster)
+    def _pose(self, rng: np.random.Generator) -> Problem:
+        if self._bound and not self._bound.problem.is_drawn:
+            return self._bound.problem
+        self._bound = None  # its memory is free for the next
+        return pose(self._diagram, self._data, rng, self._dtype, self._init, self._report, self._cluster.share)
+
+    def _programs_for(self, problem: Problem) -> _Programs:
+        sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
+        if sizes not in self._programs:
+            self._programs[sizes] = _Programs(problem.diagram, problem.task.default_loss, self._dtype)
+        return self._programs[sizes]
+
+    def _bind(self, problem: Problem) -> _Bound:
+        if self._bound is None:
+            self._bound = _Bound(problem, self._programs_for(problem), self._cluster)
             if self._cluster.size > 1 and not self._bound.is_shared:
                 self._report("there is one batch, so every rank takes the same steps. Give `fanout` to share them out")
-            if self._diagram.schedule.patience is not None and self._bound.validation is None:
+            if "patience" in self._diagram.schedule.given and self._bound.validation is None:
                 self._report("there are no validation rows, so `patience` does not apply")
         return self._bound
 
@@ -231,6 +282,8 @@ class _Validation:
         self._sign = -1 if self.name in metrics.LOWER_IS_BETTER else 1
         known: Mapping[str, metrics.Metric] = metrics.metrics_of(self._task)
         self._metric, self._tie_breaker = known.get(self.name), list(known.values())[-1]
+        is_mixed = self._task.kind == VALUES and self._task.width > 1
+        self._units = np.array(spreads(problem.labels["train"])) if is_mixed else None
         feed, target, rows, *_ = problem.batches.whole("val")
         self._predict = programs.predictor.bind(feed, rows)
         if self.name == "loss":
@@ -245,11 +298,15 @@ class _Validation:
             loss = float(self._losses(values)[0].mean())
             return loss, (-loss, 0.0) if math.isfinite(loss) else WORST
         scores = self._task.scores(self._predict(values)[0])
-        if not math.isfinite(scores.max() - scores.min()):
+        if len(self._task.undefined(scores)):
             return math.nan, WORST
-        value = self._metric(scores, self._labels)
-        merit = -math.inf if math.isnan(value) else self._sign * value
-        return value, WORST if merit < best[0] else (merit, -self._tie_breaker(scores, self._labels))
+        labels = self._labels
+        value = ranked = self._metric(scores, labels)
+        if self._units is not None:  # so that each target has the same say, whatever its unit
+            scores, labels = scores / self._units, labels / self._units
+            ranked = self._metric(scores, labels)
+        merit = -math.inf if math.isnan(ranked) else self._sign * ranked
+        return value, WORST if merit < best[0] else (merit, -self._tie_breaker(scores, labels))
 
     def measure(self, values: Values) -> dict[str, float]:
         found = metrics.measure(self._task, self._task.scores(self._predict(values)[0]), self._labels)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...runtime.serve.columns import listing
+from ...runtime.serve.decoding import VALUES
 from ..data.dataset import row_noun
 from ..saving.trained import HELD_OUT, Trained
 from ..tasks.metrics import LOWER_IS_BETTER
@@ -15,8 +16,10 @@ def best_run(runs: Sequence[Trained]) -> Trained:
     """By the validation metric, never by the test rows. Without one, the first."""
 
     def merit(run: Trained) -> float:
-        value = run.metrics["val"].get(run.metric or "")
-        return -math.inf if value is None else -value if run.metric in LOWER_IS_BETTER else value
+        has_units = run.task.kind == VALUES and run.task.width > 1 and run.metric not in (None, "loss")
+        name = "r2" if has_units else run.metric  # errors in different units cannot be added up
+        value = run.metrics["val"].get(name or "")
+        return -math.inf if value is None else -value if name in LOWER_IS_BETTER else value
 
     return max(runs, key=merit)
 
@@ -59,10 +62,13 @@ def _metrics_text(summary: dict[str, Any]) -> str:
         title = f"mean and standard deviation of {summary['runs']} runs"
     else:
         title = f"epoch {first['best_epoch']} of {first['epochs']}{chosen}"
-    if not parts:
+    if not parts and summary["metric"] is None:
         losses = [run["loss"] for run in summary["each_run"] if run["loss"] is not None]
         loss = f"training loss {statistics.fmean(losses):.4g}; " if losses else ""
         return f"{title}\n{loss}there are no validation or test rows to measure"
+
+    if not parts:
+        return title
 
     def cell(part: str, name: str) -> str:
         deviation = (

@@ -20,8 +20,9 @@ from ..tasks.task import CLASSES, LINKS
 from .storage import Format, as_json, malformed, restored
 from .trained import Anchor, Description, Trained
 
-_FORMAT = Format(name="paralang", key="model", title="a model from `para train -o`", version=1)
+_FORMAT = Format(name="paralang", key="model", title="a model from `para train -o`", version=2)
 _ANCHOR = "#anchor"  # JSON too, but as an array: millions of ids would not fit in the metadata
+_EXPOSURE = "#exposure"  # since version 2
 _PROGRAM = {"source": str, "diagram": str, "settings": dict[str, Any]}
 _OPTIONS = {  # each may be absent
     **dict.fromkeys(("id", "graph", "weight"), str | None),
@@ -41,6 +42,8 @@ def save(model: Trained, path: Path) -> None:
     arrays = {name: np.array(array, model.dtype, order="C") for name, array in model.params.items()}
     if model.anchor != Anchor():
         arrays[_ANCHOR] = np.frombuffer(as_json(model.anchor).encode(), np.uint8)
+    if model.exposure is not None:
+        arrays[_EXPOSURE] = model.exposure
     _FORMAT.write(path, program | {name: getattr(model, name) for name in get_type_hints(Description)}, arrays)
 
 
@@ -55,7 +58,11 @@ def load(path: Path) -> Trained:
         rows = restored(json.loads(arrays.pop(_ANCHOR).tobytes()), get_type_hints(Anchor)) if _ANCHOR in arrays else {}
         diagram = CheckedProgram.loads(source, name=str(path)).diagram(name).bind(settings)
         params = _parameters(diagram, arrays, entries["dtype"])
-        model = Trained(diagram=diagram, saved_source=source, params=params, anchor=Anchor(**rows), **entries)
+        if (exposure := arrays.get(_EXPOSURE)) is not None and (exposure.dtype, exposure.ndim) != (np.uint64, 1):
+            raise malformed("split")
+        model = Trained(
+            diagram=diagram, saved_source=source, params=params, anchor=Anchor(**rows), exposure=exposure, **entries
+        )
         _check_parts_agree(model)
     return model
 

@@ -6,7 +6,7 @@ import hashlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from ..data.incoming import is_large
 from ..scale.blockwise import Evaluator
 from ..tasks import ports
 from ..tasks.feeds import Feed
+from ..tasks.naming import nodes_named, row_name
 from ..tasks.problem import tied_to_rows
 from ..tasks.task import LINKS, Task
 
@@ -76,6 +77,8 @@ class Trained(Description):
     params: dict[str, Array]  # and state, by path
     anchor: Anchor
     saved_source: str | None = None  # the program in the file that it came from, which is saved again as it is
+    exposure: Array | None  # the rows that it, or a model that it started from, has met; None if that is unknown
+    unmeasured: str | None = None  # why held-out rows have no metrics; not saved
     split: Mapping[str, Array] = field(default_factory=dict)  # not saved
     profile: list[KernelProfile] = field(default_factory=list)  # if asked for; not saved
 
@@ -95,15 +98,19 @@ class Trained(Description):
 
     @property
     def mishap(self) -> str | None:
-        """What cut the training short, in words."""
+        """What cut the training short or left it unmeasured, in words."""
         kept = f"the model of epoch {self.best_epoch} is kept" if self.best_epoch else "the initial model is kept"
         if self.stopped == DIVERGED:
             return f"the loss became NaN or infinite at epoch {len(self.history) + 1}; {kept}. A lower rate may help"
-        return f"interrupted in epoch {len(self.history) + 1}; {kept}" if self.stopped == INTERRUPTED else None
+        if self.stopped == INTERRUPTED:
+            return f"interrupted in epoch {len(self.history) + 1}; {kept}"
+        return self.unmeasured
 
     def predict(self, data: Data, at: str | None = None, report: Report | None = None) -> Any:
         """The diagram's result (logits, or values in the target's units), or the output of the box at a path."""
-        feed = self.feed(data, report)
+        return self._result(data, self.feed(data, report), at, report)
+
+    def _result(self, data: Data, feed: Feed, at: str | None, report: Report | None) -> Any:
         if at not in self._predictors:
             network = self.diagram.network(False)
             if at is not None and not network.boxes.get(at):
@@ -113,14 +120,17 @@ class Trained(Description):
             self._predictors[at] = Evaluator(network, self.dtype, None if at is None else network.boxes[at])
         if report and is_large(feed.graph) and (obstacle := self._predictors[at].obstacle):
             report(f"the model is evaluated on the whole graph at once, and not in blocks: {obstacle}")
-        first, *others = self._predictors[at].bind(feed, reused=False)(self.values_on(data))
+        with nodes_named(data):
+            first, *others = self._predictors[at].bind(feed, reused=False)(self.values_on(data))
         first = self.task.in_units(first) if at is None else first
         return (first, *others) if others else first
 
     def scores(self, data: Data, report: Report | None = None) -> Array:
-        """The prediction with a column for each class or target."""
-        result = self.predict(data, report=report)
-        return self.task.columns(result[0] if isinstance(result, tuple) else result)
+        """The prediction with a column for each class or target. A row that has none is an error."""
+        feed = self.feed(data, report)
+        result = self._result(data, feed, None, report)
+        scores = self.task.columns(result[0] if isinstance(result, tuple) else result)
+        return self.task.checked(scores, partial(row_name, data, feed.graph, self.task.axis))
 
     def probabilities(self, data: Data) -> Array:
         """A column for each class, or for each of several labels."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...runtime.errors import InputError
@@ -9,6 +11,7 @@ from ...runtime.graph import Graph
 from ...runtime.serve.columns import counted
 from ...runtime.serve.direction import pair_keys
 from ..data.columns import Array
+from .exposure import UNSEEN
 
 VALIDATION_SHARE, TEST_SHARE = 0.05, 0.10
 
@@ -49,9 +52,10 @@ class LinkSplit:
     """`edges` are the rows of A that the model may see. `positives` has the ends of each part's edges.
 
     The pairs to score are a part's edges and then as many others: fixed ones if `held_out`, and fresh ones to train on.
+    `earlier` gives the part that pairs had for a model to start from, and they keep it.
     """
 
-    def __init__(self, graph: Graph, rng: np.random.Generator) -> None:
+    def __init__(self, graph: Graph, rng: np.random.Generator, earlier: Callable[[Array], Array] | None = None) -> None:
         if len(graph.graph_sizes) != 1:
             raise InputError(f"link prediction needs one graph, but the data has {len(graph.graph_sizes):,}")
         source, target, _ = graph.relation("A")
@@ -69,10 +73,15 @@ class LinkSplit:
                 f"the graph is complete: all of its {counted(graph.nodes, 'node')} are linked, "
                 "so there is no link to predict"
             )
-        held = np.cumsum([max(1, round(share * len(chosen))) for share in (VALIDATION_SHARE, TEST_SHARE)])
-        rows = dict(zip(("val", "test", "train"), np.split(chosen, held), strict=True))
-        rows["train"] = np.sort(rows["train"])
-        self.edges = np.flatnonzero(~np.isin(keys, keys[chosen[: held[-1]]]))
+        part = earlier(np.stack([source[chosen], target[chosen]])) if earlier else np.full(len(chosen), UNSEEN)
+        new = np.flatnonzero(part == UNSEEN)
+        held = np.cumsum([max(len(new) > 2, round(share * len(new))) for share in (VALIDATION_SHARE, TEST_SHARE)])
+        for i, members in zip((1, 2, 0), np.split(new, held), strict=True):
+            part[members] = i
+        rows = {"val": chosen[part == 1], "test": chosen[part == 2], "train": np.sort(chosen[part == 0])}
+        if not len(rows["train"]):
+            raise InputError("every edge was held out from the model to start from, so none is left to train on")
+        self.edges = np.flatnonzero(~np.isin(keys, keys[chosen[part > 0]]))
         self.positives = {part: np.stack([source[at], target[at]]) for part, at in rows.items()}
         self.held_out = {part: _with_negatives(self.positives[part], non_edges, rng) for part in ("val", "test")}
         # Avoiding held-out edges too would tell the model where they are.

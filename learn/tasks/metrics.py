@@ -1,4 +1,7 @@
-"""Measures of predictions. Each takes a task's scores and labels, and is NaN where these rows leave it undefined."""
+"""Measures of predictions, as scikit-learn defines them. Each is NaN where these rows leave it undefined.
+
+With a column for each label or target, a measure is the mean of each one's, over the rows where that one is known.
+"""
 
 from __future__ import annotations
 
@@ -15,62 +18,70 @@ from .task import CLASSES, LINKS, Task
 
 Metric = Callable[[Array, Array], float]
 LOWER_IS_BETTER = ("loss", "log_loss", "mse", "rmse", "mae")
+_LEAST_LOG = float(np.log(np.finfo(np.float64).eps))  # scikit-learn clips probabilities there
 
 
 def accuracy(scores: Array, labels: Array) -> float:
     if labels.ndim == 1:
         return int(np.count_nonzero(_guesses(scores) == labels)) / len(labels)
-    return float(((scores > 0) == labels)[~np.isnan(labels)].mean())
+    return float((((scores > 0) == labels) | np.isnan(labels)).all(axis=1).mean())
 
 
 def macro_f1(scores: Array, labels: Array) -> float:
-    """The mean over the classes that are present or predicted."""
+    """The mean over the classes that are present or predicted, or over all labels that are known."""
     hits, total = _hits(scores, labels)
-    return _mean((2 * hits[total > 0] / total[total > 0]).tolist())
+    counts = total > 0 if labels.ndim == 1 else ~np.isnan(labels).all(axis=0)
+    return _mean((2 * hits / np.maximum(total, 1))[counts].tolist())
 
 
 def micro_f1(scores: Array, labels: Array) -> float:
     hits, total = _hits(scores, labels)
-    return float(2 * hits.sum() / total.sum()) if total.any() else np.nan
+    return float(2 * hits.sum() / max(total.sum(), 1))
 
 
 def roc_auc(scores: Array, labels: Array) -> float:
-    """With several classes or labels, the mean of each one's against the rest."""
+    """With several classes or labels, the mean of each one's against the rest, where that is defined."""
 
     def area(found: Array, false: Array) -> float:
         return float(np.trapezoid(found, false) / (found[-1] * false[-1]))
 
-    return _mean([area(*curve) for curve in _curves(scores, labels)])
+    return _mean([area(found, false) for found, false in _curves(scores, labels) if found[-1] and false[-1]])
 
 
 def average_precision(scores: Array, labels: Array) -> float:
     def area(found: Array, false: Array) -> float:
-        return float((np.diff(found) * found[1:] / (found + false)[1:]).sum() / found[-1])
+        return float((np.diff(found) * found[1:] / (found + false)[1:]).sum() / max(found[-1], 1))
 
     return _mean([area(*curve) for curve in _curves(scores, labels)])
 
 
 def log_loss(scores: Array, labels: Array) -> float:
-    if labels.ndim == 1:
-        return -float(_log_probabilities(scores)[np.arange(len(labels)), labels].mean())
-    return float((np.logaddexp(0, scores) - labels * scores)[~np.isnan(labels)].mean())
+    def of_label(guess: Array, truth: Array) -> float:
+        return float(np.minimum(np.logaddexp(0, (1 - 2 * truth) * guess), -_LEAST_LOG).mean())
+
+    if labels.ndim == 2:
+        return _mean([of_label(*column) for column in _known(scores, labels)])
+    return -float(np.maximum(_log_probabilities(scores)[np.arange(len(labels)), labels], _LEAST_LOG).mean())
 
 
 def mse(scores: Array, labels: Array) -> float:
-    return float(np.square(scores - labels)[~np.isnan(labels)].mean())
+    return _mean([_squared_error(*column) for column in _known(scores, labels)])
 
 
 def rmse(scores: Array, labels: Array) -> float:
-    return mse(scores, labels) ** 0.5
+    return _mean([_squared_error(*column) ** 0.5 for column in _known(scores, labels)])
 
 
 def mae(scores: Array, labels: Array) -> float:
-    return float(np.abs(scores - labels)[~np.isnan(labels)].mean())
+    return _mean([float(np.abs(guess - truth).mean()) for guess, truth in _known(scores, labels)])
 
 
 def r2(scores: Array, labels: Array) -> float:
-    varied = [(guess, truth) for guess, truth in _known(scores, labels) if len(truth) and np.ptp(truth)]
-    return _mean([1 - mse(guess, truth) / float(truth.var()) for guess, truth in varied])
+    def explained(guess: Array, truth: Array) -> float:
+        error, variance = _squared_error(guess, truth), float(truth.var())
+        return 1 - error / variance if variance and np.ptp(truth) else float(not error)
+
+    return _mean([explained(guess, truth) for guess, truth in _known(scores, labels) if len(truth) > 1])
 
 
 # The first of each is the default for choosing an epoch. The last breaks its ties.
@@ -87,7 +98,9 @@ def metrics_of(task: Task) -> dict[str, Metric]:
 
 
 def measure(task: Task, scores: Array, labels: Array) -> dict[str, float]:
-    """All the metrics that are defined on these rows."""
+    """All the metrics that are defined on these rows: none, if a row has no prediction."""
+    if len(task.undefined(scores)):
+        return {}
     with np.errstate(all="ignore"):
         values = {name: metric(scores, labels) for name, metric in metrics_of(task).items()}
     return {name: value for name, value in values.items() if np.isfinite(value)}
@@ -129,11 +142,13 @@ def _mean(values: list[float]) -> float:
     return sum(values) / len(values) if values else np.nan
 
 
+def _squared_error(guess: Array, truth: Array) -> float:
+    return float(np.square(guess - truth).mean())
+
+
 def _known(scores: Array, labels: Array) -> list[tuple[Array, Array]]:
-    return [
-        (guess[known], truth[known])
-        for guess, truth, known in zip(scores.T, labels.T, ~np.isnan(labels.T), strict=True)
-    ]
+    columns = zip(scores.T, labels.T, ~np.isnan(labels.T), strict=True)
+    return [(guess[known], truth[known]) for guess, truth, known in columns if known.any()]
 
 
 def _hits(scores: Array, labels: Array) -> tuple[Array, Array]:
@@ -147,18 +162,18 @@ def _hits(scores: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def _curves(scores: Array, labels: Array) -> Iterator[tuple[Array, Array]]:
-    """For each class that is true of some rows but not all: the true and the false positives at each threshold."""
+    """For each label, or each class that occurs: the true and the false positives at each threshold."""
     if labels.ndim == 2:
         problems = [(guess, truth == 1) for guess, truth in _known(scores, labels)]
     elif scores.shape[1] == 2:
-        problems = [(scores[:, 1] - scores[:, 0], labels == 1)]
+        problems = [(scores[:, 1].astype(np.float64) - scores[:, 0], labels == 1)]
     else:
-        problems = [(guess, labels == i) for i, guess in enumerate(_log_probabilities(scores).T)]
-    return (_curve(guess, truth) for guess, truth in problems if truth.any() and not truth.all())
+        problems = [(guess, labels == i) for i, guess in enumerate(_log_probabilities(scores).T) if i in labels]
+    return (_curve(guess, truth) for guess, truth in problems)
 
 
 def _curve(guess: Array, truth: Array) -> tuple[Array, Array]:
-    order = np.argsort(negated := -guess)
-    taken = np.concatenate([[0], np.flatnonzero(np.diff(negated[order])) + 1, [len(order)]])  # ties go together
+    ranked = guess[order := np.argsort(-guess)]
+    taken = np.concatenate([[0], np.flatnonzero(ranked[1:] != ranked[:-1]) + 1, [len(order)]])  # ties go together
     found = np.concatenate([[0], np.cumsum(truth[order])])[taken]
     return found, taken - found

@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...ir import pointwise
+from ...ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
+from ...ir.leaves import role_of
+from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, TOTAL
 from ...ir.sizes import Size, substitute, symbols_of
 from ...ir.types import NODES, Axis, Edges, Type
 from ...runtime.errors import InputError
@@ -13,7 +17,7 @@ from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.encoding import Encoding, Report, as_dense, with_row_axes
 from ..data.columns import Array
 from ..data.dataset import EDGES, Data, row_noun
-from ..data.encoding import apply_encoding, fit_encoding
+from ..data.encoding import apply_encoding, fit_encoding, revived
 from ..data.incoming import store_for
 from ..data.relevance import features_of
 from ..data.source import Options
@@ -21,6 +25,11 @@ from .feeds import Feed
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
+
+_LINEAR = (  # in each operand
+    *(pointwise.ADD, pointwise.SUB, pointwise.NEG, pointwise.MUL, DENSE, GATHER, SEGMENT, SPREAD, TOTAL),
+    *(RESHAPE, BROADCAST, REDUCE, TRANSPOSE, SLICE, CONCAT),
+)
 
 
 class Port(NamedTuple):
@@ -63,6 +72,19 @@ def result_of(diagram: Morphism) -> tuple[Axis, tuple[Size, ...]]:
     return result.rows, result.shape
 
 
+def ends_linearly(diagram: Morphism) -> bool:
+    """Whether parameters reach the result past every activation, so that it can take any value."""
+    pending = [diagram.network(False).outputs[0]]
+    seen = set(pending)
+    while pending:
+        if role_of(node := pending.pop()) == "param":
+            return True
+        operands = node.args if node.op in _LINEAR else node.args[:1] if node.op is pointwise.DIV else ()
+        pending += [operand for operand in operands if operand not in seen]
+        seen.update(operands)
+    return False
+
+
 def options_for(diagram: Morphism, options: Options, remembered: Mapping[str, Any]) -> Options:
     axes = {name: type_.rows for name, type_ in array_contexts(diagram).items()}
     return replace(options, result=result_of(diagram)[0], context_axes=axes, remembered=remembered)
@@ -74,13 +96,20 @@ def check_relations(diagram: Morphism, data: Data, supplied: str | None) -> None
             raise InputError(f"the model reads the relation `{name}`, which the data lacks. {_advice(name, 'FILE')}")
 
 
-def fit_encodings(diagram: Morphism, data: Data, training: Mapping[Axis, Array]) -> dict[str, Encoding]:
-    """`training` has the rows to fit on. All rows count on an axis that it lacks."""
+def fit_encodings(
+    diagram: Morphism, data: Data, training: Mapping[Axis, Array], saved: Mapping[str, Encoding] | None = None
+) -> dict[str, Encoding]:
+    """`training` has the rows to fit on. All rows count on an axis that it lacks. `saved` encodings are kept."""
     ports = ports_of(diagram)
-    return {
-        port.key: fit_encoding(_features(port, ports, data), training.get(port.type.rows) if port.type.rows else None)
-        for port in ports
-    }
+
+    def fitted(port: Port) -> Encoding:
+        rows = training.get(port.type.rows) if port.type.rows else None
+        if saved is None:
+            return fit_encoding(_features(port, ports, data), rows)
+        kept = saved[port.key]
+        return revived(kept, _features(port, ports, data, kept), rows) if kept.columns else kept
+
+    return {port.key: fitted(port) for port in ports}
 
 
 def encode(

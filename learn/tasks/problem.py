@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -21,10 +23,11 @@ from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
 from . import ports
 from .batches import Batches, FullBatch, GraphBatches, LinkBatches, Share
+from .exposure import earlier_parts
 from .feeds import Feed, GraphSet
 from .links import LinkSplit
 from .splits import Split, drawn_split, given_split, has_split
-from .task import Task, check_loss, continued, infer_task, link_task
+from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -49,6 +52,7 @@ class Start(Protocol):
 
     task: Task
     encodings: Mapping[str, Encoding]
+    exposure: Array | None
 
 
 def pose(
@@ -66,7 +70,10 @@ def pose(
     ports.check_relations(diagram, data, axis.relation if predicts_links else None)
     if init is not None and init.encodings.keys() != {port.key for port in ports.ports_of(diagram)}:
         raise InputError(f"`{diagram.name}` and the model that it starts from have different inputs or contexts")
-    links = _held_out_links(diagram, data, rng) if predicts_links else None
+    if init is not None and init.exposure is None:
+        cause = "the model to start from has format version 1, which does not say what it trained on"
+        warnings.warn(f"{cause}. If that was this data, keep its seed or split, or train it again", stacklevel=1)
+    links = _held_out_links(diagram, data, rng, init) if predicts_links else None
     if links:
         task, split = link_task(axis, _width(shape)), links.positives
         check_loss(task, _loss_name(diagram))
@@ -75,8 +82,8 @@ def pose(
     else:
         task, all_labels, split = _labelled(diagram, data, rng, init, report)
         labels = {part: all_labels[split[part]] for part in PARTS}
-        training = {} if init else _training_rows(data, axis, split["train"])
-    encodings = init.encodings if init else ports.fit_encodings(diagram, data, training)
+        training = _training_rows(data, axis, split["train"])
+    encodings = ports.fit_encodings(diagram, data, training, init.encodings if init else None)
     feed = ports.encode(diagram, data, encodings, dtype, report, links.edges if links else None)
     diagram, store = _sized(diagram, feed, task), store_for(data.graph)
     if links:
@@ -90,6 +97,8 @@ def pose(
     report(f"task: {task}")
     sizes, is_drawn = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS), predicts_links or not has_split(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
+    if is_drawn and init is not None and init.exposure is not None:
+        origin += ", but for those that keep their part from the saved model"
     report(f"train / val / test: {sizes} {row_noun(EDGES if predicts_links else axis)}s, {origin}")
     return Problem(
         diagram=diagram,
@@ -103,7 +112,7 @@ def pose(
     )
 
 
-def _held_out_links(diagram: Morphism, data: Data, rng: np.random.Generator) -> LinkSplit:
+def _held_out_links(diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None) -> LinkSplit:
     if data.target_axis == EDGES:
         raise InputError(
             f"the target lies on the edges of A, but the result on `{ports.result_of(diagram)[0].relation}`. "
@@ -111,7 +120,7 @@ def _held_out_links(diagram: Morphism, data: Data, rng: np.random.Generator) -> 
         )
     if diagram.schedule.batch and not diagram.schedule.fanout:
         raise InputError("`batch` counts graphs, but link prediction trains on one. Add `fanout` to sample it")
-    return LinkSplit(data.graph, rng)
+    return LinkSplit(data.graph, rng, partial(earlier_parts, init.exposure, data, EDGES) if init else None)
 
 
 def _labelled(
@@ -120,15 +129,20 @@ def _labelled(
     axis, shape = ports.result_of(diagram)
     _check_target(data, axis, init)
     task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
-    split = given_split(data, task, labels) if has_split(data) else drawn_split(data, task, labels, rng)
+    exposure = init.exposure if init else None
+    split = (
+        given_split(data, task, labels, exposure) if has_split(data) else drawn_split(data, task, labels, rng, exposure)
+    )
     if not len(split["train"]):
         raise InputError("no training row has a label")
-    if task.kind == VALUES and isinstance(data.y, Table):
-        task = task.scaled_on(labels[split["train"]])
+    # A program's own loss may need an array's values as they are, such as counts.
+    if task.kind == VALUES and (isinstance(data.y, Table) or _loss_name(diagram) in (None, *REGRESSION_LOSSES)):
+        task = task.scaled_on(labels[split["train"]], centred=ports.ends_linearly(diagram))
     if init is not None and _width(shape) in (None, init.task.width):
         task, labels = continued(task, labels, init.task)
     if blank := int((~task.labelled(labels)).sum()):
-        report(f"no label, and so no part in the loss or the metrics: {counted(blank, row_noun(axis))}")
+        marked = " (blank, or -1)" if task.has_classes and "-1" not in task.names and task.names[0].isdigit() else ""
+        report(f"no label{marked}, and so no part in the loss or the metrics: {counted(blank, row_noun(axis))}")
     return task, labels, split
 
 

@@ -15,10 +15,14 @@ from ...runtime.serve.decoding import LABELS, VALUES, Decoding
 from ...runtime.serve.pieces import MEMORY, Store
 from ..data.columns import Array
 from ..data.dataset import row_noun
+from ..data.encoding import deviation
 
 CLASSES, LINKS = "classification", "link prediction"
-REGRESSION_WORDS = ("mse", "mae", "huber", "rmse", "r2")  # losses and metrics
+REGRESSION_LOSSES = ("mse", "mae", "huber")
+REGRESSION_WORDS = (*REGRESSION_LOSSES, "rmse", "r2")  # losses and metrics
 FEW_CLASSES = 20
+_FAR = 30  # a target that is off a saved model's by this factor is in another unit
+_LARGE = 100  # no activation is meant to span targets beyond this
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,14 @@ class Task(Decoding):
     def labelled(self, labels: Array) -> Array:
         return labels >= 0 if self.has_classes else np.any(~np.isnan(labels), axis=1)
 
-    def scaled_on(self, labels: Array) -> Task:
+    def scaled_on(self, labels: Array, centred: bool) -> Task:
+        """Standardises each target. If not `centred`, signs and ranges stay, and only large targets are shrunk."""
         known = [column[~np.isnan(column)] for column in labels.T]
-        shift = tuple(float(values.mean()) if len(values) else 0.0 for values in known)
-        scale = tuple(float(values.std()) if len(values) and np.ptp(values) else 1.0 for values in known)
-        return replace(self, shift=shift, scale=scale)
+        if centred:
+            shift = tuple(float(values.mean()) if len(values) else 0.0 for values in known)
+            return replace(self, shift=shift, scale=spreads(labels))
+        sizes = [float(np.abs(values).mean()) if len(values) else 0.0 for values in known]
+        return replace(self, shift=(0.0,) * self.width, scale=tuple(size if size > _LARGE else 1.0 for size in sizes))
 
     def target(self, labels: Array, dtype: str, store: Store = MEMORY) -> Array:
         """What the loss compares with the result."""
@@ -60,6 +67,11 @@ class Task(Decoding):
         one_hot = store.zeros((len(labels), self.width), dtype)
         one_hot[np.arange(len(labels)), labels] = labels >= 0
         return one_hot
+
+
+def spreads(labels: Array) -> tuple[float, ...]:
+    """A natural unit for each target."""
+    return tuple(deviation(column) or 1.0 for column in labels.T)
 
 
 def link_task(axis: Axis, width: int | None) -> Task:
@@ -76,7 +88,7 @@ def infer_task(y: Any, axis: Axis, width: int | None, loss: str | None, metric: 
         task, labels = _several(columns, axis, loss, regress)
     elif _holds_classes(columns[0], width, loss, regress):
         binary = width == 1 or (width is None and loss == "binary_cross_entropy")
-        labels, names = columns[0].categories() if isinstance(y, Table) else _numbered(columns[0], width, binary)
+        labels, names = _named(columns[0]) if isinstance(y, Table) else _numbered(columns[0], width, binary)
         task = Task(CLASSES, tuple(names), 1 if binary and len(names) == 2 else len(names), axis=axis)
         _check_classes(columns[0], task, int((labels >= 0).sum()), width)
     else:
@@ -108,7 +120,16 @@ def continued(task: Task, labels: Array, earlier: Task) -> tuple[Task, Array]:
         return task, labels
     if task.has_classes:
         return (earlier, np.array([*moved, -1])[labels]) if (task.width > 1) == (earlier.width > 1) else (task, labels)
-    return (earlier, labels[:, np.argsort(moved)]) if len(moved) == len(position) else (task, labels)
+    if len(moved) != len(position):
+        return task, labels
+    order = np.argsort(moved)
+    if task.scale and earlier.scale:
+        shift, scale = np.array(task.shift)[order], np.array(task.scale)[order]
+        ratios, gaps = scale / earlier.scale, np.abs(shift - earlier.shift) / earlier.scale
+        far = (np.maximum(ratios, gaps) > _FAR) | ((ratios < 1 / _FAR) & (scale != 1))  # 1 stands for a constant
+        shift, scale = np.where(far, shift, earlier.shift), np.where(far, scale, earlier.scale)
+        earlier = replace(earlier, shift=tuple(shift.tolist()), scale=tuple(scale.tolist()))
+    return earlier, labels[:, order]
 
 
 def _as_columns(y: Array) -> tuple[Column, ...]:
@@ -124,6 +145,8 @@ def _as_columns(y: Array) -> tuple[Column, ...]:
 def _several(columns: tuple[Column, ...], axis: Axis, loss: str | None, regress: bool) -> tuple[Task, Array]:
     names, matrix = tuple(column.name for column in columns), np.stack([column.numbers() for column in columns], 1)
     blank = np.isnan(matrix)
+    if not regress and (blank | (np.abs(matrix) == 1)).all():
+        matrix = np.maximum(matrix, 0)
     if regress or not (blank | (matrix == 0) | (matrix == 1)).all():
         return Task(VALUES, names, len(names), axis=axis), matrix
     ones = (matrix == 1).sum(axis=1)
@@ -149,6 +172,15 @@ def _holds_classes(column: Column, width: int | None, loss: str | None, regress:
         return True
     numbered = distinct[0] <= 1 and np.ptp(distinct) < 1.1 * len(distinct)
     return len(distinct) <= len(values) / 2 and (numbered or len(distinct) <= FEW_CLASSES)
+
+
+def _named(column: Column) -> tuple[Array, list[str]]:
+    """Beside three or more numbered classes, -1 is a blank, as it is in an array."""
+    labels, names = column.categories()
+    others = [name for name in names if category_key(name) != "-1"]
+    if len(others) == len(names) or len(others) < 3 or not all(category_key(name).isdigit() for name in others):
+        return labels, names
+    return np.array([*(others.index(name) if name in others else -1 for name in names), -1])[labels], others
 
 
 def _numbered(column: Column, width: int | None, binary: bool) -> tuple[Array, list[str]]:

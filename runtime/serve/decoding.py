@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ LABELS, VALUES = "multi-label classification", "regression"  # in any other kind
 class Decoding:
     """`names` are the classes, or else the targets. `width` numbers are predicted for each row.
 
-    A regression on a table learns `(value - shift) / scale`.
+    A regression learns `(value - shift) / scale`.
     """
 
     kind: str
@@ -43,6 +44,27 @@ class Decoding:
         """One logit for two classes is that of the second, against 0 for the first."""
         matrix = result.reshape(-1, self.width)
         return np.hstack([np.zeros_like(matrix), matrix]) if self.has_classes and self.width == 1 else matrix
+
+    def undefined(self, scores: NDArray[Any]) -> NDArray[Any]:
+        """The rows that predict nothing. A logit of minus infinity only rules its class out."""
+        if not scores.size or (np.isfinite(scores.min()) and np.isfinite(scores.max())):
+            return np.zeros(0, np.int64)
+        if self.has_classes:
+            return np.flatnonzero(~np.isfinite(scores.max(axis=1)))
+        return np.flatnonzero((np.isnan(scores) if self.kind == LABELS else ~np.isfinite(scores)).any(axis=1))
+
+    def fault(self, scores: NDArray[Any], name_of: Callable[[int], str]) -> str | None:
+        """The `undefined` rows in words, if there are any."""
+        if not len(rows := self.undefined(scores)):
+            return None
+        others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        hint = "Look for a division by 0, such as by the degree of a node with no edges, or a log or root of a negative"
+        return f"the model's result is NaN or infinite for {name_of(int(rows[0]))}{others}. {hint}"
+
+    def checked(self, scores: NDArray[Any], name_of: Callable[[int], str] = "row {}".format) -> NDArray[Any]:
+        if fault := self.fault(scores, name_of):
+            raise InputError(fault)
+        return scores
 
     def probabilities(self, scores: NDArray[Any]) -> NDArray[Any]:
         if self.kind == VALUES:

@@ -156,12 +156,15 @@ class Standalone:
         return (first, *others) if others else first
 
     def probabilities(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> NDArray[Any]:
-        result = self.predict(graph, x, contexts)
-        return self.decoding.probabilities(self.decoding.columns(result[0] if isinstance(result, tuple) else result))
+        return self.decoding.probabilities(self._scores(graph, x, contexts))
 
     def classes(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> NDArray[Any]:
-        probabilities, names = self.probabilities(graph, x, contexts), np.array(self.decoding.names)
-        return names[probabilities.argmax(axis=1)] if self.decoding.has_classes else probabilities > 0.5
+        scores, names = self._scores(graph, x, contexts), np.array(self.decoding.names)
+        return names[scores.argmax(axis=1)] if self.decoding.has_classes else scores > 0
+
+    def _scores(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> NDArray[Any]:
+        result = self.predict(graph, x, contexts)
+        return self.decoding.checked(self.decoding.columns(result[0] if isinstance(result, tuple) else result))
 
 
 def _listed_column(name: str, cells: Any) -> Column:

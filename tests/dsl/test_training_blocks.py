@@ -20,7 +20,10 @@ def lens(text, path="first.b", step=1, **state):
 
 def test_everything_has_a_default():
     morphism = checked(MODEL)
-    assert (morphism.schedule.epochs, morphism.schedule.patience, morphism.schedule.given) == (200, None, frozenset())
+    assert (morphism.schedule.epochs, morphism.schedule.patience, morphism.schedule.given) == (1000, 100, frozenset())
+    assert morphism.schedule.length(7) == (7, None)
+    own = checked(MODEL + "train main { optimizer = sgd }").schedule
+    assert (own.epochs, own.patience, own.rate) == (200, None, None)
     assert list(morphism.objective().updates["first.W"].state) == ["first.W:adam.m", "first.W:adam.v"]
 
 

@@ -43,7 +43,7 @@ def test_own_names_shadow_others_but_change_no_other_file(main):
 
 
 def test_an_import_brings_no_train_block(main):
-    assert CheckedProgram.load(main).diagram("block").schedule.epochs == 200
+    assert CheckedProgram.load(main).diagram("block").schedule.given == frozenset()
 
 
 def test_an_imported_dim_can_be_set(main):

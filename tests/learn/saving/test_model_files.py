@@ -15,6 +15,7 @@ from paralang.learn.saving.storage import digest
 
 # Written by the first release, with the tables that it trained on and what it predicted. Never write it again.
 VERSION_1 = Path(__file__).with_name("version_1")
+VERSION_2 = VERSION_1.with_name("version_2")  # on the same tables, with the seed 5
 MODEL = VERSION_1 / "model.safetensors"
 TABLES = {"nodes": VERSION_1 / "nodes.csv", "edges": VERSION_1 / "edges.csv"}
 ODD_VALUES = [
@@ -39,13 +40,24 @@ ODD_VALUES = [
 ]
 
 
-def test_a_model_of_format_version_1_opens_and_predicts_the_same():
-    rows = rows_of(para_cli("predict", MODEL, "--nodes", TABLES["nodes"], "--edges", TABLES["edges"]).stdout)
-    expected = rows_of((VERSION_1 / "predictions.csv").read_text())
+@pytest.mark.parametrize("folder", [VERSION_1, VERSION_2])
+def test_a_model_of_each_format_version_opens_and_predicts_the_same(folder):
+    model = folder / MODEL.name
+    rows = rows_of(para_cli("predict", model, "--nodes", TABLES["nodes"], "--edges", TABLES["edges"]).stdout)
+    expected = rows_of((folder / "predictions.csv").read_text())
     assert len(rows) == 12
     for row, wanted in zip(rows, expected, strict=True):
         assert (row["id"], row["prediction"]) == (wanted["id"], wanted["prediction"])
         assert float(row["probability_tennis"]) == pytest.approx(float(wanted["probability_tennis"]), abs=1e-5)
+
+
+def test_format_version_2_knows_its_split_and_version_1_says_that_it_does_not():
+    program, data = para.load(VERSION_2 / "model.para"), para.read_data(**TABLES, target="sport", directed=False)
+    tuned = para.train(program, data, seed=0, epochs=0, init=VERSION_2 / MODEL.name)
+    assert data.ids[tuned.split["test"]].tolist() == ["m04", "m09"]
+    old = para.load_model(MODEL)
+    with pytest.warns(UserWarning, match="format version 1"):
+        para.train(para.loads(old.diagram.source()), data, epochs=0, init=old)
 
 
 def test_changed_bytes_are_an_error_or_change_nothing(tmp_path):

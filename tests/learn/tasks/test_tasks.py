@@ -39,6 +39,9 @@ def task_of(y, width=None, loss=None, axis=NODES):
         ([0, 2, -1], 4, None, CLASSES, ("0", "1", "2", "3"), 4),
         ([[0, 1], [1, 0]], None, None, CLASSES, ("0", "1"), 2),
         ([[1, 1], [NAN, 0]], None, None, LABELS, ("0", "1"), 2),
+        ([[1, 1], [NAN, -1]], None, None, LABELS, ("0", "1"), 2),
+        (["-1", "0", "1", "2"] * 2, None, None, CLASSES, ("0", "1", "2"), 3),
+        (["-1", "0", "1"] * 2, None, None, CLASSES, ("-1", "0", "1"), 3),
         ([0.5, 1.5, NAN], None, None, VALUES, ("y",), 1),
         ([0, 1, 2, 0, 1, 2], 1, None, VALUES, ("y",), 1),
         ([0, 1, 2, 0, 1, 2], None, "huber", VALUES, ("y",), 1),
@@ -107,7 +110,7 @@ def test_metrics_on_worked_examples():
     labels = metrics.measure(
         Task(LABELS, ("a", "b"), 2, axis=NODES), np.array([[1, 1], [1, -1]]), np.array([[1, NAN], [0, 1]])
     )
-    assert (labels["accuracy"], labels["micro_f1"]) == pytest.approx((1 / 3, 0.5))
+    assert (labels["accuracy"], labels["micro_f1"]) == pytest.approx((0.5, 0.5))
     values = metrics.measure(
         Task(VALUES, ("y",), 1, axis=NODES), np.array([[1], [2], [9]]), np.array([[0], [4], [NAN]])
     )

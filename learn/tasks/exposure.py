@@ -1,0 +1,93 @@
+"""Which rows a model has been trained, validated or tested on, so that training it further tests on none it knows.
+
+An *exposure* is a sorted array with a 64-bit entry for each key of a row: a hash, whose last two bits give its part.
+A row's key comes from its id. Without ids it has two: one from its features, and a weaker one from its position.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ...ir.types import GRAPHS, NODES, Axis
+from ...runtime.serve.columns import Table
+from ..data.columns import Array
+from ..data.dataset import PARTS, Data
+
+UNSEEN = len(PARTS)  # in the place of an index into PARTS
+_PART_BITS = np.uint64(3)
+_HASHED_COLUMNS, _PROBED_ROWS = 16, 1000
+
+
+def row_keys(data: Data, axis: Axis, rows: Array) -> list[Array]:
+    """The keys of these rows, the most telling kind first. On edges, `rows` may be their two ends."""
+    if axis == NODES:
+        return _node_keys(data, rows)
+    if axis == GRAPHS and data.graph_ids is not None:
+        return [_mixed(_hashed(data.graph_ids[rows]))]
+    nodes = _node_keys(data, np.arange(data.graph.nodes))
+    if axis == GRAPHS:
+        bounds = np.append(0, np.cumsum(data.graph.graph_sizes))
+        totals = (np.insert(np.cumsum(keys), 0, 0) for keys in nodes[:-1])
+        return [*(_mixed(np.diff(total[bounds])[rows]) for total in totals), _mixed(~rows.astype(np.uint64))]
+    source, target = rows if rows.ndim == 2 else (ends[rows] for ends in data.graph.relation(axis.relation)[:2])
+    return [_mixed(keys[source] + keys[target]) for keys in nodes]  # an edge and its reverse are one
+
+
+def exposure_of(data: Data, axis: Axis, split: Mapping[str, Array], earlier: Array | None) -> Array:
+    """A row that has been in several parts counts as in the first of them."""
+    keys = row_keys(data, axis, np.concatenate([split[part] for part in PARTS], axis=-1))
+    parts = np.repeat(np.arange(len(PARTS), dtype=np.uint8), [split[part].shape[-1] for part in PARTS])
+    entries = np.concatenate([*(kind & ~_PART_BITS | parts for kind in keys), *([] if earlier is None else [earlier])])
+    entries.sort()
+    return entries[np.append(True, (entries[1:] ^ entries[:-1]) > _PART_BITS)]
+
+
+def earlier_parts(exposure: Array | None, data: Data, axis: Axis, rows: Array, surely: bool = False) -> Array:
+    """Each row's part, or `UNSEEN`. A weaker kind of key counts where no other matches, unless asked `surely`."""
+    if exposure is not None and len(exposure):
+        for keys in row_keys(data, axis, rows)[: 1 if surely else None]:
+            found = exposure.take(exposure.searchsorted(keys & ~_PART_BITS), mode="clip")
+            if (matches := (found ^ keys) <= _PART_BITS).any():
+                return np.where(matches, found & _PART_BITS, UNSEEN).astype(np.int8)
+    return np.full(rows.shape[-1], UNSEEN, np.int8)
+
+
+def _node_keys(data: Data, nodes: Array) -> list[Array]:
+    if data.ids is not None:
+        keys = _hashed(data.ids[nodes])
+        if data.graph_ids is not None and len(data.graph_ids) > 1:  # graphs may reuse ids
+            keys += _mixed(np.repeat(_hashed(data.graph_ids), data.graph.graph_sizes)[nodes])
+        return [keys]
+    positions, probed = nodes.astype(np.uint64), np.arange(min(data.graph.nodes, _PROBED_ROWS))
+    if len(np.unique(_by_features(data, probed))) <= 0.9 * len(probed):  # they do not tell rows apart
+        return [_mixed(positions)]
+    return [_by_features(data, nodes), _mixed(positions + np.uint64(data.graph.nodes << 32))]
+
+
+def _by_features(data: Data, nodes: Array) -> Array:
+    x, columns = data.x, []
+    if isinstance(x, Table) and len(x) == data.graph.nodes:
+        columns = [column.values for column in x.columns if column.words is None]
+    elif isinstance(x, np.ndarray) and len(x) == data.graph.nodes and x.ndim == 2 and x.dtype.kind in "biuf":
+        columns = list(x.T)
+    keys = np.zeros(len(nodes), np.uint64)
+    for column in columns[:_HASHED_COLUMNS]:
+        with np.errstate(over="ignore"):
+            keys = _mixed(keys + column[nodes].astype(np.float32).view(np.uint32))
+    return keys
+
+
+def _hashed(ids: Iterable[object]) -> Array:
+    digests = (hashlib.blake2b(str(name).encode(errors="replace"), digest_size=8).digest() for name in ids)
+    return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
+
+
+def _mixed(keys: Array) -> Array:
+    """The output function of SplitMix64. Saved models depend on it."""
+    keys = keys + np.uint64(0x9E3779B97F4A7C15)
+    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return keys ^ keys >> np.uint64(31)
