@@ -68,20 +68,15 @@ class Graph:
 
     @classmethod
     def from_matrix(cls, matrix: Any) -> Graph:
-        """The graph for which `A @ x` is `matrix @ x`. The matrix is square, and dense or scipy.sparse."""
-        matrix = matrix.tocoo() if is_sparse(matrix) else numbers("the adjacency matrix", matrix)
-        if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
-            raise InputError(f"an adjacency matrix is square, but this one has the shape {matrix.shape}")
-        if is_sparse(matrix):
-            return cls.from_edges(matrix.col, matrix.row, matrix.shape[0], matrix.data)
-        target, source = np.nonzero(matrix)
-        return cls.from_edges(source, target, len(matrix), matrix[target, source])
+        """The graph for which `A @ x` is `matrix @ x`. The matrix is square, and dense or sparse."""
+        nodes, source, target, weights = matrix_entries("the adjacency matrix", matrix)
+        return cls.from_edges(source, target, nodes, weights)
 
     @classmethod
     def from_networkx(cls, graph: Any, weight: str | None = "weight") -> Graph:
         """Nodes in the order of `graph.nodes`. An undirected edge is listed again, reversed, after all the edges."""
         position = {node: i for i, node in enumerate(graph.nodes)}
-        links = [(position[u], position[v], data.get(weight, 1)) for u, v, data in graph.edges(data=True)]
+        links = [(position[u], position[v], plain(data.get(weight, 1))) for u, v, data in graph.edges(data=True)]
         if not graph.is_directed():
             links += [(v, u, w) for u, v, w in links if u != v]
         source, target, weights = zip(*links, strict=True) if links else ((), (), ())
@@ -90,11 +85,11 @@ class Graph:
     @classmethod
     def from_pyg(cls, data: Any) -> Graph:
         """A PyTorch Geometric `Data` or `Batch`, with its `edge_weight`. Its `edge_attr` becomes that context."""
-        names = "edge_index", "edge_weight", "edge_attr", "ptr"
-        ends, weights, attributes, starts = (plain(getattr(data, name, None)) for name in names)
+        _, *relation = pyg_edges(data)
+        attributes, starts, batch = (getattr(data, name, None) for name in ("edge_attr", "ptr", "batch"))
+        sizes = None if batch is None or starts is not None else batch_sizes("batch", batch, data.num_nodes)
         contexts = None if attributes is None else {"edge_attr": attributes}
-        relation = (*edge_ends("edge_index", ends), None if ends is None else weights)
-        return cls(data.num_nodes, {"A": relation}, contexts, None if starts is None else np.diff(starts))
+        return cls(data.num_nodes, {"A": relation}, contexts, sizes if starts is None else np.diff(plain(starts)))
 
     @classmethod
     def batch(cls, graphs: Iterable[Graph]) -> Graph:
@@ -215,6 +210,47 @@ def plain(value: Any) -> Any:
     return (value.float() if str(value.dtype) == "torch.bfloat16" else value).to_dense().numpy(force=True)
 
 
+def matrix_entries(what: str, matrix: Any) -> tuple[int, Any, Any, Any]:
+    """The size of a square matrix of NumPy, SciPy, torch or torch_sparse, and its entries' columns, rows and values."""
+    if hasattr(matrix, "sparse_sizes"):
+        matrix = matrix.to_torch_sparse_coo_tensor()
+    if not is_sparse(matrix) and "sparse" not in str(getattr(matrix, "layout", "")):
+        matrix = numbers(what, matrix)
+    if len(shape := tuple(matrix.shape)) != 2 or shape[0] != shape[1]:
+        raise InputError(f"{what} must be square, but has the shape {shape}")
+    if is_sparse(matrix):
+        matrix = matrix.tocoo()
+        return shape[0], matrix.col, matrix.row, matrix.data
+    if isinstance(matrix, np.ndarray):
+        rows, columns = np.nonzero(matrix)
+        return shape[0], columns, rows, matrix[rows, columns]
+    matrix = matrix.detach().to_sparse_coo().coalesce()
+    rows, columns = plain(matrix.indices())
+    return shape[0], columns, rows, plain(matrix.values())
+
+
+def one_kind(data: Any) -> Any:
+    """PyG's `data`, unless it has several kinds of nodes or edges."""
+    if hasattr(type(data), "edge_types"):
+        raise InputError("a heterogeneous graph (HeteroData) cannot be read. Give `data.to_homogeneous()`")
+    return data
+
+
+def pyg_edges(data: Any) -> tuple[str | None, NDArray[Any], NDArray[Any], Any]:
+    """The attribute that holds the edges of PyG's `data`, if any, and their sources, targets and weights."""
+    one_kind(data)
+    names = (name for name in ("edge_index", "adj_t", "adj") if getattr(data, name, None) is not None)
+    name, weights = next(names, None), plain(getattr(data, "edge_weight", None))
+    if name is None or name == "edge_index":
+        return name, *edge_ends("edge_index", name and data.edge_index), name and weights
+    _, columns, rows, values = matrix_entries(name, getattr(data, name))
+    if not (values == 1).all():
+        if weights is not None and not np.array_equal(weights, values):
+            raise InputError(f"both `{name}` and `edge_weight` weigh the edges, and they differ")
+        weights = values
+    return (name, columns, rows, weights) if name == "adj_t" else (name, rows, columns, weights)
+
+
 def edge_ends(what: str, edge_index: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """The sources and targets in PyG's `edge_index`. None has no edges."""
     ends = np.zeros((2, 0), int) if edge_index is None else numbers(what, edge_index)
@@ -234,7 +270,7 @@ def batch_sizes(what: str, batch: Any, most: int, least: int = 0) -> NDArray[Any
 def numbers(what: str, value: Any) -> NDArray[Any]:
     """`value` as an array of real numbers."""
     try:
-        array = np.asarray(value)
+        array = np.asarray(plain(value))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{what} must be an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":

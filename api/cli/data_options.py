@@ -32,7 +32,7 @@ class DataOptions(Choices):
 
     @classmethod
     def parsed(cls, directed: bool, context: list[str] | None, **others: Any) -> DataOptions:
-        if all(others[name] is None for name in ("data", "nodes", "edges")):
+        if all(others[name] is None for name in ("data", "nodes", "edges", "graphs")):
             raise typer.BadParameter("give DATA, or tables with --nodes and --edges")
         if directed and others["undirected"]:
             raise typer.BadParameter("--directed and --undirected exclude each other")
@@ -78,7 +78,7 @@ def takes_data(command: Callable[..., None]) -> Callable[..., None]:
     shared = [inspect.Parameter("data", keyword, default=None, annotation=_DATA)]
     for field in fields(Choices):
         metavar = field.metadata["metavar"]
-        option = typer.Option(f"--{field.name}", metavar=metavar or None, help=field.metadata["help"])
+        option = typer.Option(f"--{field.name.replace('_', '-')}", metavar=metavar or None, help=field.metadata["help"])
         hint = Annotated[_TYPES.get(metavar, str | None), option]  # type: ignore[valid-type]
         shared.append(inspect.Parameter(field.name, keyword, default=None if metavar else False, annotation=hint))
 

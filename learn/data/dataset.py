@@ -108,6 +108,13 @@ def numbered_ids(count: int, first: int = 0) -> Array:
     return np.arange(first, first + count).astype(str).astype(object)
 
 
+def id_texts(ids: Any) -> Array:
+    try:
+        return np.array([name.decode() if isinstance(name, bytes) else str(name) for name in plain(ids)], object)
+    except UnicodeDecodeError as error:
+        raise InputError(f"the id {error.object!r} is not UTF-8 text") from None
+
+
 def checked_csr(values: Array, columns: Array, offsets: Array, shape: Sequence[int]) -> Any:
     import scipy.sparse
 
@@ -129,7 +136,7 @@ def _graph(graph: Any, x: Any) -> Graph:
         return Graph.from_pyg(graph)
     if isinstance(graph, list | tuple) and graph and not isinstance(graph[0], list | tuple):
         return Graph.batch(_graph(part, None) for part in graph)
-    return Graph.from_matrix(plain(graph))
+    return Graph.from_matrix(graph)
 
 
 def _stacked(parts: list[Any]) -> Any:
@@ -179,4 +186,4 @@ def _ids(ids: Any, nodes: int) -> Array | None:
         return None
     if len(ids) != nodes:
         raise InputError(f"there are {counted(len(ids), 'id')} for {counted(nodes, 'node')}")
-    return np.array([str(name) for name in ids], object)
+    return id_texts(ids)

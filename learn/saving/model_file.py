@@ -25,8 +25,8 @@ _ANCHOR = "#anchor"  # JSON too, but as an array: millions of ids would not fit 
 _EXPOSURE = "#exposure"  # since version 2
 _PROGRAM = {"source": str, "diagram": str, "settings": dict[str, Any]}
 _OPTIONS = {  # each may be absent
-    **dict.fromkeys(("id", "graph", "weight"), str | None),
-    **dict.fromkeys(("endpoints", "target"), list[str]),
+    **dict.fromkeys(("id", "graph", "weight", "smiles"), str | None),
+    **dict.fromkeys(("endpoints", "target", "molecule_features"), list[str]),
     **dict.fromkeys(("directed", "asked_directed"), Literal[True, False, None]),
 }
 

@@ -15,7 +15,7 @@ from ....runtime.serve.columns import listing
 from ..dataset import Data, is_frame, is_networkx, is_pyg
 from ..source import Options, Source, container, suffix, unpacked_name
 from .assembly import assemble
-from .formats import BY_MEMBER, BY_SUFFIX, MEMBERS, TABLES, named, reader
+from .formats import BY_MEMBER, BY_SUFFIX, MEMBERS, MOLECULES, TABLES, named, reader
 
 
 def read(data: Any, options: Options) -> Data:
@@ -23,6 +23,10 @@ def read(data: Any, options: Options) -> Data:
 
     if is_prepared(data):
         return read_prepared(Path(data), options)
+    if _has_molecules(data, options):
+        if (data is None) == (options.graphs is None):
+            raise InputError("give one file of molecules, as the data or as --graphs")
+        return assemble(*reader("molecules.read_molecules")(options.graphs if data is None else data, options))
     if isinstance(data, str | os.PathLike) and (found := _tables_in(Path(data), options)):
         data, options = None, replace(options, **found)
     tables = [name for name in TABLES if getattr(options, name) is not None]
@@ -32,7 +36,7 @@ def read(data: Any, options: Options) -> Data:
         if unused := tables + [name for name in ("id", "endpoints") if getattr(options, name)]:
             raise InputError(f"--{unused[0]} is for tables, but the data is a whole data set")
         return assemble(
-            _read_path(data, options) if isinstance(data, str | os.PathLike) else _read_object(data), options
+            _read_path(data, options) if isinstance(data, str | os.PathLike) else _read_object(data, options), options
         )
     if data is not None:
         options = replace(options, **{_role(data, options): data})
@@ -42,6 +46,11 @@ def read(data: Any, options: Options) -> Data:
 def files_of(path: Path) -> list[Path]:
     """The files that reading this file or folder may open."""
     return [file for pattern in MEMBERS for file in path.glob(pattern)] if path.is_dir() else [container(path)[0]]
+
+
+def _has_molecules(data: Any, options: Options) -> bool:
+    files = [Path(file) for file in (data, options.graphs) if isinstance(file, str | os.PathLike)]
+    return bool(options.smiles or options.remembered.get("smiles")) or any(suffix(file) in MOLECULES for file in files)
 
 
 def _tables_in(folder: Path, options: Options) -> dict[str, Any]:
@@ -100,13 +109,14 @@ def _read_folder(folder: Path, options: Options) -> Source | None:
     return None
 
 
-def _read_object(data: Any) -> Source:
+def _read_object(data: Any, options: Options) -> Source:
     if is_networkx(data):
-        return reader("graphml.read_networkx")(data)
-    if is_pyg(data) or hasattr(data, "num_node_features") or (isinstance(data, list) and data and is_pyg(data[0])):
-        return reader("arrays.read_pyg")(data)
+        return reader("network.read_networkx")(data, options)
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if is_pyg(first) or hasattr(data, "num_node_features"):
+        return reader("arrays.read_pyg")(data, options)
     if hasattr(data, "shape"):
-        return reader("matrix_market.read_adjacency")(data)
+        return reader("matrix_market.read_adjacency")(data, options)
     raise InputError(
         f"data is a path, a name, a DataFrame, a matrix, or a NetworkX or PyG graph, not {type(data).__name__}"
     )

@@ -17,6 +17,7 @@ from ..dataset import EDGES, Data
 from ..incoming import MappedGraph, stored_relation
 from ..relevance import features_of
 from ..source import Options, Source, names_a_file
+from .stored_splits import stored_split
 
 _PART_NAMES = {
     "train": ("train", "training"),
@@ -34,6 +35,7 @@ def assemble(source: Source, options: Options) -> Data:
         source.edge_arrays[name] = source.contexts.pop(name)
     links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), directed=True)
     axis, y = _target(source, options)
+    source.split = stored_split(source, options)
     split, split_column = _split(source, source.tables().get(axis) if axis else None, options)
     from_file = _feature_file(source, options)
     ignored = _ignored([table for table in (*source.tables().values(), from_file) if isinstance(table, Table)], options)

@@ -68,7 +68,9 @@ def test_a_faulty_npz_is_an_error(tmp_path, arrays, message):
         para.read_data(tmp_path / "d.npz")
 
 
-@pytest.mark.parametrize("name", ["d.npz", "d.mtx", "d.graphml", "d.parquet", "d.csv.gz"])
+@pytest.mark.parametrize(
+    "name", [f"d.{end}" for end in ("npz", "mtx", "graphml", "gexf", "gml", "net", "sdf", "parquet", "csv.gz")]
+)
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04\xff\x00 broken"])
 def test_a_damaged_file_is_an_error_that_names_it(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -156,9 +158,9 @@ def test_pyg_objects():
 
 
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "networkx", None)
-    with pytest.raises(para.InputError, match=r'pip install "\.\[graphml\]"'):
-        para.read_data(write(tmp_path, g_graphml="<graphml/>"))
+    monkeypatch.setitem(sys.modules, "rdkit.Chem", None)
+    with pytest.raises(para.InputError, match=r'pip install "\.\[molecules\]"'):
+        para.read_data(write(tmp_path, m_smi="CCO"))
 
 
 @pytest.fixture

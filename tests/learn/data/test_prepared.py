@@ -107,7 +107,7 @@ def tables(folder, suffix="csv"):
 def arrays(folder):
     source, target, x, y = two_communities()
     np.savez_compressed(folder / "a.npz", edge_index=np.c_[source, target].T, x=x, y=y, edge_weight=1.0 + source)
-    return {"data": folder / "a.npz"}
+    return {"data": folder / "a.npz", "directed": True}
 
 
 def ogb(folder):

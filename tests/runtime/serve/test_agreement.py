@@ -78,3 +78,14 @@ def test_repeats_in_arrays(tmp_path):
     for name in ("repeats", "both ways"):
         np.testing.assert_allclose(found, command(tmp_path, tmp_path / f"{name}.npz"), atol=1e-5)
     assert not np.allclose(found, command(tmp_path, tmp_path / "repeats.npz", "--directed"))
+
+
+@pytest.mark.parametrize("trained_on", ["one way", "both ways"])
+def test_arrays_that_list_one_way(tmp_path, trained_on):
+    x = np.random.default_rng(0).normal(size=(7, 2))
+    for name in ("one way", "both ways"):
+        np.savez(tmp_path / f"{name}.npz", edge_index=np.transpose(EDGE_LISTS[name]), x=x, y=NODES["y"])
+    module = deployed(tmp_path, tmp_path / f"{trained_on}.npz")
+    found = module["predict"](module["graph"](*np.transpose(ONE_WAY), range(7)), x).ravel()
+    np.testing.assert_allclose(found, command(tmp_path, tmp_path / "one way.npz"), atol=1e-5)
+    assert np.allclose(found, command(tmp_path, tmp_path / "both ways.npz"), atol=1e-5) == (trained_on == "both ways")

@@ -7,11 +7,23 @@ need pandas.
 import importlib
 from typing import Any
 
-BY_SUFFIX = {".npz": "arrays.read_npz", ".mtx": "matrix_market.read_mtx", ".graphml": "graphml.read_graphml"}
+BY_SUFFIX = {
+    ".npz": "arrays.read_npz",
+    ".mtx": "matrix_market.read_mtx",
+    ".graphml": "graphml.read_graphml",
+    ".gexf": "gexf.read_gexf",
+    ".gml": "gml.read_gml",
+    ".net": "pajek.read_pajek",
+    ".paj": "pajek.read_pajek",
+}
+MOLECULES = (".sdf", ".smi")
 # A folder is known by one of its files, which its reader is given.
 BY_MEMBER = {
     "*_A.txt": "tu.read_tu",
     "edge.csv*": "ogb.read_ogb",
+    "data.npz": "arrays.read_npz",
+    "num-node-dict.csv*": "ogb.refuse_heterogeneous",
+    "num_nodes_dict.npz": "ogb.refuse_heterogeneous",
     "ind.*.graph": "planetoid.read_planetoid",
     "*.cites": "linqs.read_linqs",
 }
@@ -23,6 +35,7 @@ MEMBERS = (  # all that a folder's reader may open
     "*.content*",
     "*-*.csv*",
     "edge.*",
+    "*.npz",
     "raw/*",
     "split/*/*",
     "prepared.json",

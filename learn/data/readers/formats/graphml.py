@@ -1,54 +1,95 @@
-"""GraphML files and NetworkX graphs, whose attributes become columns."""
+"""GraphML. Nested graphs join the graph around them, and several graphs side by side are a batch."""
 
 from __future__ import annotations
 
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from .....runtime.errors import optional
-from .....runtime.serve.columns import Table
-from .....runtime.serve.direction import Links
-from ...columns import column_of
-from ...source import Options, Source, reading
+from .....runtime.errors import InputError
+from ...dataset import id_texts
+from ...source import Options, Source
+from .markup import Key, children, root_of
+from .network import GEPHI_DRAWING, Attributes, Edge, Network, attribute_table
 
 
 def read_graphml(path: Path, options: Options) -> Source:
-    networkx = optional("networkx", "graphml", "reading GraphML")
-    with reading(path, "GraphML", ParseError, networkx.NetworkXError, LookupError):
-        return read_networkx(networkx.read_graphml(path), str(path))
+    root = root_of(path, "GraphML")
+    document = _Document(path, root.findall("key"))
+    graphs = [child for child in children(root, document.contents, "key graph") if child.tag == "graph"]
+    names = [graph.get("id") or str(i + 1) for i, graph in enumerate(graphs)]
+    if len(graphs) == 1:
+        document.contents.leave(document.add_graph(graphs[0], ""), "of the whole graph")
+        return document.source(options)
+
+    rows, ends = [], [0]
+    for i, graph in enumerate(graphs):  # tools number the nodes of each graph anew
+        rows.append(document.add_graph(graph, f" of graph {i + 1}"))
+        ends.append(len(document.nodes))
+    table = attribute_table(document.contents, rows, [f"graph {name}" for name in names])
+    source = document.source(options)
+    source.graph_table, source.graph_ids = table, id_texts(names)
+    source.graph_sizes = np.array([end - start for start, end in pairwise(ends)])
+    source.ids = id_texts([node.rpartition(" of graph ")[0] for node in document.nodes])
+    return source
 
 
-def read_networkx(graph: Any, title: str = "the NetworkX graph") -> Source:
-    position = {node: i for i, node in enumerate(graph.nodes)}
-    listed = list(graph.edges(data=True))
-    start, end = (np.array([position[edge[side]] for edge in listed], np.int64) for side in (0, 1))
-    edge_defaults = graph.graph.get("edge_default", {})
-    if any("weight" in attributes for *_, attributes in listed):
-        edge_defaults = {"weight": 1, **edge_defaults}
-    edge_rows = [(f"edge {u} - {v}", {**edge_defaults, **attributes}) for u, v, attributes in listed]
-    node_rows = [(f"node {node}", {**graph.graph.get("node_default", {}), **row}) for node, row in graph.nodes.items()]
-    links = Links(title, start, end, directed=graph.is_directed(), table=_table(title, edge_rows), weighted_by="weight")
-    ids = np.array([str(node) for node in position], object)
-    return Source(title, len(ids), links, ids=ids, node_table=_table(title, node_rows))
+class _Document(Network):
+    def __init__(self, path: Path, keys: list[Element]) -> None:
+        super().__init__(path)
+        self.keys: dict[str | None, Key] = {}
+        self.defaults: dict[str, Attributes] = {"graph": {}, "node": {}, "edge": {}}
+        for element in keys:
+            name = element.get("attr.name") or element.get("yfiles.type") or element.get("id", "")
+            key = self.keys[element.get("id")] = Key(name, element.get("attr.type", "string"))
+            default = key.value(element.findtext("default"), f"{path}, the default")
+            for kind, defaults in self.defaults.items():
+                if default is not None and element.get("for", "all") in (kind, "all"):
+                    defaults[name] = default
+        if "edgelabel" in self.keys:  # Gephi, which may be told to write only a part of its drawing
+            self.drawing = {name for name in (*GEPHI_DRAWING, "z") if name in self.keys}
 
+    def add_graph(self, graph: Element, scope: str) -> Attributes:
+        """Gives the graph's own attributes."""
+        directed = self.directed = graph.get("edgedefault", "").lower() == "directed"
+        for child in children(graph, self.contents, "data node edge hyperedge locator", "id edgedefault"):
+            if child.tag == "node":
+                node = child.get("id")
+                self.add_node(node and node + scope, self._attributes(child, f"node {node}"))
+            elif child.tag == "edge":
+                u, v = child.get("source"), child.get("target")
+                own = child.get("directed", str(directed)).lower() in ("true", "1")
+                self.edges.append(
+                    Edge(u and u + scope, v and v + scope, own, self._attributes(child, f"edge {u} - {v}"))
+                )
+            elif child.tag != "data":
+                raise InputError(f"{self.title} has a <{child.tag}>, but only nodes and edges between two are read")
+            if child.tag != "data":
+                for inner in children(child, self.contents, "data graph", "id source target directed"):
+                    if inner.tag == "graph":
+                        self.add_graph(inner, scope)
+                        self.contents.leave(["which node holds which"], "nested graphs are read as one")
+        return self._attributes(graph, "the graph")
 
-def _table(title: str, rows: list[tuple[str, dict[Any, Any]]]) -> Table:
-    """An attribute that holds a vector gives a column for each of its places."""
-    flat = [
-        {key: cell for name, value in attributes.items() for key, cell in _cells(name, value)} for _, attributes in rows
-    ]
-    columns = []
-    for name in dict.fromkeys(name for row in flat for name in row):
-        cells = [row.get(name, np.nan) for row in flat]
-        values = np.array(cells, object if any(isinstance(cell, str | bool) for cell in cells) else None)
-        columns.append(column_of(name, values, place=lambda row: f"{title}, {rows[row][0]}"))
-    return Table(title, len(rows), tuple(columns))
+    def _attributes(self, element: Element, place: str) -> Attributes:
+        found = dict(self.defaults[element.tag])
+        for data in element.findall("data"):
+            if (key := self.keys.get(data.get("key"))) is None:
+                raise InputError(f"{self.title}, {place}: no <key> declares `{data.get('key')}`")
+            if len(data):
+                found |= self._yed_attributes(data, key)
+            elif (value := key.value(data.text, f"{self.title}, {place}")) is not None:
+                found[key.name] = value
+        return found
 
-
-def _cells(name: Any, value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, list | tuple | np.ndarray):
-        return [(f"{name}_{i + 1}", cell) for i, cell in enumerate(np.ravel(value).tolist())]
-    return [] if isinstance(value, dict | set) else [(str(name), value)]
+    def _yed_attributes(self, data: Element, key: Key) -> Attributes:
+        """XML in place of a value is how yEd draws, and its caption is in there."""
+        self.contents.leave([key.name], "the drawing")
+        caption = data.findtext(".//NodeLabel") or data.findtext(".//EdgeLabel") or ""
+        drawn = {axis: box.get(axis) for box in data.iter("Geometry") for axis in "xy"}
+        if (shape := data.find(".//Shape")) is not None:
+            drawn["shape_type"] = shape.get("type")
+        self.drawing.update(drawn)
+        return drawn | ({"label": caption} if caption.strip() else {})

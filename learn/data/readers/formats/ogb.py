@@ -3,45 +3,79 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .....ir.types import GRAPHS, NODES
 from .....runtime.errors import InputError
-from .....runtime.serve.columns import Column, Table
+from .....runtime.graph import edge_ends
+from .....runtime.serve.columns import Column, Table, listing
 from .....runtime.serve.direction import Links
 from .....runtime.serve.pieces import Store, pieces
 from ...columns import Array
 from ...source import Options, Source
 from ..parsing.delimited import read_numbers
+from .arrays import add_contexts, read_matrix
+from .contents import Contents
+
+_SPLIT_FILES = {"train": "train", "val": "valid", "test": "test"}
 
 
 def read_ogb(edge_file: Path, options: Options) -> Source:
     raw, store = edge_file.parent, options.store
-    root = raw.resolve().parent if raw.resolve().name == "raw" else raw
-    title = str(raw.parent if raw.name == "raw" else raw)
-    sizes = read_numbers(_file(raw, "num-node-list"), "int64", store, width=1)[:, 0]
-    counts = read_numbers(_file(raw, "num-edge-list"), "int64", store, width=1, rows=len(sizes))[:, 0]
-    ends = read_numbers(edge_file, "int64", store, width=2, rows=int(counts.sum()))
-    ends = store.stacked(_renumbered(ends, rows, sizes, counts, edge_file) for rows in pieces(*ends.shape))
-    links = Links(title, ends[:, 0], ends[:, 1], directed=None)
-    source = Source(title, int(sizes.sum()), links, graph_sizes=sizes)
+    contents = _files(raw)
 
-    features, edge_features = (
-        _features(raw, "node", source.nodes, sizes, store),
-        _features(raw, "edge", len(ends), sizes, store),
-    )
-    source.node_table, source.x = (features, None) if isinstance(features, Table) else (None, features)
-    if isinstance(edge_features, Table):
-        links.table = edge_features
-    elif edge_features is not None:
-        source.edge_arrays["edge_attr"] = edge_features
-    for axis, name, rows in ((NODES, "node-label", source.nodes), (GRAPHS, "graph-label", len(sizes))):
-        if (path := _file(raw, name)).exists():
-            source.target_axis, source.y = axis, read_numbers(path, "float64", store, rows=rows, blanks=True)
-    if source.y is not None:
-        _add_split(source, root, store)
-    return source
+    def numbers(name: str, dtype: str, **shape: Any) -> Array:
+        return read_numbers(contents.take(*_names(name)) or raw / _names(name)[-1], dtype, store, **shape)
+
+    sizes = numbers("num-node-list", "int64", width=1)[:, 0]
+    counts = numbers("num-edge-list", "int64", width=1, rows=len(sizes))[:, 0]
+    source = _source(edge_file, numbers("edge", "int64", width=2, rows=int(counts.sum())), sizes, counts, store)
+    for kind, rows in (("node", source.nodes), ("edge", int(counts.sum()))):
+        if contents.name(*_names(f"{kind}-feat")):
+            _add_features(source, kind, numbers(f"{kind}-feat", "float32", rows=rows), store)
+    for axis, name, rows in ((GRAPHS, "graph-label", len(sizes)), (NODES, "node-label", source.nodes)):
+        if source.y is None and contents.name(*_names(name)):
+            source.target_axis, source.y = axis, numbers(name, "float64", rows=rows, blanks=True)
+    return _finished(source, raw, contents, store)
+
+
+def read_binary(path: Path, arrays: Contents, options: Options) -> Source:
+    """The layout of the largest sets: raw/data.npz, with the labels in a file beside it."""
+    if absent := [name for name in ("edge_index", "num_edges_list") if name not in arrays.parts]:
+        raise InputError(f"{path} has OGB's `num_nodes_list`, but lacks {listing(absent)}")
+    sizes, counts, ends = map(arrays.take, ("num_nodes_list", "num_edges_list", "edge_index"))
+    if len(sizes) != len(counts) or counts.sum() != len(edge_ends(f"{path}: edge_index", ends)[0]):
+        raise InputError(f"{path}: `num_edges_list` must count the edges of each graph of `num_nodes_list`")
+    source, contents = _source(path, ends.T, sizes, counts, options.store), _files(path.parent)
+    contents.take(path.name)
+    for kind in ("node", "edge"):
+        if (values := arrays.take(f"{kind}_feat")) is not None:
+            _add_features(source, kind, values, options.store)
+    for axis, kind in ((GRAPHS, "graph"), (NODES, "node")):
+        if source.y is None and (file := contents.take(f"{kind}-label.npz")):
+            source.target_axis, source.y = axis, read_matrix(file, options.store)
+    add_contexts(source, arrays, options)
+    return _finished(source, path.parent, contents, options.store)
+
+
+def refuse_heterogeneous(file: Path, options: Options) -> Source:
+    raise InputError(f"{file.parent} is a heterogeneous OGB set, with several kinds of nodes, which cannot be read")
+
+
+def _files(folder: Path) -> Contents:
+    return Contents(str(folder), {file.name: file for file in sorted(folder.glob("[!.]*")) if file.is_file()})
+
+
+def _names(stem: str) -> tuple[str, str]:
+    return f"{stem}.csv", f"{stem}.csv.gz"
+
+
+def _source(path: Path, ends: Array, sizes: Array, counts: Array, store: Store) -> Source:
+    title = str(path.parent.parent if path.parent.name == "raw" else path.parent)
+    ends = store.stacked(_renumbered(ends, rows, sizes, counts, path) for rows in pieces(*ends.shape))
+    return Source(title, int(sizes.sum()), Links(title, ends[:, 0], ends[:, 1], directed=None), graph_sizes=sizes)
 
 
 def _renumbered(ends: Array, rows: slice, sizes: Array, counts: Array, path: Path) -> Array:
@@ -54,24 +88,33 @@ def _renumbered(ends: Array, rows: slice, sizes: Array, counts: Array, path: Pat
     return ends[rows] + (np.cumsum(sizes) - sizes)[owner, None]
 
 
-def _file(folder: Path, name: str) -> Path:
-    return unpacked if (unpacked := folder / f"{name}.csv").exists() else folder / f"{name}.csv.gz"
-
-
-def _features(raw: Path, kind: str, rows: int, sizes: Array, store: Store) -> Table | Array | None:
+def _add_features(source: Source, kind: str, values: Array, store: Store) -> None:
     """Molecules describe atoms and bonds by whole numbers that stand for categories."""
-    if not (path := _file(raw, f"{kind}-feat")).exists():
-        return None
-    values = read_numbers(path, "float32", store, rows=rows)
-    if len(sizes) == 1 or (values % 1).any():
-        return values
-    columns = (Column(f"{kind}_feat_{i + 1}", cells, enumerated=True, store=store) for i, cells in enumerate(values.T))
-    return Table(str(path), rows, tuple(columns))
+    assert source.links is not None and source.graph_sizes is not None
+    if len(source.graph_sizes) == 1 or (values % 1).any():
+        if kind == "node":
+            source.x = values
+        else:
+            source.edge_arrays["edge_attr"] = values
+        return
+    cells = enumerate(values.reshape(len(values), -1).T, 1)
+    columns = tuple(Column(f"{kind}_feat_{i}", column, enumerated=True, store=store) for i, column in cells)
+    if kind == "node":
+        source.node_table = Table(source.title, len(values), columns)
+    else:
+        source.links.table = Table(source.title, len(values), columns)
 
 
-def _add_split(source: Source, root: Path, store: Store) -> None:
-    folders = sorted(path.parent for path in root.glob("split/*/train.csv*"))
-    if folders:
-        files = {part: _file(folders[0], name) for part, name in (("train",) * 2, ("val", "valid"), ("test",) * 2)}
-        source.split = {part: read_numbers(path, "int64", store, width=1)[:, 0] for part, path in files.items()}
-        source.notes.append(f"using the split `{folders[0].name}`")
+def _finished(source: Source, raw: Path, contents: Contents, store: Store) -> Source:
+    """With each split that lies beside the raw folder."""
+    root = raw.resolve().parent if raw.resolve().name == "raw" else raw
+    for folder in sorted(root.glob("split/*/")):
+        files = _files(folder)
+        paths = {part: files.take(*_names(name)) for part, name in _SPLIT_FILES.items()}
+        if source.y is None or not all(paths.values()):
+            contents.leave([f"split/{folder.name}"], "only splits of labelled rows in .csv files are read")
+        else:
+            rows = {part: read_numbers(path, "int64", store, width=1)[:, 0] for part, path in paths.items()}
+            source.splits[folder.name] = rows
+    source.notes += contents.notes()
+    return source

@@ -14,12 +14,17 @@ from .....runtime.serve.pieces import Store
 from ...dataset import numbered_ids
 from ...source import Options, Source
 from ..parsing.delimited import read_numbers
+from .contents import Contents
 
 
 def read_tu(edge_file: Path, options: Options) -> Source:
     prefix, store = edge_file.name.removesuffix("A.txt"), options.store
 
+    contents = Contents(str(edge_file.parent), {file.name: file for file in edge_file.parent.glob(f"{prefix}*.txt")})
+    contents.take(edge_file.name)
+
     def part(name: str) -> Path:
+        contents.take(f"{prefix}{name}.txt")
         return edge_file.with_name(f"{prefix}{name}.txt")
 
     owner = read_numbers(part("graph_indicator"), "int64", store)[:, 0] - 1
@@ -44,6 +49,7 @@ def read_tu(edge_file: Path, options: Options) -> Source:
     )
     source.ids, source.graph_ids, source.target_axis = numbered_ids(len(owner), 1), numbered_ids(len(sizes), 1), GRAPHS
     source.y = Table(title, len(sizes), tuple(labels)) if labels else None
+    source.notes += contents.notes()
     return source
 
 

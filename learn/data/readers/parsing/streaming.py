@@ -26,9 +26,9 @@ def streamed_columns(frames: Iterable[Any], names: list[str], store: Store, **de
     return [column.finished(name, {**details, "store": store}) for name, column in zip(names, columns, strict=True)]
 
 
-def streamed_npz(path: Path, store: Store) -> dict[str, Array]:
+def streamed_npz(path: Path, names: list[str], store: Store) -> dict[str, Array]:
     with zipfile.ZipFile(path) as archive:
-        return {name.removesuffix(".npy"): _array(archive.open(name), store) for name in archive.namelist()}
+        return {name: _array(archive.open(f"{name}.npy"), store) for name in names}
 
 
 def _array(stream: IO[bytes], store: Store) -> Array:
