@@ -10,7 +10,7 @@ FIRST_ONLY = "a compiled diagram has first derivatives only, in reverse mode"
 _TRACING_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
 
 
-def refuse_transforms(values: Sequence[Any]) -> None:
+def refuse_tracing(*values: Any) -> None:
     if (
         torch.jit.is_tracing()
         or any(torch._C._get_dispatch_mode(mode) is not None for mode in _TRACING_MODES)
@@ -20,6 +20,9 @@ def refuse_transforms(values: Sequence[Any]) -> None:
             "a compiled diagram cannot be traced: torch.jit.trace, torch.export and torch.fx do not see into its "
             "kernels. Use `torch.save` to keep the module, or `para compile` to deploy it"
         )
+
+
+def refuse_transforms(values: Sequence[Any]) -> None:
     if torch._C._are_functorch_transforms_active():
         raise NotImplementedError(
             f"{FIRST_ONLY}, and the transforms of torch.func (grad, vjp, jvp, jacrev, jacfwd, hessian, vmap) cannot "

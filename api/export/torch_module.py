@@ -13,7 +13,7 @@ from paralang.compiler.model import Model, checked_dtype
 from paralang.compiler.transforms.localise import contexts_of, localised
 from paralang.compiler.transforms.vjp import program_of
 from paralang.export.torch_graphs import LastGraph, Topology, as_array, entries_of, is_adjacency
-from paralang.export.torch_limits import FIRST_ONLY, refuse_batched, refuse_transforms
+from paralang.export.torch_limits import FIRST_ONLY, refuse_batched, refuse_tracing, refuse_transforms
 from paralang.ir.leaves import NOISE, name_of, role_of
 from paralang.ir.types import GRAPHS, NODES, Edges
 from paralang.runtime.errors import InputError
@@ -83,6 +83,7 @@ class _Morphism(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         tensors = context.saved_tensors  # raises if one of them has changed
         refuse_batched(gradients)
+        refuse_tracing()
         refuse_transforms(gradients)
 
         def pull_back() -> tuple[Tensor, ...]:
@@ -127,7 +128,6 @@ class TorchModule(nn.Module):
             for path, array in values.items():
                 self._tensor(path).copy_(torch.from_numpy(array))
 
-    @torch.compiler.disable
     def forward(
         self,
         x: Any = None,
@@ -146,7 +146,15 @@ class TorchModule(nn.Module):
         `edge_weight`, `edge_attr` and `batch` may go `unnamed`, and are then told apart by their form.
         Further contexts go by name: an array as a tensor, and a relation as its `edge_index`.
         """
+        return self._eager(
+            x, edge_index, unnamed, edge_weight, batch, edge_attr, num_nodes, batch_size, adj_t, contexts
+        )
+
+    @torch.compiler.disable  # not on `forward`, which torch.fx must be able to call before it can be refused
+    def _eager(self, x: Any, edge_index: Any, unnamed: Sequence[Any], *named: Any) -> Any:
+        edge_weight, batch, edge_attr, num_nodes, batch_size, adj_t, contexts = named
         inputs = list(x) if isinstance(x, tuple | list) else [] if x is None else [x]
+        refuse_tracing(*inputs, edge_index, adj_t)
         held = map(self._tensor, (*self._signature.params, *self._signature.state))
         refuse_transforms([*inputs, edge_index, *unnamed, edge_weight, edge_attr, adj_t, *contexts.values(), *held])
         if adj_t is not None and edge_index is not None:

@@ -266,7 +266,7 @@ def test_a_first_derivative_may_keep_its_graph(x, edge_index):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("tracer", ["trace", "script", "export", "fx", "make_fx"])
+@pytest.mark.parametrize("tracer", ["trace", "script", "export", "fx", "fx inside", "make_fx"])
 def test_tracing_is_refused(tracer, x, edge_index):
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -276,6 +276,7 @@ def test_tracing_is_refused(tracer, x, edge_index):
             "trace": torch.jit.trace,
             "script": lambda module, _: torch.jit.script(module),
             "export": torch.export.export,
-            "fx": lambda module, _: torch.fx.symbolic_trace(torch.nn.Sequential(module)),
+            "fx": lambda module, _: torch.fx.symbolic_trace(module),
+            "fx inside": lambda module, _: torch.fx.symbolic_trace(torch.nn.Sequential(module)),
             "make_fx": lambda module, arguments: make_fx(module)(*arguments),
         }[tracer](module, (x, edge_index))
