@@ -88,7 +88,7 @@ def test_a_picture_wider_than_a_bitmap_can_be_is_scaled(tmp_path):
         (["-o", "picture.jpg"], 2, "must end in one of .svg"),
         (["--depth", "-1"], 2, "--depth"),
         (["--diagram", "mian"], 1, "mian"),
-        (["-o", "no/such/folder.svg"], 1, "No such file"),
+        (["-o", "no/such/folder.svg"], 1, "there is no folder"),
     ],
 )
 def test_wrong_use(tmp_path, monkeypatch, arguments, status, words):
