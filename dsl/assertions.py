@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ..ir.types import Type
 from .claims.properties import ANALYSES
 from .elaborate import expressions
 from .elaborate.arithmetic import as_truth
@@ -33,8 +34,9 @@ class Assertion:
         self.node, self.module, self._program, self._about = node, module, program, about
         self._use, self._uses = use, 1
         overrides, sizes = (about.overrides, about.sizes) if about else (program.overrides, {})
-        if about and about.name == "main":  # the width that its type demands is the data's
-            sizes = {**about.outcome.solved, **sizes}
+        if about and about.name == "main":  # its input is as wide as the data, whatever its type calls that
+            widths = [type_.shape[-1] for type_ in about.inputs[:1] if isinstance(type_, Type) and type_.shape]
+            sizes = {"features": width for width in widths if isinstance(width, int)} | sizes
         self._findings: list[tuple[Label, str]] = []
         self._outcome = settle(self._evaluate, node.span, overrides, sizes, modes=[False])
         is_decided = self._outcome.results and not self._outcome.guessed and not self._outcome.assumed
@@ -48,7 +50,8 @@ class Assertion:
             yield from Assertion(self._program, self.node, self.module, about, use).diagnostics()
 
     def diagnostics(self) -> Iterator[Diagnostic]:
-        yield from self._outcome.diagnostics
+        if not self._about or self._outcome.is_general:  # any other fault waits for the remaining sizes
+            yield from self._outcome.diagnostics
         if self.holds is False:
             condition = self.node.condition.span
             labels = [label for label, _ in self._findings]
@@ -67,6 +70,7 @@ class Assertion:
         if len(call.arguments) != 1:
             raise fault(f"`{name}` takes one diagram", call.span)
         morphism = self._morphism(run, call.arguments[0], env)
+        run.unbound.update(dict.fromkeys(morphism.dims))
         if not self._about:  # one diagram's sizes need not suit another
             run.diagnostics += morphism.diagnostics
         if not morphism.is_sound or not morphism.outcome.is_general:

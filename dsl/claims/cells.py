@@ -52,7 +52,11 @@ class Claim:
         from .trials import Untriable
 
         try:
-            return self._by_cases() if self.outcome.is_general else self._tried_at_several_sizes()
+            if self.outcome.is_general:
+                verdict = self._by_cases()
+                if verdict.kind != "tested" or not self.outcome.turning_points:  # such as 20, in `minimum(k, 20)`
+                    return verdict
+            return self._tried_at_several_sizes()
         except Untriable as error:
             reason, hint = error.args
             raise fault(f"cannot try the cell `{self.name}`: {reason}", self.span, hint=hint) from None

@@ -14,7 +14,8 @@ from ..syntax.diagnostics import ParaError
 Thing = TypeVar("Thing")
 
 _SMALL = (1, 2, 3, 4, 5, 8, 0)
-_LARGEST_COUNT, _LARGEST_SIZE = 64, 100_000
+_LARGEST_COUNT = 64
+_MOST_SHOWN = 16
 _MIXTURES = 12  # of unequal values, where there are several dims
 
 
@@ -38,9 +39,9 @@ def instances(
 
 def _choices(outcome: Outcome[Any]) -> Iterable[Sizes]:
     """Small values, and those on both sides of each comparison that was guessed."""
-    names = [*outcome.assumed, *(outcome.unbound if outcome.guessed else ())]
-    points = sorted({point for run in outcome.runs for point in run.turning_points})[:8]
-    largest = _LARGEST_COUNT if any(size in _SMALL for size in outcome.assumed.values()) else _LARGEST_SIZE
+    points = outcome.turning_points
+    names = [*outcome.assumed, *(outcome.unbound if outcome.guessed or points else ())]
+    largest = _LARGEST_COUNT if any(size in _SMALL for size in outcome.assumed.values()) else limits.ROW_WIDTH
     near = (point + step for point in points for step in (-1, 0, 1))
     values = list(dict.fromkeys([*_SMALL, *(value for value in near if 0 < value <= largest)]))
     rows: list[tuple[Size, ...]] = [(value,) * len(names) for value in values]
@@ -55,9 +56,11 @@ def _choices(outcome: Outcome[Any]) -> Iterable[Sizes]:
 def in_words(tried: Sequence[Mapping[str, Any]]) -> str:
     """`k = 1, 2, 3` for one dim, and `(k, l) = (1, 1), (1, 2)` for several."""
     groups: dict[str, list[str]] = {}
-    for sizes in sorted(filter(None, tried), key=lambda sizes: [(len(str(v)), str(v)) for v in sizes.values()]):
+    ordered = sorted(filter(None, tried), key=lambda sizes: [(len(str(v)), str(v)) for v in sizes.values()])
+    for sizes in ordered[:_MOST_SHOWN]:
         groups.setdefault(_tuple(list(sizes)), []).append(_tuple(list(sizes.values())))
-    return "; ".join(f"{names} = {', '.join(dict.fromkeys(values))}" for names, values in groups.items())
+    text = "; ".join(f"{names} = {', '.join(dict.fromkeys(values))}" for names, values in groups.items())
+    return text + f" and {len(ordered) - _MOST_SHOWN} more" * (len(ordered) > _MOST_SHOWN)
 
 
 def _tuple(items: Sequence[Any]) -> str:

@@ -59,6 +59,10 @@ class Outcome(NamedTuple, Generic[Result]):
         return any(run.guessed for run in self.runs)
 
     @property
+    def turning_points(self) -> list[int]:
+        return sorted({point for run in self.runs for point in run.turning_points if point > 0})[:8]
+
+    @property
     def is_general(self) -> bool:
         """Whether the results are right for every value of the dims that have none."""
         return not self.assumed and not (self.guessed and self.unbound)
@@ -76,11 +80,11 @@ def settle(
     if not (symbolic.guessed and symbolic.unbound and symbolic.diagnostics):
         return symbolic
     fewest = None
-    for factor, multipliers in _SAMPLES:
+    for factor, multipliers in (*_SAMPLES, *((point, (1,)) for point in symbolic.turning_points)):
         samples = {name: factor * multipliers[i % len(multipliers)] for i, name in enumerate(symbolic.unbound)}
         sampled = _solve(step, span, overrides, {**sizes, **samples}, modes)
         if not sampled.diagnostics:
-            sampled.runs[0].turning_points.update(*(run.turning_points for run in symbolic.runs))
+            sampled.runs[0].turning_points.update(symbolic.turning_points)
             return sampled._replace(assumed=sampled.assumed | samples)
         fewest = min(fewest or sampled, sampled, key=lambda outcome: len(outcome.diagnostics))
     assert fewest

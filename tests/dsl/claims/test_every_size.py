@@ -35,6 +35,7 @@ def counter(first, step="s + 1"):
         (cell(branching("k % 7 != 0"), "x"), "for features = 7"),
         (cell(branching("k - 6"), "x"), "for features = 6"),
         (cell(branching("sqrt(k) > 2"), "x"), "for features = 1"),
+        (cell("minimum(k, 20) * x", "k * x"), "for features = 21"),
         (cell("where(k - 6, 1, 2) * x", "x"), "for features = 6"),
         (cell(branching("k > 8", otherwise="concat(x, x)"), "x"), "different types"),
         (cell("x * [1, 2, 3] * k", "x * [1, 2, 3] * 3"), "for features = 1"),
@@ -70,6 +71,7 @@ def test_false_somewhere(text, words):
             cell(branching("k > 2", "x * [1, 2, 3]"), branching("k > 2", "[1, 2, 3] * x", "x")),
             "proved for features = 3",
         ),
+        (cell("assert k == 7\nreturn x", "x"), "tested for features = 7"),
         ("cell c : slice[0, 4] => id", "proved for features = 4"),
         ("dim depth\ncell c : tanh ^ depth ; tanh => tanh ; tanh ^ depth", "tested for depth = 0, 1, 2, 3, 4, 5, 8"),
         ("cell c : relu ; relu => relu", "tested (36 trials) for features = 2, 5, 8"),
@@ -104,6 +106,7 @@ diagram main = encoder ; head
         ("depth - 3", {"depth": 2}, {"depth": 3}),
         ("6 // depth > 1", {"depth": 2}, {"depth": 0}),
         ("size(encoder) <= 40", {"depth": 1}, {"depth": 1, "features": 10}),
+        ("sqrt(size(head)) < 3", {"depth": 1}, {"depth": 0}),
         ("size(head) == 8", {"depth": 1}, {"depth": 0}),
     ],
 )
@@ -121,6 +124,12 @@ def test_an_assertion_is_checked_whatever_it_names(condition, good, bad, tmp_pat
 def test_the_text_alone_may_size_a_part():
     program = para.loads("diagram head = weight[2]\ndiagram main : [n, 9] -> [n, 2] = head\nassert size(head) < 9")
     with pytest.raises(para.ParaError, match="this is 18"):
+        program["main"].compile()
+
+
+def test_features_is_the_width_of_the_input_whatever_the_type_calls_it():
+    program = para.loads("dim features\ndiagram main : [n, 5] -> [n, 2] = weight[2]\nassert features < 5")
+    with pytest.raises(para.ParaError, match="features < 5"):
         program["main"].compile()
 
 
