@@ -27,19 +27,22 @@ def _options(
 
 
 def application(commands: Sequence[str] = COMMANDS) -> typer.Typer:
-    from paralang.cli.common import reporting_faults
+    from paralang.cli.common import Command, reporting_faults
 
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(help="Check, draw, train and compile graph neural networks written as string diagrams.")(_options)
     for name in commands:
-        app.command(name)(reporting_faults(getattr(import_module(f"paralang.cli.{name}"), name)))
+        app.command(name, cls=Command)(reporting_faults(getattr(import_module(f"paralang.cli.{name}"), name)))
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command, importing no other, and exits with its status."""
+    from paralang.cli.common import write_any_text
+
     # Start-up makes many lasting objects and little garbage: collecting as usual, and at exit, takes a fifth of it.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    write_any_text()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     application([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)(arguments, prog_name="para")

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import ast
 import functools
+import io
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     from paralang.cli.data_options import DataOptions
     from paralang.dsl.morphism import Morphism
     from paralang.learn.data.dataset import Data
     from paralang.learn.saving.trained import Trained
+
+_ONCE = {"COLUMNS": ". List the columns with commas", "FILE": ". Join the files into one"}
 
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Give a dim or a const this value.")
@@ -24,11 +29,33 @@ ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model fr
 DiagramOption = Annotated[str, typer.Option("--diagram", metavar="NAME", help="The diagram to use.")]
 
 
+class Command(TyperCommand):
+    """Refuses an option that is given twice, of which the parser would keep only the last value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if given.count(option) > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                advice = _ONCE.get(str(option.metavar).partition("|")[0], "")
+                raise typer.BadParameter(
+                    f"it is given {given.count(option)} times{advice}", ctx, param_hint=option.opts[-1]
+                )
+        return super().parse_args(ctx, args)
+
+
+def write_any_text() -> None:
+    """What goes to a file or a pipe is UTF-8, like the files that are written. A terminal escapes what it lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+
+
 def overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
     """The values of `--set`: numbers, `true`, `false` or lists of numbers."""
-    values = {}
+    values: dict[str, Any] = {}
     for assignment in assignments or ():
         name, _, text = assignment.partition("=")
+        if name.strip() in values:
+            raise typer.BadParameter(f"`{name.strip()}` is given twice", param_hint="--set")
         try:
             values[name.strip()] = ast.literal_eval(text.replace("true", "True").replace("false", "False"))
         except (ValueError, SyntaxError, TypeError):
@@ -65,7 +92,12 @@ def open_model(file: Path, assignments: Sequence[str] | None = None) -> Trained:
 def model_and_data(file: Path, source: DataOptions, assignments: Sequence[str] | None) -> tuple[Trained, Data]:
     """New data seldom has the columns that only training needs."""
     trained = open_model(file, assignments)
-    return trained, replace(source, target=None, split=None, ignore=None).read(trained.diagram, trained.options)
+    settled: dict[str, Any] = {
+        name: None for name in ("target", "split", "ignore", "categorical") if getattr(source, name)
+    }
+    if settled:
+        typer.echo(f"not used, as the model says which columns it reads: --{', --'.join(settled)}", err=True)
+    return trained, replace(source, **settled).read(trained.diagram, trained.options)
 
 
 def picture_format(output: Path | None) -> str:

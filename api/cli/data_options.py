@@ -39,6 +39,8 @@ class DataOptions(Choices):
         if wrong := [assignment for assignment in context or () if not all(assignment.partition("="))]:
             raise typer.BadParameter(f"{wrong[0]!r} is not NAME=FILE or NAME=FILE:COLUMNS", param_hint="--context")
         files = {name.strip(): file for name, file in (assignment.split("=", 1) for assignment in context or ())}
+        if len(files) < len(context or ()):
+            raise typer.BadParameter("one context is given twice", param_hint="--context")
         return cls(directed=directed or None, context=files, **others)
 
     def files(self) -> list[Path]:

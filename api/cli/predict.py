@@ -10,7 +10,20 @@ import typer
 from paralang.cli.common import ModelArgument, SetOption, model_and_data
 from paralang.cli.data_options import DataOptions, report, takes_data
 
-_OTHER_FORMATS = (".parquet", ".pq", ".gz", ".xlsx", ".json", ".npy", ".npz", ".safetensors", ".para")
+_OTHER_FORMATS = (
+    ".parquet",
+    ".pq",
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zip",
+    ".xlsx",
+    ".json",
+    ".npy",
+    ".npz",
+    ".safetensors",
+    ".para",
+)
 
 
 @takes_data

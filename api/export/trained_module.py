@@ -100,7 +100,10 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
     names = "TARGETS" if task.kind == VALUES else "CLASSES"
     columns = [code.name for code in trained.encodings["x"].columns] if "x" in trained.encodings else []
     public = [names, "COLUMNS", "graph", "predict", "trained_params", "encode"]
-    interface = [f"{names} = {literal(list(task.names))}\nCOLUMNS = {literal(columns)}\n", _PREDICTION]
+    interface = [
+        f"{names} = {literal(list(task.names))}\nCOLUMNS = {literal(list(dict.fromkeys(columns)))}\n",
+        _PREDICTION,
+    ]
     if task.kind != VALUES:
         public += ["probabilities", "classify"]
         interface.append(_CLASSIFICATION)

@@ -25,6 +25,7 @@ class Choices:
     weight: str | None = _option("COLUMN", "The column with an edge's weight.")
     features: Any = _option("COLUMNS|FILE", "The node features, if not all columns.")
     ignore: str | Sequence[str] | None = _option("COLUMNS", "Columns that are no features.")
+    categorical: str | Sequence[str] | None = _option("COLUMNS", "Columns whose numbers are codes for categories.")
     split: str | None = _option("COLUMN", "The column that says train, val or test; for molecules also scaffold.")
     stored_split: int | str | None = _option("K", "Which of the data's own splits to use, from 0, or its name.")
     encoding: str | None = _option("NAME", "The encoding of text files, if not UTF-8: cp1252, utf-16, ...")

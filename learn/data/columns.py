@@ -8,18 +8,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.serve.columns import Column, Table, row_place
+from ...runtime.serve.nested import unnested
 
 Array = NDArray[Any]
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def column_of(name: Any, values: Any, **details: Any) -> Column:
+    if getattr(getattr(values, "dtype", None), "name", None) == "category":
+        details["categorical"] = values.dtype.categories.dtype.kind in "iuf" or all(
+            map(_is_code, values.dtype.categories)
+        )
     return Column.of(name, values, _distinct, **details)
 
 
 def table_of(title: str, frame: Any) -> Table:
-    columns = (column_of(name, cells, place=lambda row: f"{title}, {row_place(row)}") for name, cells in frame.items())
+    def place(row: int) -> str:
+        return f"{title}, {row_place(row)}"
+
+    columns = (column for name, cells in frame.items() for column in unnested(name, cells, column_of, place=place))
     return Table(title, len(frame), tuple(columns))
+
+
+def with_index(frame: Any) -> Any:
+    """An index that has a name or holds text is a column like the others."""
+    if frame.index.names[0] is not None:
+        return frame.reset_index(allow_duplicates=True)
+    if frame.index.dtype.kind not in "iu" and len(frame):
+        return frame.reset_index(names="id", allow_duplicates=True)
+    return frame
+
+
+def _is_code(category: Any) -> bool:
+    return isinstance(category, str) and category.isdecimal()
 
 
 def _distinct(array: Array) -> tuple[Array, list[Any]]:

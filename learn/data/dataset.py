@@ -12,6 +12,7 @@ from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, is_sparse, plain
 from ...runtime.serve.columns import Table, counted
+from ...runtime.serve.nested import with_vectors
 from .columns import Array, column_of, table_of
 from .relevance import features_of
 
@@ -154,7 +155,7 @@ def _features(x: Any) -> Any:
     if x is None or isinstance(x, Table | IndexSets):
         return x
     if is_frame(x):
-        return features_of(table_of("x", x))[0]
+        return features_of(with_vectors(table_of("x", x)))[0]
     return x.tocsr() if is_sparse(x) else _rows("x", x)
 
 

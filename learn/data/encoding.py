@@ -11,10 +11,12 @@ import numpy as np
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph
 from ...runtime.serve.columns import Column, Table
+from ...runtime.serve.dates import DATE_PARTS, days_of, is_day_first
 from ...runtime.serve.encoding import DEGREE_RANGES, ColumnCode, Encoding, Report
 from ...runtime.serve.pieces import MEMORY, Store
 from .columns import Array
 from .dataset import IndexSets
+from .relevance import holds_dates
 
 _IGNORED = 1e200  # as a scale, it makes all values alike: nothing can be learned of a constant
 
@@ -24,10 +26,20 @@ def fit_encoding(features: Any, rows: Array | None) -> Encoding:
         return Encoding("degrees", (len(DEGREE_RANGES),))
     if not isinstance(features, Table):
         return Encoding("indices" if isinstance(features, IndexSets) else "array", tuple(map(int, features.shape[1:])))
-    codes = tuple(code for column in features.columns if (code := _fit_column(column, rows)).names)
+    codes = tuple(code for column in features.columns for code in _fit_codes(column, rows) if code.names)
     if not codes:
         raise InputError(f"no column of {features.title} gives a feature for the training rows")
     return Encoding("columns", (sum(len(code.names) for code in codes),), codes)
+
+
+def _fit_codes(column: Column, rows: Array | None) -> list[ColumnCode]:
+    if not holds_dates(column):
+        return [replace(_fit_column(column, rows), places=column.places)]
+    day_first = is_day_first(column)
+    days = days_of(column, day_first)
+    time = replace(_fit_column(Column(column.name, days), rows), day_first=day_first)
+    waves = (ColumnCode(column.name, part=part, day_first=day_first) for part in DATE_PARTS[1:])
+    return [replace(time, part=DATE_PARTS[0]), *waves]
 
 
 def _fit_column(column: Column, rows: Array | None) -> ColumnCode:
@@ -36,8 +48,11 @@ def _fit_column(column: Column, rows: Array | None) -> ColumnCode:
         seen = np.unique(codes if rows is None or column.enumerated else codes[rows])
         return ColumnCode(column.name, [names[code] for code in seen if code >= 0])
     values = column.numbers() if rows is None else column.numbers()[rows]
+    has_blanks = np.isnan(values).any()
     if not len(values := values[~np.isnan(values)]):
         return ColumnCode(column.name)
+    if has_blanks and not np.ptp(values) and not column.places:  # "yes or blank": the blank is the other answer
+        return ColumnCode(column.name, scale=abs(float(values[0])) or 1.0, fill=float(values[0] == 0))
     mean = float(values.mean())
     spread = deviation(values) or deviation(column.numbers())  # other rows reach the training rows along edges
     if not spread:  # it becomes 0 for good, but a column of ones stays 1, since sums count neighbours with it
@@ -52,8 +67,7 @@ def revived(saved: Encoding, features: Any, rows: Array | None) -> Encoding:
 
     def renewed(code: ColumnCode) -> ColumnCode:
         column = features.find(code.name) if code.scale == _IGNORED and isinstance(features, Table) else None
-        fitted = _fit_column(column, rows) if column else code
-        return fitted if fitted.names == code.names else code
+        return next((each for each in _fit_codes(column, rows) if each.names == code.names), code) if column else code
 
     return replace(saved, columns=tuple(map(renewed, saved.columns)))
 

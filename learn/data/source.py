@@ -142,9 +142,23 @@ def container(path: Path) -> tuple[Path, str | None]:
     return path, None
 
 
+def parts_in(folder: Path) -> list[Path]:
+    """The files of a table that is a folder, without those that Spark and others keep beside them."""
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return [
+        file
+        for file in files
+        if not any(name[0] == "." or (name[0] == "_" and "=" not in name) for name in file.relative_to(folder).parts)
+    ]
+
+
+def members_of(archive: zipfile.ZipFile) -> list[str]:
+    """Without the hidden files that macOS adds."""
+    return [info.filename for info in archive.infolist() if not info.is_dir() and Path(info.filename).name[0] != "."]
+
+
 def _member(archive: zipfile.ZipFile, name: str | None) -> str:
-    files = [info.filename for info in archive.infolist() if not info.is_dir()]
-    files = [file for file in files if not Path(file).name.startswith(".")]  # which macOS adds
+    files = members_of(archive)
     if name in files or (name is None and len(files) == 1):
         return name or files[0]
     advice = f". Unpack it, or name one file, as in {archive.filename}/{files[0]}" if files else ""

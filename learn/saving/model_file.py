@@ -12,6 +12,7 @@ from ...dsl.program import CheckedProgram
 from ...ir.sizes import product
 from ...ir.types import NODES
 from ...runtime.errors import InputError
+from ...runtime.serve.dates import DATE_PARTS
 from ...runtime.serve.decoding import LABELS, VALUES
 from ..data.columns import Array
 from ..tasks.ports import ports_of, result_of
@@ -92,7 +93,9 @@ def _check_parts_agree(model: Trained) -> None:
         if encoding.kind not in ("array", "indices", "columns", "degrees"):
             raise malformed("encodings")
         is_whole = encoding.kind != "columns" or sum(len(code.names) for code in encoding.columns) == encoding.width > 0
-        if not is_whole or not all(code.scale and code.names for code in encoding.columns):
+        if not is_whole or not all(
+            code.scale and code.names and code.part in (None, *DATE_PARTS) for code in encoding.columns
+        ):
             raise InputError("its encodings do not fit its diagram")
     on_nodes = [path for path, rows in tied_to_rows(model.diagram).items() if rows == NODES]
     if any(len(model.params[path]) != len(model.anchor.ids or ()) for path in on_nodes):

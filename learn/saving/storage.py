@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from ...ir.types import Axis
 from ...runtime.errors import InputError
+from ...runtime.serve.encoding import ColumnCode
 from ..data.columns import Array
 from ..data.dataset import restored_axis, stored_axis
 from ..data.files import replacing
@@ -103,8 +104,11 @@ def _entry(saved: dict[str, Any], name: str, type_: Any) -> Any:
 @cache
 def _converter() -> Any:
     import cattrs
+    from cattrs.gen import make_dict_unstructure_fn, override
 
     converter = cattrs.Converter(detailed_validation=False)
+    rare: Any = dict.fromkeys(("part", "day_first", "places"), override(omit_if_default=True))  # version 1 has none
+    converter.register_unstructure_hook(ColumnCode, make_dict_unstructure_fn(ColumnCode, converter, **rare))
     converter.register_unstructure_hook(Axis, stored_axis)
     converter.register_structure_hook(Axis, lambda saved, _: restored_axis(*saved))
     converter.register_structure_hook(int | float, lambda saved, _: saved if type(saved) is int else float(saved))

@@ -33,16 +33,24 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-").split())
 
 
+def text_of(value: Any) -> str:
+    """Bytes are UTF-8, or else are written in hexadecimal."""
+    try:
+        return value.decode() if isinstance(value, bytes) else str(value)
+    except UnicodeDecodeError:
+        return value.hex()
+
+
 def cell_text(value: Any) -> str:
-    return unicodedata.normalize("NFC", str(value)).strip(" \t\r\n\0\xa0")
+    return unicodedata.normalize("NFC", value if type(value) is str else text_of(value)).strip(" \t\r\n\0\xa0")
 
 
 def category_key(text: str) -> str:
-    """What all spellings of a category share. A lone letter keeps its case: the atoms `C` and `c` differ."""
+    """What all spellings of a category share. Atoms keep their case: `C` is not `c`, and `Na` is no blank."""
     key = folded(text)
     if _PLAIN.fullmatch(key):
         return str(int(key)) if key.isdigit() else number_text(float(key))
-    return text if len(text) == 1 else key
+    return text if len(text) == 1 or text == "Na" else key
 
 
 def number_text(number: float) -> str:
@@ -73,11 +81,18 @@ class Column:
     decimal_comma: bool = False  # how to read 1,234 and 1.234 when nothing else in the column tells
     enumerated: bool = False  # the format says that these are categories, and that no other occurs
     store: Store = MEMORY  # for arrays that are made from it
+    categorical: bool = False  # its numbers are codes
+    wanted: bool = False  # the user asked for it, so it is a feature whatever it looks like
+    dated: bool = False  # it came as timestamps, and any numbers are nanoseconds
+    part_of: str | None = None  # the vector or record that it was taken from
+    places: int = 0  # of that vector
 
     @classmethod
     def of(cls, name: Any, values: Any, distinct: Any = None, **details: Any) -> Column:
         """From an array, a list or a pandas Series. `distinct` is a faster way to do what `pandas.factorize` does."""
         array = np.asarray(values)
+        if array.dtype.kind == "M":
+            details["dated"] = True
         if array.dtype.kind in "iuf":
             return cls(str(name), array, **details)
         distinct = distinct or _distinct_cells
@@ -116,8 +131,12 @@ class Column:
             return np.isnan(self.values)
         return self.values == np.append(self.words == "", True).argmax()
 
-    @cached_property
+    @property
     def is_numeric(self) -> bool:
+        return not self.categorical and self._holds_numbers
+
+    @cached_property
+    def _holds_numbers(self) -> bool:
         """Whether most cells are numbers. `numbers` then objects to the others."""
         if self.words is None:
             return True
@@ -126,7 +145,7 @@ class Column:
         filled = np.array([key not in MISSING_NUMBER for key in keys], bool)
         if all(key in TRUTHS or key in MISSING_NUMBER for key in keys):
             return True
-        numeric = np.array([bool(_PLAIN.fullmatch(key) or _reads_as_number(key)) for key in keys], bool)
+        numeric = np.array([bool(_PLAIN.fullmatch(key) or reads_as_number(key)) for key in keys], bool)
         strays = filled & ~numeric
         # Rooms 1, 2, 3 and "4+" are categories; a stray word among measurements is a mistake.
         is_scale = filled.sum() <= 12 and counts[strays].sum() > 2
@@ -147,7 +166,7 @@ class Column:
         """
         codes, words = self.coded()
         keys = [category_key(word) for word in words]
-        missing = MISSING_NUMBER if self.is_numeric else MISSING
+        missing = MISSING_NUMBER if self._holds_numbers else MISSING
         if not all(word.isupper() and len(word) <= 4 for word in words if word):
             missing = missing | {"na"}  # among EU and SA, NA is North America
         missing = missing.difference(known)
@@ -192,12 +211,12 @@ class Column:
 
 def _distinct_cells(array: NDArray[Any]) -> tuple[NDArray[Any], list[Any]]:
     codes: dict[Any, int] = {}
-    found = [-1 if _is_blank(cell) else codes.setdefault(cell, len(codes)) for cell in array.tolist()]
+    found = [-1 if is_blank_cell(cell) else codes.setdefault(cell, len(codes)) for cell in array.tolist()]
     return np.array(found, np.int64), list(codes)
 
 
-def _is_blank(cell: Any) -> bool:
-    return not isinstance(cell, str) and str(cell) in ("None", "nan", "<NA>", "NaT")
+def is_blank_cell(cell: Any) -> bool:
+    return not isinstance(cell, str | list | np.ndarray) and str(cell) in ("None", "nan", "<NA>", "NaT")
 
 
 def _number(key: str, decimal_comma: bool) -> float | None:
@@ -210,7 +229,7 @@ def _number(key: str, decimal_comma: bool) -> float | None:
     return float(re.sub("[, ']", "", key)) if _DECIMAL_POINT.fullmatch(key) else None
 
 
-def _reads_as_number(key: str) -> bool:
+def reads_as_number(key: str) -> bool:
     if key.count(".") == 2 and not _DECIMAL_COMMA.fullmatch(key):
         return False  # a date or a version
     return any(pattern.fullmatch(key) for pattern in (_DECIMAL_POINT, _DECIMAL_COMMA, _NUMBER_WITH_SIGNS))
@@ -247,6 +266,8 @@ class Table:
 
     def matching(self, name: str) -> list[Column]:
         """The columns that a name, a pattern with `*`, or a position from 1 (from the end, if negative) stands for."""
+        if parts := [column for column in self.columns if column.part_of and folded(column.part_of) == folded(name)]:
+            return parts
         if column := self.find(name):
             return [column]
         if re.fullmatch(r"-?[1-9]\d*", name) and abs(position := int(name)) <= len(self.columns):

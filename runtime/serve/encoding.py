@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +14,8 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..graph import Graph, is_sparse, numbers
-from .columns import Column, Table, category_key, counted, listing
+from .columns import Column, Table, category_key, cell_text, counted, listing
+from .dates import date_part, days_of
 from .pieces import MEMORY, Store, occurrences, pieces
 
 Report = Callable[[str], None]
@@ -31,25 +34,44 @@ class ColumnCode:
     shift: float = 0.0
     scale: float = 1.0
     fill: float = 0.0
+    part: str | None = None  # of a date, which is then the number
+    day_first: bool | None = None  # in dates such as 01/02/2024
+    places: int = 0  # of the vector that the column is a place of
 
     @property
     def names(self) -> list[str]:
+        if self.part:
+            return [f"{self.name}:{self.part}"]
         return [self.name] if self.categories is None else [f"{self.name}={name}" for name in self.categories]
 
     def entries(self, column: Column, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
         """The one feature that each row sets, and its value."""
+        if self.places and column.places not in (0, self.places):
+            raise InputError(
+                f"{column.place(0)}: `{column.part_of}` holds {counted(column.places, 'number')}, "
+                f"but the model trained on {self.places}"
+            )
         if self.categories is None:
-            values = np.nan_to_num(column.numbers(), nan=self.fill)
+            values = date_part(days_of(column, self.day_first), self.part) if self.part else column.numbers()
+            values = np.nan_to_num(values, nan=self.fill)
             is_vast = np.abs(values - self.shift) > _FARTHEST * self.scale
             column.refuse(is_vast, "is too far from the training values to compute with")
             return np.zeros(len(values), np.int64), (values - self.shift) / self.scale
-        known = {category_key(name): i for i, name in enumerate(self.categories)}
+        known = {key: i for i, name in enumerate(self.categories) for key in _other_keys(name)}
+        known |= {category_key(name): i for i, name in enumerate(self.categories)}
         codes, names = column.categories(known)
         position = np.array([*(known.get(category_key(name), -1) for name in names), -1])[codes]
         if unseen := [name for name in names if category_key(name) not in known]:
             rows = counted(int(((position < 0) & (codes >= 0)).sum()), "row")
             report(f"`{self.name}` has categories unseen in training, which count as blank ({rows}): {listing(unseen)}")
         return np.maximum(position, 0), position >= 0
+
+
+def _other_keys(category: str) -> list[str]:
+    """What else a saved model takes for a category. Those of the first release spell bytes as Python prints them."""
+    if re.fullmatch(r"b'([ -&(-\[\]-~]|\\x[0-9a-f]{2})*'", category):
+        return [category_key(cell_text(ast.literal_eval(category)))]
+    return ["Na"] if category == "NA" else []
 
 
 @dataclass(frozen=True)
@@ -74,8 +96,10 @@ class Encoding:
         return int(np.prod(self.shape))
 
     def __str__(self) -> str:
-        names = (
-            f"{code.name} ({len(code.categories)} categories)" if code.categories else code.name
+        names = dict.fromkeys(
+            f"{code.name} ({len(code.categories)} categories)"
+            if code.categories
+            else code.name + " (a date)" * bool(code.part)
             for code in self.columns
         )
         origin = {
@@ -110,7 +134,9 @@ class Encoding:
         found = [table.find(code.name) if isinstance(table, Table) else None for code in self.columns]
         if absent := [code.name for code, column in zip(self.columns, found, strict=True) if column is None]:
             lacks = table.title if isinstance(table, Table) else "this data"
-            raise InputError(f"the model makes {what} from columns that {lacks} lacks: {listing(absent)}")
+            raise InputError(
+                f"the model makes {what} from columns that {lacks} lacks: {listing(dict.fromkeys(absent))}"
+            )
         indices = store.zeros((table.rows, len(found)), np.int32)
         values, start = store.zeros(indices.shape, dtype), 0
         for i, (code, column) in enumerate(zip(self.columns, found, strict=True)):

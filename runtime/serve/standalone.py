@@ -24,6 +24,7 @@ from .decoding import Decoding
 from .direction import Direction, Links, Oriented, orient
 from .encoding import Encoding, as_dense, with_row_axes
 from .ids import Ids, distinct_ids
+from .nested import unnested, with_vectors
 
 NODE_IDS = "node ids"  # among the weights; no path holds a space
 
@@ -53,12 +54,12 @@ class Intake(NamedTuple):
 
     def _table(self, given: Any) -> Table:
         if not hasattr(given, "items"):
-            names = [code.name for code in self.encoding.columns]
+            names = list(dict.fromkeys(code.name for code in self.encoding.columns))
             raise InputError(f"the model makes `{self.name}` from the columns {names}: give a dict or a DataFrame")
-        columns = tuple(_listed_column(str(name), cells) for name, cells in given.items())
+        columns = tuple(column for name, cells in given.items() for column in _listed_columns(str(name), cells))
         if len(lengths := {len(column.values) for column in columns}) > 1:
             raise InputError(f"the columns of `{self.name}` differ in length: {sorted(lengths)}")
-        return Table(f"`{self.name}`", max(lengths, default=0), columns)
+        return with_vectors(Table(f"`{self.name}`", max(lengths, default=0), columns))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -165,6 +166,12 @@ class Standalone:
     def _scores(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> NDArray[Any]:
         result = self.predict(graph, x, contexts)
         return self.decoding.checked(self.decoding.columns(result[0] if isinstance(result, tuple) else result))
+
+
+def _listed_columns(name: str, cells: Any) -> list[Column]:
+    if isinstance(cells, str | Mapping) or not hasattr(cells, "__len__"):
+        raise InputError(f"`{name}` must be a list with one cell for each row")
+    return unnested(name, cells, Column.of, place=lambda row: f"{name}[{row}]")
 
 
 def _listed_column(name: str, cells: Any) -> Column:

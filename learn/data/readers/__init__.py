@@ -6,6 +6,8 @@ A reader in `formats` turns one format into a `Source`, and `assemble` applies t
 from __future__ import annotations
 
 import os
+import re
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,22 @@ from typing import Any
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import listing
 from ..dataset import Data, is_frame, is_networkx, is_pyg
-from ..source import Options, Source, container, suffix, unpacked_name
+from ..source import (
+    PARQUET,
+    WORKBOOKS,
+    Options,
+    Source,
+    container,
+    members_of,
+    parts_in,
+    reading,
+    suffix,
+    unpacked_name,
+)
 from .assembly import assemble
 from .formats import BY_MEMBER, BY_SUFFIX, MEMBERS, MOLECULES, TABLES, named, reader
+
+_PART_NAMES = {"nodes": "nodes|vertices", "edges": "edges", "graphs": "graphs"}
 
 
 def read(data: Any, options: Options) -> Data:
@@ -29,6 +44,9 @@ def read(data: Any, options: Options) -> Data:
         return assemble(*reader("molecules.read_molecules")(options.graphs if data is None else data, options))
     if isinstance(data, str | os.PathLike) and (found := _tables_in(Path(data), options)):
         data, options = None, replace(options, **found)
+    parts = {role: _parts_for(role, getattr(options, role)) for role in TABLES}
+    chosen: dict[str, Any] = {role: files[0] for role, files in parts.items() if len(files) == 1}
+    options = replace(options, **chosen)
     tables = [name for name in TABLES if getattr(options, name) is not None]
     if data is None and not tables:
         raise InputError("there is no data: give a file, a folder, the name of a data set, or --nodes and --edges")
@@ -45,7 +63,11 @@ def read(data: Any, options: Options) -> Data:
 
 def files_of(path: Path) -> list[Path]:
     """The files that reading this file or folder may open."""
-    return [file for pattern in MEMBERS for file in path.glob(pattern)] if path.is_dir() else [container(path)[0]]
+    if not path.is_dir():
+        return [container(path)[0]]
+    tables = [part for role in TABLES for part in _parts_for(role, path)]
+    members = [file for pattern in MEMBERS for file in path.glob(pattern)]
+    return parts_in(path) if _is_table(path) else [*tables, *members]
 
 
 def _has_molecules(data: Any, options: Options) -> bool:
@@ -53,16 +75,39 @@ def _has_molecules(data: Any, options: Options) -> bool:
     return bool(options.smiles or options.remembered.get("smiles")) or any(suffix(file) in MOLECULES for file in files)
 
 
-def _tables_in(folder: Path, options: Options) -> dict[str, Any]:
-    found = {role: list(folder.glob(f"*{role}.*")) for role in TABLES}
+def _tables_in(path: Path, options: Options) -> dict[str, Any]:
+    """The tables of a folder, an archive or a workbook, if their names say which is which."""
+    found = {role: _parts_for(role, path) for role in TABLES}
     is_clear = found["nodes"] and all(len(files) < 2 for files in found.values())
-    return {role: getattr(options, role) or files[0] for role, files in found.items() if files} if is_clear else {}
+    given = {role: getattr(options, role) for role in TABLES if getattr(options, role) is not None}
+    return {role: files[0] for role, files in found.items() if files} | given if is_clear else {}
+
+
+def _parts_for(role: str, path: Any) -> list[Path]:
+    if not isinstance(path, str | os.PathLike):
+        return []
+    path, names = Path(path), []
+    if path.is_dir():
+        names = [part.name for part in path.iterdir() if not part.name.startswith((".", "~$"))]
+    elif path.is_file() and path.suffix.lower() in WORKBOOKS:
+        from .parsing.workbook import sheet_names
+
+        names = sheet_names(path)
+    elif path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        with reading(path, "an archive"), zipfile.ZipFile(path) as archive:
+            names = members if len(members := members_of(archive)) > 1 else []
+    return [path / name for name in names if re.search(rf"({_PART_NAMES[role]})(\.|$)", Path(name).name, re.IGNORECASE)]
 
 
 def _is_table(data: Any) -> bool:
     if not isinstance(data, str | os.PathLike):
         return is_frame(data)
     path = Path(data)
+    if path.is_dir():
+        files = (
+            parts_in(path) if any(part.suffix.lower() in PARQUET or "=" in part.name for part in path.iterdir()) else []
+        )
+        return bool(files) and all(file.suffix.lower() in PARQUET for file in files)
     return container(path)[0].is_file() and suffix(path) not in BY_SUFFIX and not path.name.startswith("ind.")
 
 

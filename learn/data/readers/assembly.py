@@ -12,21 +12,17 @@ from ....runtime.errors import InputError
 from ....runtime.graph import Graph
 from ....runtime.serve.columns import Column, Table, counted, folded, listing, no_such_column, split_names
 from ....runtime.serve.direction import Links, Oriented, orient
+from ....runtime.serve.nested import with_vectors
 from ..columns import Array
 from ..dataset import EDGES, Data
 from ..incoming import MappedGraph, stored_relation
-from ..relevance import features_of
+from ..relevance import PART_NAMES, features_of, mask_columns
 from ..source import Options, Source, names_a_file
 from .stored_splits import stored_split
 
-_PART_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
-}
-
 
 def assemble(source: Source, options: Options) -> Data:
+    from_file = _interpret(source, _feature_file(source, options), options)
     if options.context:
         from .contexts import add_contexts
 
@@ -36,17 +32,20 @@ def assemble(source: Source, options: Options) -> Data:
     links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), directed=True)
     axis, y = _target(source, options)
     source.split = stored_split(source, options)
-    split, split_column = _split(source, source.tables().get(axis) if axis else None, options)
-    from_file = _feature_file(source, options)
-    ignored = _ignored([table for table in (*source.tables().values(), from_file) if isinstance(table, Table)], options)
+    ignored = _named([*source.tables().values(), from_file], options.ignore)
+    split, split_columns = _split(
+        source, source.tables().get(axis) if axis else None, options, [*ignored, *_columns(y)]
+    )
     weight = _weight(links, options, y)
-    taken = [weight, split_column, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
+    taken = [weight, *split_columns, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
     x = _node_features(source, from_file, options, _columns(y), taken)
     tables = {at: table.without(taken) for at, table in source.tables().items()}
     if isinstance(x, Table) and from_file is None:
         tables[NODES], x = x, x if x.columns else None
     if links.weights is None and EDGES in tables and not options.remembered:
         source.notes += _unused_weights(tables[EDGES])
+    if not options.remembered:
+        source.notes += _unread(tables, options)
 
     values = _edge_values(source, y if axis == EDGES else None)
     if axis == EDGES and split and options.direction.asked is False:  # or an edge could both train and be tested
@@ -78,6 +77,33 @@ def assemble(source: Source, options: Options) -> Data:
         options={**source.options, **remembered},
         notes=(_summary(source, edges), *source.notes),
     )
+
+
+def _interpret(source: Source, from_file: Any, options: Options) -> Any:
+    """Marks the categorical columns and spreads vectors, in the source's tables and in that of the features."""
+    codes = set(_named([*source.tables().values(), from_file], options.categorical))
+
+    def interpreted(table: Any) -> Any:
+        if not isinstance(table, Table):
+            return table
+        columns = (replace(each, categorical=True, wanted=True) if each in codes else each for each in table.columns)
+        return with_vectors(replace(table, columns=tuple(columns)))
+
+    source.node_table, source.graph_table = interpreted(source.node_table), interpreted(source.graph_table)
+    if source.links:
+        source.links.table = interpreted(source.links.table)
+    return interpreted(from_file)
+
+
+def _unread(tables: dict[Axis, Table], options: Options) -> list[str]:
+    """Names the columns that are not features, and that nothing else has taken."""
+    notes = []
+    for axis, table in tables.items():
+        if axis == NODES and table.columns and names_a_file(options.features):
+            notes.append(f"left out, as --features takes their place: {listing(table.names)}")
+        elif axis != NODES and table.columns and axis not in options.context_axes.values():
+            notes.append(f"left out, unless a context reads them: {listing(table.names)} of {table.title}")
+    return notes
 
 
 def _graph(source: Source, links: Links, edges: Oriented) -> Graph:
@@ -113,24 +139,48 @@ def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
     raise no_such_column(name, [replace(table, spare=()) for table in tables.values()])
 
 
-def _split(source: Source, table: Table | None, options: Options) -> tuple[dict[str, Array], Column | None]:
+def _split(
+    source: Source, table: Table | None, options: Options, taken: list[Column]
+) -> tuple[dict[str, Array], list[Column]]:
     if options.split and table is None:
         raise InputError("--split names a column of the table that has the target. Give --target too")
     column = None if table is None else table.one(options.split) if options.split else table.find("split")
     if column is None:
-        return dict(source.split), None
+        return _masked_split(source, table and table.without(taken))
     codes, words = column.coded()
-    masks = {part: np.isin([folded(word) for word in words], names)[codes] for part, names in _PART_NAMES.items()}
+    masks = {part: np.isin([folded(word) for word in words], names)[codes] for part, names in PART_NAMES.items()}
     if not options.split and not masks["train"].any():
-        return dict(source.split), None
+        return _masked_split(source, table and table.without(taken))
     unknown = ~(np.any(list(masks.values()), axis=0) | column.blank())
     column.refuse(unknown, "is not train, val, test or blank")
-    return masks, column
+    return masks, [column]
+
+
+def _masked_split(source: Source, table: Table | None) -> tuple[dict[str, Array], list[Column]]:
+    """From columns such as `train_mask`. If they mark only the training rows, or only others, the rest are implied."""
+    found = mask_columns(table) if table and not source.split else {}
+    if not found:
+        return dict(source.split), []
+    if several := next((columns for columns in found.values() if len(columns) > 1), None):
+        names = listing(column.name for column in several)
+        raise InputError(f"the columns {names} mark several splits. Name all but one in --ignore")
+    columns = [column for (column,) in found.values()]
+    masks = {part: column.numbers() == 1 for part, (column,) in found.items()}
+    marked = np.zeros(len(columns[0].values), bool)
+    for column, mask in zip(columns, masks.values(), strict=True):
+        column.refuse(mask & marked, "puts the row in a second part of the split")
+        marked |= mask
+    if "train" not in masks or len(masks) == 1:
+        masks["test" if "train" in masks else "train"] = ~marked
+    source.notes.append(f"the split is that of {listing(column.name for column in columns)}")
+    return {part: masks.get(part, np.zeros_like(marked)) for part in PART_NAMES}, columns
 
 
 def _weight(links: Links, options: Options, y: Any) -> Column | None:
     """Sets the weights from the column that the options name, or that the format takes for them."""
     if not len(links.source):
+        if options.weight and links.table is None:
+            raise InputError("--weight names a column of the edges, but there is no table of edges")
         return None
     table = links.table or Table(links.title, len(links.source))
     column = options.column(table, "weight")
@@ -158,13 +208,13 @@ def _unused_weights(table: Table) -> list[str]:
     return [f"every edge weighs 1. To weigh edges by a column ({listing(names)}), give --weight"]
 
 
-def _ignored(tables: list[Table], options: Options) -> list[Column]:
-    ignored = []
-    for name in split_names(options.ignore):
+def _named(tables: list[Any], names: Any) -> list[Column]:
+    tables, named = [table for table in tables if isinstance(table, Table)], []
+    for name in split_names(names):
         if not (columns := [column for table in tables for column in table.matching(name)]):
             raise no_such_column(name, tables)
-        ignored += columns
-    return ignored
+        named += columns
+    return named
 
 
 def _in_contexts(source: Source, target_axis: Axis | None, y: Any) -> list[Column]:
@@ -194,7 +244,8 @@ def _node_features(
     elif from_file is not None:
         return from_file
     elif options.features is not None:
-        named = {table.find(name) for name in split_names(options.features)}
+        asked = {folded(name) for name in split_names(options.features)}
+        named = {c for c in (*table.columns, *table.spare) if asked & {folded(c.name), folded(c.part_of or c.name)}}
         if leaked := next((column for column in targets if column in named), None):
             raise InputError(f"`{leaked.name}` is the target, so it cannot be a feature too")
         return table.using(c for c in table.select(options.features) if c in named or c not in taken)

@@ -13,6 +13,7 @@ from ....ir.types import GRAPHS, NODES, Axis, Edges
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import Table, split_names
 from ....runtime.serve.direction import edge_keys, orient, pair_keys
+from ....runtime.serve.nested import with_vectors
 from ..dataset import EDGES, is_frame
 from ..relevance import features_of
 from ..source import Options, Source, suffix
@@ -36,7 +37,9 @@ def add_contexts(source: Source, options: Options) -> None:
             _add_relation(source, name, file, columns, options)
         else:
             axis, table = _table_of(name, file, source, options)
-            chosen = table.using(table.select(columns)) if columns else features_of(table)[0]
+            table = with_vectors(table)
+            chosen, notes = (table.using(table.select(columns)), []) if columns else features_of(table)
+            source.notes += [f"`{name}`: {note}" for note in notes]
             if not chosen.columns:
                 raise InputError(f"name the columns of {table.title} that make `{name}`: --context {name}=FILE:COLUMNS")
             source.context_tables[name] = axis, chosen

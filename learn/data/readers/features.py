@@ -20,6 +20,7 @@ from ..source import Options, Source, open_text, reading, suffix
 from .formats.arrays import read_matrix
 from .parsing.delimited import read_sheet
 from .parsing.edge_list import ID_NAMES, HashedIds
+from .parsing.exports import find_role
 
 MOST_FEATURES = 2**24
 
@@ -51,7 +52,7 @@ def node_ids(source: Source) -> Ids:
 
 def joined(table: Table, id_names: list[str], ids: Ids) -> Table:
     """The table's other columns, with a row for each of `ids`."""
-    column = table.find(*id_names) or table.columns[0]
+    column = find_role(table, *id_names) or table.columns[0]
     distinct_ids(column)
     rows = np.full(len(ids.names), -1)
     rows[ids.locate(column)] = np.arange(table.rows)

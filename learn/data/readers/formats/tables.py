@@ -19,6 +19,7 @@ from ...relevance import names_rows
 from ...source import Options, Source
 from ..parsing.delimited import Sheet, read_sheet
 from ..parsing.edge_list import ID_NAMES, EdgeList, HashedIds, named_ends, numbered, read_edge_list
+from ..parsing.exports import find_role, has_whole_graph, only_rows_of
 
 GRAPH_NAMES = ("graph", "graph_id", "graphid", "graph id")
 _PLAIN_ID = re.compile(r"\S*\w\S*")
@@ -31,6 +32,8 @@ def read_tables(options: Options) -> Source:
         raise InputError("--graphs needs --nodes too, with a column that gives each node's graph")
     if options.edges is None and options.remembered.get("directed") is not None:
         raise InputError("the model trained on a graph, so give --edges too. A file with only a header has no edges")
+    if options.endpoints and options.edges is None:
+        raise InputError("--endpoints names columns of the edges, so give --edges too")
     source = _from_edges(options, known) if options.nodes is None else _from_nodes(options, known)
     if source.links and source.links.table:
         source.options["endpoints"] = [end.name for end in source.links.table.spare]
@@ -45,23 +48,21 @@ def role_of(file: Any, options: Options) -> str:
     if about_edges or not options.target or (options.result is not None and isinstance(options.result, Edges)):
         return "edges"
     table = read_sheet(file, split_names(options.target), options).table
-    return "edges" if options.result is None and named_ends(table) else "nodes"
+    return "edges" if has_whole_graph(table) or (options.result is None and named_ends(table)) else "nodes"
 
 
 def _read_edges(options: Options, known: list[str], ids: Ids | None) -> EdgeList:
-    edges = read_edge_list(options.edges, options.endpoints, known, ids, options)
     usual = options.remembered.get("endpoints", ())
-    has_usual = len(usual) == 2 and all(edges.table.find(name) and not name.isdecimal() for name in usual)
-    if has_usual and not options.endpoints:
-        ends = tuple(edges.table.one(name) for name in usual)
-        others = [column for column in (*edges.table.columns, *edges.ends) if column not in ends]
-        edges = replace(edges, ends=(ends[0], ends[1]), table=replace(edges.table.using(others), spare=ends))
-    return edges
+    return read_edge_list(options.edges, options.endpoints, known, ids, options, usual)
 
 
 def _from_edges(options: Options, known: list[str]) -> Source:
     edges = _read_edges(options, known, None)
-    names, *ends = numbered(edges.ends)
+    if edges.lists_nodes:
+        return _from_nodes(replace(options, nodes=options.edges), known)
+    if options.id:
+        raise InputError("--id names a column of the nodes, so give --nodes too")
+    names, *ends = numbered(edges.ends, edges.alone)
     if not len(names):
         raise InputError(f"{edges.table.title} has no edges, and without --nodes there are no nodes either")
     return Source(edges.table.title, len(names), edges.links(*ends), ids=names, notes=list(edges.notes))
@@ -75,8 +76,8 @@ def _read_filled(file: Any, known: list[str], options: Options, title: str) -> S
 
 
 def _from_nodes(options: Options, known: list[str]) -> Source:
-    sheet = _read_filled(options.nodes, [*known, *ID_NAMES], options, "the node table")
-    table = sheet.table
+    sheet = _read_filled(options.nodes, [*known, *ID_NAMES, "shared name"], options, "the node table")
+    table = only_rows_of(sheet.table, edges=False)
     source = Source(table.title, table.rows, None, notes=list(sheet.notes))
     member = _read_graphs(source, table, options, known)
     column = _id_column(table.without([member]), options)
@@ -91,13 +92,14 @@ def _from_nodes(options: Options, known: list[str]) -> Source:
     scope = edges.table.find(member.name) if edges and member else None
     if member and (scope or not edges):  # each graph may number its own nodes
         column = _within(member, column)
-    is_named = options.id or table.find(*ID_NAMES)
+    is_named = options.id or _named_ids(table)
     ids = replace(ids, names=distinct_ids(column, "" if is_named else ". If another column has the ids, give --id"))
     if edges:
         ends = (ids.locate(_within(scope, end) if scope else end) for end in edges.ends)
         others = replace(edges.table.without([scope]), spare=edges.ends)
         source.links = replace(edges, table=others).links(*ends)
         source.notes += edges.notes
+        ids.locate(column_of("node", np.array(edges.alone, object), place=lambda _: others.title))
     _refuse_footer(table, source.links)
     if member:
         _group(source, member)
@@ -122,8 +124,13 @@ def _refuse_footer(table: Table, links: Links | None) -> None:
         raise first.error(last, f"looks like {kind}. Delete it, or if it is a node, move it up")
 
 
+def _named_ids(table: Table) -> Column | None:
+    """Cytoscape's edges refer to the nodes' names, and not to their SUID."""
+    return find_role(table, *ID_NAMES) or (table.find("shared name", "name") if table.find("SUID") else None)
+
+
 def _id_column(table: Table, options: Options) -> Column | None:
-    if column := options.column(table, "id") or table.find(*ID_NAMES):
+    if column := options.column(table, "id") or _named_ids(table):
         return column
     if options.edges is not None and is_frame(options.nodes) and table.names == list(map(str, options.nodes.columns)):
         return None  # its index numbers the rows

@@ -1,8 +1,9 @@
-"""One table from a CSV, TSV or Parquet file, or a DataFrame. This finds the separator and header; pandas reads it."""
+"""One table from a file or a DataFrame. In text, this finds the separator and header, and pandas reads the rest."""
 
 from __future__ import annotations
 
 import csv
+import io
 import re
 import warnings
 from collections import Counter
@@ -10,18 +11,21 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
-from .....runtime.errors import InputError, optional
+from .....runtime.errors import InputError
 from .....runtime.serve.columns import Table, counted, folded
 from .....runtime.serve.pieces import MEMORY, Store, piece_rows
-from ...columns import Array, column_of, table_of
+from ...columns import Array, column_of, table_of, with_index
 from ...dataset import is_frame
-from ...source import Options, open_text, reading, suffix, undecodable
+from ...source import PARQUET, WORKBOOKS, Options, open_text, reading, suffix, undecodable
+from .exports import role_name
+from .parquet import read_parquet
 from .streaming import streamed_columns
+from .workbook import sheet_as_csv
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 200
@@ -29,6 +33,22 @@ _ROWS_OF_NUMBERS = 1 << 15  # that are read at a time
 _MOST_TITLE_ROWS = 12
 _WIDEST_BYTES = 48
 _WITH_COMMA = re.compile(r"[+-]?[\d.]+,(\d+)")
+_MARKED = re.compile(r"[#%]\w")  # a comment, or an id such as a hashtag
+OWN_ID_NAMES = (
+    "id",
+    "~id",
+    "_id",
+    "_key",
+    "suid",
+    "key",
+    "index",
+    "#",
+    "edge",
+    "edge_id",
+    "edgeid",
+    "edge id",
+    "link_id",
+)
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
 
 
@@ -43,6 +63,16 @@ class Sheet:
 
 
 @dataclass(frozen=True)
+class _Text:
+    path: Path
+    encoding: str | None
+    sheet: str | None  # a workbook's, as CSV
+
+    def open(self) -> IO[str]:
+        return open_text(self.path, self.encoding) if self.sheet is None else io.StringIO(self.sheet)
+
+
+@dataclass(frozen=True)
 class _Layout:
     separator: str
     names: list[str]
@@ -52,7 +82,6 @@ class _Layout:
     title_lines: int
     longest_id: int = 0  # in bytes, among the first rows
     decimal_comma: bool = False
-    encoding: str | None = None
 
 
 def read_sheet(
@@ -60,23 +89,22 @@ def read_sheet(
 ) -> Sheet:
     """A row with as many `known` names as `marks` is the header. Those columns are kept as text, like the first two."""
     if is_frame(file):
-        return Sheet(table_of(title, _with_index(file)))
+        return Sheet(table_of(title, with_index(file)))
     if not isinstance(file, str | Path):
         raise InputError(f"{title} must be a path or a DataFrame, not {type(file).__name__}")
     path = Path(file)
-    if suffix(path) in (".parquet", ".pq"):
-        arrow = optional("pyarrow", "parquet", "reading Parquet")
-        with reading(path, "Parquet", arrow.ArrowException):
-            return Sheet(_read_parquet(path, options.store))
-    if suffix(path) in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a workbook. Save its sheet as CSV")
-    keys = {folded(name) for name in known}
+    if suffix(path) in PARQUET or path.is_dir():
+        return Sheet(read_parquet(path, options.store))
+    if suffix(path) in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{path} is a workbook of a kind that is not read. Save it as .xlsx or CSV")
+    text = _Text(path, options.encoding, sheet_as_csv(path) if suffix(path) in WORKBOOKS else None)
+    keys = {role_name(name) for name in known}
     with reading(path, "a table", csv.Error):
-        layout = _find_layout(
-            path, options.encoding, lambda cells: header and _count_known(cells, keys) >= marks, header
-        )
-        table = _read_rows(path, replace(layout, encoding=options.encoding), keys, options.store)
-    notes = (f"{path}: skipped {counted(layout.title_lines, 'line')} above the table",) if layout.title_lines else ()
+        layout = _find_layout(text, lambda cells: header and _count_known(cells, keys) >= marks, header)
+        whole = _read_rows(text, layout, keys, options.store)
+    table = _without_comments(whole) if layout.comments or layout.separator == " " else whole
+    skipped = {"above the table": layout.title_lines, "of comment among the rows": whole.rows - table.rows}
+    notes = tuple(f"{path}: skipped {counted(count, 'line')} {where}" for where, count in skipped.items() if count)
     return Sheet(table, layout.comments, layout.header_guessed, notes)
 
 
@@ -99,27 +127,6 @@ def read_numbers(
     return values
 
 
-def _read_parquet(path: Path, store: Store) -> Table:
-    if store.on_disk:
-        file = optional("pyarrow.parquet", "parquet", "reading Parquet").ParquetFile(path)
-        indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-        if all(isinstance(index, dict) and index["name"] is None for index in indices):  # it only counts the rows
-            names = file.schema_arrow.names
-            frames = (batch.to_pandas() for batch in file.iter_batches(piece_rows(len(names))))
-            columns = streamed_columns(frames, names, store, place=lambda row: f"{path}, row {row + 1}")
-            return Table(str(path), file.metadata.num_rows, tuple(columns))
-    return table_of(str(path), _with_index(pd.read_parquet(path.absolute())))
-
-
-def _with_index(frame: Any) -> Any:
-    """An index that has a name or holds text is a column like the others."""
-    if frame.index.names[0] is not None:
-        return frame.reset_index(allow_duplicates=True)
-    if frame.index.dtype.kind not in "iu" and len(frame):
-        return frame.reset_index(names="id", allow_duplicates=True)
-    return frame
-
-
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row's cells, after the number of lines that precede it."""
     if separator == " ":
@@ -131,23 +138,19 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
         start = reader.line_num
 
 
-def _find_layout(path: Path, encoding: str | None, is_named: Callable[[list[str]], bool], header: bool) -> _Layout:
-    with open_text(path, encoding) as stream:
-        lines: list[str] = []
-        for line in stream:
-            if line.strip()[:1] not in ("", "#", "%") and not line.startswith("sep="):
-                break
-            lines.append(line)
-        else:
-            line = ""
-        comments, lines = lines, [line, *islice(stream, _SAMPLE_LINES)]
-    if "\0" in line.strip("\0\n"):  # UTF-16 may be valid UTF-8 too
-        raise undecodable(path, encoding or "utf-8")
+def _find_layout(text: _Text, is_named: Callable[[list[str]], bool], header: bool) -> _Layout:
+    path, (comments, lines) = text.path, _first_lines(text)
+    if "\0" in "".join(lines[:1]).strip("\0\n"):  # UTF-16 may be valid UTF-8 too
+        raise undecodable(path, text.encoding or "utf-8")
     lines = ["\n" if line.startswith("# ") else line for line in lines]
-    remark = next((text.lstrip("#% ") for text in reversed(comments) if text.strip()), "")
-    if not line and not remark:
+    remark = next((line.lstrip("#% ") for line in reversed(comments) if line.strip(", \t\n")), "")
+    if not lines and not remark:
         raise InputError(f"{path} is empty")
-    separator = _find_separator(lines if line else [remark])
+    separator = "," if text.sheet else _find_separator(lines or [remark])
+    doubtful, are_rows = _marked_rows(comments, lines, separator, is_named)
+    if are_rows:
+        comments, lines, remark = comments[: doubtful[0]], [*comments[doubtful[0] :], *lines], ""
+        doubtful, header = [], False
     rows = [(start, cells) for start, cells in _records(lines, separator) if any(cells)]
     remarked = next(_records([remark], separator))[1]
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0] if rows else len(remarked)
@@ -171,7 +174,51 @@ def _find_layout(path: Path, encoding: str | None, is_named: Callable[[list[str]
     commas = [found for _, row in rows[first:] for cell in row if (found := _WITH_COMMA.fullmatch(cell))]
     decimal_comma = any(separator == ";" or len(found[1]) != 3 for found in commas) and separator != ","
     longest = max(len(cell.encode()) for _, row in rows[first:] for cell in row[:2])
-    return _Layout(separator, names, len(comments) + above, "".join(comments), guessed, start, longest, decimal_comma)
+    return _Layout(
+        separator,
+        names,
+        len(comments) + above,
+        "".join(comments),
+        guessed,
+        start + len(doubtful),
+        longest,
+        decimal_comma,
+    )
+
+
+def _first_lines(text: _Text) -> tuple[list[str], list[str]]:
+    """Those that are empty or start like a comment, and a sample of what follows."""
+    comments: list[str] = []
+    marked = 0
+    with text.open() as stream:
+        for line in stream:
+            marked += bool(_MARKED.match(line))
+            if marked > _SAMPLE_LINES or (line.strip()[:1] not in ("", "#", "%") and not line.startswith("sep=")):
+                return comments, [line, *islice(stream, _SAMPLE_LINES)]
+            comments.append(line)
+    return comments, []
+
+
+def _marked_rows(
+    comments: list[str], lines: list[str], separator: str, is_named: Callable[[list[str]], bool]
+) -> tuple[list[int], bool]:
+    """The last comments, if they have the shape of rows, and whether the rest of the file shows that they are rows."""
+    rows = [cells for _, cells in _records(lines, separator) if any(cells)]
+    marked: dict[int, list[str]] = {}
+    for i, line in reversed(list(enumerate(comments))):
+        if line.strip():
+            cells = next(_records([line], separator))[1]
+            if not _MARKED.match(line) or is_named([cells[0][1:], *cells[1:]]) or (rows and len(cells) != len(rows[0])):
+                break
+            marked[i] = cells
+    if not marked or any(map(is_named, rows[:_MOST_TITLE_ROWS])):
+        return [], False
+    ids = {cell for cells in rows for cell in cells[:2]}
+    has_marked_ids = any(map(_MARKED.match, ids)) or not rows
+    has_numbered_ids = all(_NUMBER.fullmatch(cells[0]) for cells in rows[1:] or rows)
+    recurs = any(not ids.isdisjoint(cells[:2]) for cells in marked.values())
+    are_tags = all(all(map(_MARKED.match, cells[:2])) for cells in marked.values())
+    return sorted(marked), has_marked_ids or are_tags or (recurs and not has_numbered_ids)
 
 
 def _find_separator(lines: Sequence[str]) -> str:
@@ -184,7 +231,7 @@ def _find_separator(lines: Sequence[str]) -> str:
 
 
 def _count_known(cells: Sequence[str], known: set[str]) -> int:
-    return sum(folded(cell) in known and not _NUMBER.fullmatch(cell) for cell in cells)
+    return sum(role_name(cell) in known and not _NUMBER.fullmatch(cell) for cell in cells)
 
 
 def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, is_named: Callable[[list[str]], bool]) -> int:
@@ -197,11 +244,11 @@ def _first_row(rows: Sequence[tuple[int, list[str]]], width: int, is_named: Call
 
 
 def _parse(
-    path: Path, layout: _Layout, as_text: Collection[int], text_type: Any, rows: int | None = None
+    text: _Text, layout: _Layout, as_text: Collection[int], text_type: Any, rows: int | None = None
 ) -> Iterator[Any]:
     """One DataFrame, or one for every so many `rows`."""
     width = len(layout.names)
-    with open_text(path, layout.encoding) as stream, warnings.catch_warnings():
+    with text.open() as stream, warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         for _ in range(layout.above):
@@ -222,41 +269,42 @@ def _parse(
                 chunksize=rows,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning):
-            raise _ragged(path, layout) from None
+            raise _ragged(text, layout) from None
 
 
-def _cells(path: Path, layout: _Layout, as_text: Collection[int]) -> list[Array]:
+def _cells(text: _Text, layout: _Layout, as_text: Collection[int]) -> list[Array]:
     """Text is read as bytes of a fixed width if it fits, as a Python string for each cell takes most of the time."""
     narrow = 8 * (layout.longest_id // 8 + 1)
     for size in (narrow, narrow + 16, None) if narrow <= _WIDEST_BYTES else (None,):
         text_type = f"S{size}" if size else object
-        (frame,) = _parse(path, layout, as_text, text_type)
+        (frame,) = _parse(text, layout, as_text, text_type)
         cells = [np.asarray(column, text_type if i in as_text else None) for i, column in frame.items()]
         if not size or not any(cells[i][:, None].view(np.uint8)[:, -1].any() for i in as_text):  # none was cut short
             break
     return cells
 
 
-def _read_rows(path: Path, layout: _Layout, known: set[str], store: Store) -> Table:
-    as_text = {i for i, name in enumerate(layout.names) if i < 2 or folded(name) in known}
+def _read_rows(text: _Text, layout: _Layout, known: set[str], store: Store) -> Table:
+    # Whatever may hold ids is text, as `007` is not `7`. The ends of an edge may follow its own id.
+    first = 3 if "source" in known and folded(layout.names[0]) in ("", "unnamed: 0", *OWN_ID_NAMES) else 2
+    as_text = {i for i, name in enumerate(layout.names) if i < first or known & {role_name(name), str(i + 1)}}
 
     def place(row: int) -> str:
-        with open_text(path, layout.encoding) as stream:
+        with text.open() as stream:
             start, _ = next(islice(_records(islice(stream, layout.above, None), layout.separator), row, None))
-        return f"{path}:{layout.above + start + 1}"
+        return f"{text.path}:{layout.above + start + 1}"
 
     details = {"place": place, "decimal_comma": layout.decimal_comma}
     if store.on_disk:
-        frames = _parse(path, layout, as_text, object, piece_rows(len(layout.names)))
+        frames = _parse(text, layout, as_text, object, piece_rows(len(layout.names)))
         columns = streamed_columns(frames, layout.names, store, **details)
     else:
-        cells = zip(layout.names, _cells(path, layout, as_text), strict=True)
+        cells = zip(layout.names, _cells(text, layout, as_text), strict=True)
         columns = [column_of(name, array, **details) for name, array in cells]
     rows = len(columns[0].values)
     columns = [column for column in columns if column.name or not column.blank().all()]
     columns = [column if column.name else replace(column, name=f"unnamed {i + 1}") for i, column in enumerate(columns)]
-    table = _without_headers(_without_empty_rows(Table(str(path), rows, tuple(columns))))
-    return _without_comments(table) if layout.comments or layout.separator == " " else table
+    return _without_headers(_without_empty_rows(Table(str(text.path), rows, tuple(columns))))
 
 
 def _without(table: Table, dropped: Array) -> Table:
@@ -283,22 +331,27 @@ def _without_headers(table: Table) -> Table:
 
 
 def _without_comments(table: Table) -> Table:
-    """A mark and a space begin a comment. `#tag` may be an id."""
+    """A mark and a space begin a comment. `#tag` is an id, unless all other ids are numbers."""
     first = table.columns[0] if table.columns else None
     if first is None or first.words is None:
         return table
-    is_comment = np.array([word[:2] in ("#", "# ") for word in first.words], bool)
-    return _without(table, is_comment[first.values]) if is_comment.any() else table
+    is_comment = np.array([word[:1] in ("#", "%") for word in first.words], bool)
+    if not is_comment.any():
+        return table
+    rest = _without(table, is_comment[first.values])
+    if rest.rows and all(word.isdecimal() for column in rest.columns[:2] for word in column.coded()[1]):
+        return rest
+    return _without(table, np.array([word[:2] in ("#", "# ", "%", "% ") for word in first.words], bool)[first.values])
 
 
-def _ragged(path: Path, layout: _Layout) -> InputError:
+def _ragged(text: _Text, layout: _Layout) -> InputError:
     width, line = len(layout.names), layout.above
-    with open_text(path, layout.encoding) as stream:
+    with text.open() as stream:
         for start, cells in _records(islice(stream, layout.above, None), layout.separator):
             line = layout.above + start + 1
             if len(cells) > width:
                 return InputError(
-                    f"{path}:{line}: this row has {len(cells)} cells, but the table has {counted(width, 'column')}. "
-                    "Put quotes around a cell that holds the separator, or a decimal comma"
+                    f"{text.path}:{line}: this row has {len(cells)} cells, but the table has "
+                    f"{counted(width, 'column')}. Put quotes around a cell that holds the separator, or a decimal comma"
                 )
-    return InputError(f"{path}:{line}: a quote is opened and never closed")
+    return InputError(f"{text.path}:{line}: a quote is opened and never closed")

@@ -15,10 +15,12 @@ from .....runtime.serve.columns import Column, Names, Table, folded, listing, sp
 from .....runtime.serve.direction import Links
 from .....runtime.serve.ids import Ids
 from ...columns import Array
-from ...source import Options, suffix
-from .delimited import Sheet, read_sheet
+from ...relevance import name_words
+from ...source import WORKBOOKS, Options, suffix
+from .delimited import OWN_ID_NAMES, Sheet, read_sheet
+from .exports import check_id_spaces, find_role, has_whole_graph, only_rows_of, read_sif, with_named_ends
 
-ID_NAMES = ("id", "node_id", "nodeid", "node id", "node")
+ID_NAMES = ("id", "node_id", "nodeid", "node id", "node", ":id", "~id", "_id")
 ENDPOINT_NAMES = (
     ("source", "target"),
     ("from", "to"),
@@ -32,7 +34,17 @@ ENDPOINT_NAMES = (
     ("id_1", "id_2"),
     ("node1", "node2"),
     ("node_1", "node_2"),
+    ("source_node", "target_node"),
+    ("from_node", "to_node"),
+    ("sender", "receiver"),
+    ("sender", "recipient"),
+    ("~from", "~to"),  # Neptune
+    ("_from", "_to"),  # ArangoDB
+    ("_start", "_end"),  # Neo4j
+    (":start_id", ":end_id"),
 )
+_EVENTS = {"edge", "link", "rel", "relationship", "tx", "txn", "transaction", "event", "interaction", "record", "row"}
+_TELLING_ROWS = 10  # fewer may look like anything by chance
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,8 @@ class EdgeList:
     table: Table
     directed: bool | None
     notes: tuple[str, ...]
+    alone: tuple[str, ...] = ()  # nodes that it lists without an edge
+    lists_nodes: bool = False  # its other rows are a table of the nodes
 
     def links(self, source: Array, target: Array) -> Links:
         return Links(self.table.title, source, target, directed=self.directed, table=self.table)
@@ -57,21 +71,31 @@ class HashedIds(Ids):
 
 def named_ends(table: Table) -> tuple[Column, Column] | None:
     for first, second in ENDPOINT_NAMES:
-        if (source := table.find(first)) and (target := table.find(second)):
+        if (source := find_role(table, first)) and (target := find_role(table, second)):
             return source, target
     return None
 
 
-def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Ids | None, options: Options) -> EdgeList:
-    """`known` are further names that the header may have."""
+def read_edge_list(
+    file: Any, endpoints: Names | None, known: list[str], ids: Ids | None, options: Options, usual: Names = ()
+) -> EdgeList:
+    """`known` are further names that the header may have, and `usual` are the ends that a model trained on."""
     known = [*known, *split_names(endpoints), *(name for pair in ENDPOINT_NAMES for name in pair)]
-    sheet = read_sheet(file, known, options, "the edge table", marks=2)  # a node may be called `from`
+    if isinstance(file, str | Path) and suffix(Path(file)) == ".sif":
+        table, alone = read_sif(Path(file), options.encoding)
+        sheet = Sheet(table)
+    else:
+        sheet, alone = read_sheet(file, known, options, "the edge table", marks=2), []  # a node may be called `from`
     if sheet.header_guessed and _header_is_an_edge(sheet, Path(file), ids):
         sheet = read_sheet(file, known, options, header=False)
-    table, notes = sheet.table, sheet.notes
+    table, notes = only_rows_of(sheet.table, edges=True), sheet.notes
+    if not endpoints and len(usual) == 2 and all(table.find(name) and not name.isdecimal() for name in usual):
+        endpoints = usual
+    if not endpoints and not named_ends(table):
+        table = with_named_ends(table)
     ends = tuple(table.select(endpoints)) if endpoints else named_ends(table)
     if ends is None:
-        ends = tuple(column for column in table.columns if not column.name.lower().startswith("unnamed"))[:2]
+        ends = _first_two(table)
         if len(table.columns) > 2 or sheet.header_guessed:
             notes += (f"{table.title}: the ends of the edges are the columns {listing(end.name for end in ends)}",)
     if len(ends) != 2:
@@ -81,20 +105,50 @@ def read_edge_list(file: Any, endpoints: Names | None, known: list[str], ids: Id
         )
     direction, column = _stated_direction(sheet)
     table = replace(table.without([*ends, column]), spare=ends)
-    return EdgeList((ends[0], ends[1]), table, direction, notes)
+    check_id_spaces(*ends)
+    return EdgeList((ends[0], ends[1]), table, direction, notes, tuple(alone), has_whole_graph(sheet.table))
 
 
-def numbered(ends: tuple[Column, Column]) -> tuple[Array, Array, Array]:
+def numbered(ends: tuple[Column, Column], alone: tuple[str, ...] = ()) -> tuple[Array, Array, Array]:
     """The ids that occur, and both ends as positions among them. Whole numbers are sorted; others keep their order."""
     for end in ends:
         end.refuse(end.blank(), "is no id")
     (source, source_words), (target, target_words) = (end.coded() for end in ends)
-    position, names = pd.factorize(np.concatenate([source_words, target_words]))
+    position, names = pd.factorize(np.concatenate([source_words, target_words, np.array(alone, object)]))
     if all(name.isdecimal() and len(name) < 19 for name in names):
         order = np.argsort(names.astype(np.int64), kind="stable")
         position, names = np.argsort(order)[position], names[order]
     position, taken = position.astype(np.int32), ends[0].store.taken
     return names, taken(position[: len(source_words)], source), taken(position[len(source_words) :], target)
+
+
+def _first_two(table: Table) -> tuple[Column, ...]:
+    """The first columns, but for the edges' own ids. A first column that only looks like those is not guessed at."""
+    columns = [column for column in table.columns if not column.name.lower().startswith("unnamed")]
+    if len(columns) < 3 or table.rows < 2 or not _all_differ(columns[0]):
+        return tuple(columns[:2])
+    # The two ends have more ids in common than other columns do. The third may have been read as numbers.
+    first, second, third = ({word.lstrip("0") for word in column.coded()[1]} for column in columns[:3])
+    before, after = (len(second & other) / len(second | other) for other in (first, third))
+    is_named = folded(columns[0].name) in OWN_ID_NAMES
+    if is_named and after > before:
+        return tuple(columns[1:3])
+    may_be_ids = not columns[2].is_numeric or name_words(columns[2].name)[-1:] == ["id"]
+    is_event = not _EVENTS.isdisjoint(name_words(columns[0].name)) and all("." not in word for word in third)
+    is_telling = table.rows >= _TELLING_ROWS and (
+        after > before or (len(third) > _TELLING_ROWS and may_be_ids and not before)
+    )
+    if is_event or is_telling or (may_be_ids and (is_named or after > before)):
+        raise InputError(
+            f"{table.title}: the column `{columns[0].name}` differs in every row, so it may be the edges' own id. "
+            f"Name the two ends, as in --endpoints {columns[1].name},{columns[2].name}"
+        )
+    return tuple(columns[:2])
+
+
+def _all_differ(column: Column) -> bool:
+    rows = len(column.values)
+    return (column.words is None or len(column.words) >= rows) and len(column.coded()[1]) == rows
 
 
 def _header_is_an_edge(sheet: Sheet, path: Path, ids: Ids | None) -> bool:
@@ -104,7 +158,9 @@ def _header_is_an_edge(sheet: Sheet, path: Path, ids: Ids | None) -> bool:
     seen = [column.coded()[1] for column in sheet.table.columns[:2]]
     if any(not first.isdisjoint(words) for words in seen):
         return True
-    return suffix(path) not in (".csv", ".tsv") and not all(word.isdecimal() for words in seen for word in words[:100])
+    return suffix(path) not in (".csv", ".tsv", *WORKBOOKS) and not all(
+        word.isdecimal() for words in seen for word in words[:100]
+    )
 
 
 def _stated_direction(sheet: Sheet) -> tuple[bool | None, Column | None]:
