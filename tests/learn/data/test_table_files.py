@@ -114,7 +114,9 @@ def test_sheets_are_chosen_by_name(tmp_path):
     book = workbook(tmp_path / "b.xlsx", Vertices=[["id"], [7], ["007"], ["Zürich"], ["x"]], Edges=links)
     assert edges_in(book) == PAIRS and para.read_data(nodes=book, edges=book, directed=True).graph.nodes == 4
     book = workbook(tmp_path / "c.xlsx", Notes=[["Hello"]], Links=links)
-    with pytest.raises(para.InputError, match="has the sheets Notes, Links"):
+    assert edges_in(book) == PAIRS and "left out Notes" in para.read_data(book, directed=True).notes[1]
+    book = workbook(tmp_path / "c.xlsx", Older=links[:2], Links=links)
+    with pytest.raises(para.InputError, match="has the sheets Older, Links"):
         edges_in(book)
     assert edges_in(book / "links") == PAIRS
 

@@ -97,14 +97,19 @@ def read_sheet(
         return Sheet(read_parquet(path, options.store))
     if suffix(path) in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path} is a workbook of a kind that is not read. Save it as .xlsx or CSV")
-    text = _Text(path, options.encoding, sheet_as_csv(path) if suffix(path) in WORKBOOKS else None)
     keys = {role_name(name) for name in known}
+
+    def is_named(cells: list[str]) -> bool:
+        return header and _count_known(cells, keys) >= marks
+
+    cells, notes = sheet_as_csv(path, is_named) if suffix(path) in WORKBOOKS else (None, ())
+    text = _Text(path, options.encoding, cells)
     with reading(path, "a table", csv.Error):
-        layout = _find_layout(text, lambda cells: header and _count_known(cells, keys) >= marks, header)
+        layout = _find_layout(text, is_named, header)
         whole = _read_rows(text, layout, keys, options.store)
     table = _without_comments(whole) if layout.comments or layout.separator == " " else whole
     skipped = {"above the table": layout.title_lines, "of comment among the rows": whole.rows - table.rows}
-    notes = tuple(f"{path}: skipped {counted(count, 'line')} {where}" for where, count in skipped.items() if count)
+    notes += tuple(f"{path}: skipped {counted(count, 'line')} {where}" for where, count in skipped.items() if count)
     return Sheet(table, layout.comments, layout.header_guessed, notes)
 
 

@@ -6,9 +6,10 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime, time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError, iterparse
@@ -23,17 +24,26 @@ def sheet_names(path: Path) -> list[str]:
         return [sheet.title for sheet in _visible(book)]
 
 
-def sheet_as_csv(path: Path) -> str:
-    """`book.xlsx/People` is that sheet. A workbook alone must have one sheet with anything in it."""
+def sheet_as_csv(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[str, tuple[str, ...]]:
+    """With a note on the other sheets. `book.xlsx/People` is that sheet."""
     file, name = container(path)
     with _opened(file) as book:
-        sheets = [each for each in book.worksheets if folded(each.title) == folded(name)] if name else _visible(book)
+        if not (shown := _visible(book)) and not name:
+            raise InputError(f"{file} is empty")
+        names = [sheet.title for sheet in shown]
+        sheets = (
+            [each for each in book.worksheets if folded(each.title) == folded(name)]
+            if name
+            else _likeliest(shown, is_header)
+        )
         if len(sheets) != 1:
-            if not (names := [sheet.title for sheet in _visible(book)]):
-                raise InputError(f"{file} is empty")
-            raise InputError(f"{file} has the sheets {listing(names)}. Name one, as in {file}/{names[0]}")
+            raise InputError(
+                f"{file} has the sheets {listing(names)}. Name one, as in {file}/{next(iter(names), 'NAME')}"
+            )
         rows = [list(map(_cell, row)) for row in _values(sheets[0])]
         merged = _merged_ranges(sheets[0], path)
+    others = [] if name else [other for other in names if other != sheets[0].title]
+    notes = (f"{file}: read the sheet {sheets[0].title}, and left out {listing(others)}",) if others else ()
     width = max(map(len, rows), default=0)
     for row in rows:
         row += [""] * (width - len(row)) if any(row) else []
@@ -41,7 +51,7 @@ def sheet_as_csv(path: Path) -> str:
     used = [i for i in range(width) if any(row[i] for row in rows if i < len(row))] or [0]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(row[used[0] : used[-1] + 1] for row in rows)
-    return text.getvalue()
+    return text.getvalue(), notes
 
 
 @contextmanager
@@ -64,6 +74,13 @@ def _values(sheet: Any) -> Iterator[tuple[Any, ...]]:
 def _visible(book: Any) -> list[Any]:
     shown = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
     return [sheet for sheet in shown if any(cell is not None for row in _values(sheet) for cell in row)]
+
+
+def _likeliest(sheets: list[Any], is_header: Callable[[list[str]], bool]) -> list[Any]:
+    """Those whose top has the header that is looked for, or else the shape of a table, and not that of notes."""
+    tops = {sheet: [list(map(_cell, row)) for row in islice(_values(sheet), 20)] for sheet in sheets}
+    tables = [sheet for sheet, rows in tops.items() if sum(sum(map(bool, row)) > 1 for row in rows) > 1]
+    return [sheet for sheet in tables if any(map(is_header, tops[sheet]))] or tables or sheets
 
 
 def _cell(value: Any) -> str:
