@@ -6,10 +6,11 @@ import json
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -52,7 +53,7 @@ def train(
     from paralang.learn.scale.cluster import Cluster
 
     cluster = Cluster.launched()
-    with cluster.failing_together(_fault):
+    with cluster.failing_together(_fault), _warnings_as_notes(cluster.leads):
         inputs = [file, *source.files(), *filter(None, [init])]
         if cluster.leads:
             _check_outputs(output, plot, checkpoint, resume, inputs)
@@ -93,6 +94,16 @@ def train(
         checkpoints.finish()
     if last.mishap:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _warnings_as_notes(shown: bool) -> Iterator[None]:
+    """Each once, however many runs there are, and without its place in the source."""
+    tell = cache(report)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always" if shown else "ignore", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+        yield
 
 
 def _fault(error: BaseException) -> str:

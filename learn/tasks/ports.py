@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...ir import pointwise
 from ...ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
-from ...ir.leaves import role_of
+from ...ir.leaves import constant_of, name_of, role_of
+from ...ir.nodes import Node, topological
 from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, TOTAL
 from ...ir.sizes import Size, substitute, symbols_of
 from ...ir.types import NODES, Axis, Edges, Type
@@ -94,6 +95,29 @@ def check_relations(diagram: Morphism, data: Data, supplied: str | None) -> None
     for name, type_ in diagram.contexts.items():
         if not isinstance(type_, Type) and name != supplied and name not in data.graph.relations:
             raise InputError(f"the model reads the relation `{name}`, which the data lacks. {_advice(name, 'FILE')}")
+
+
+def unread(diagram: Morphism, data: Data) -> Iterator[str]:
+    """What the data offers to no box."""
+    ports, graph = ports_of(diagram), data.graph
+    if data.x is not None and not any(port.is_input and _input(port, ports, data) is not None for port in ports):
+        yield "the features"
+    read = set(diagram.contexts)
+    if any(port.type.rows == EDGES and (port.is_input or port.name not in graph.context_names) for port in ports):
+        read.add("edge_attr")
+    offered = dict.fromkeys([*(name for name in graph.relations if name != "A"), *graph.context_names, *data.contexts])
+    yield from (f"`{name}`" for name in offered if name not in read)
+    outputs = [output for training in (False, True) for output in diagram.network(training).outputs]
+    tests = {node for node in topological(outputs) if _tests_for_zero(node)}
+    weighed = {name_of(node) for node in topological(outputs, tests) if role_of(node) == "weights"}
+    for name, (_, _, weights) in graph.relations.items():
+        if name not in weighed and weights is not None and len(weights) and not weights.min() == weights.max() == 1:
+            column = data.options.get("weight") if name == "A" else None
+            yield f"the sizes of the edge weights of `{name}`" + (f" (`{column}`)" if column else "")
+
+
+def _tests_for_zero(node: Node) -> bool:
+    return node.op in (pointwise.EQUAL, pointwise.NOT_EQUAL) and 0 in map(constant_of, node.args)
 
 
 def fit_encodings(

@@ -95,6 +95,8 @@ def pose(
     for port in ports.ports_of(diagram):
         report(f"{str(port).removeprefix('the ')}: {encodings[port.key]}")
     report(f"task: {task}")
+    if unread := list(ports.unread(diagram, data)):
+        warnings.warn(f"unused, since no box of `{diagram.name}` reads them: {listing(unread)}", stacklevel=1)
     sizes, is_drawn = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS), predicts_links or not has_split(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
     if is_drawn and init is not None and init.exposure is not None:

@@ -117,7 +117,7 @@ def test_a_checkpoint_without_room_does_not_end_the_training(tmp_path):
     with pytest.warns(UserWarning, match="cannot write the checkpoint") as warned, no_file_above(100):
         trained = para.train(model, data, epochs=3, checkpoint=tmp_path / "state", checkpoint_every=0)
     assert course(trained) == course(unbroken)
-    assert len(warned) == 1 and not list(tmp_path.iterdir())
+    assert sum("checkpoint" in str(each.message) for each in warned) == 1 and not list(tmp_path.iterdir())
 
 
 def test_a_model_takes_the_room_of_its_checkpoint_or_else_stays_in_it(tmp_path, monkeypatch):

@@ -112,6 +112,20 @@ def test_a_row_in_two_parts_is_not_tested_on():
     assert model.split["test"].tolist() == list(range(100, 120))
 
 
+@pytest.mark.parametrize(
+    ("model", "unread"),
+    [
+        ("gcn[2]", "them: `edge_attr`$"),
+        ("sage[2]", "them: `edge_attr`, the sizes of the edge weights of `A`$"),
+        ("embedding[2] ; gcn[2]", "them: the features, `edge_attr`$"),
+    ],
+)
+def test_what_no_box_reads_is_named(model, unread):
+    graph = para.Graph.from_edges([0, 1], [1, 2], 300, [2.0, 3.0]).with_context(edge_attr=np.ones((2, 1)))
+    with pytest.warns(UserWarning, match=unread):
+        fit(f"diagram main = {model}", para.Data(graph, X, X[:, 0] > 0), epochs=0)
+
+
 def ring(folder, part):
     """Twelve nodes in a ring, and `hermit`, whose mean over no neighbours is NaN."""
     rows = "".join(f"n{i},{i},{'ab'[i % 2]},{('train', 'val', 'test')[i % 3]}\n" for i in range(12))
