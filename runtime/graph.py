@@ -76,7 +76,8 @@ class Graph:
     def from_networkx(cls, graph: Any, weight: str | None = "weight") -> Graph:
         """Nodes in the order of `graph.nodes`. An undirected edge is listed again, reversed, after all the edges."""
         position = {node: i for i, node in enumerate(graph.nodes)}
-        links = [(position[u], position[v], plain(data.get(weight, 1))) for u, v, data in graph.edges(data=True)]
+        usual = graph.graph.get("edge_default", {}).get(weight, 1)  # of a graph from a file
+        links = [(position[u], position[v], plain(data.get(weight, usual))) for u, v, data in graph.edges(data=True)]
         if not graph.is_directed():
             links += [(v, u, w) for u, v, w in links if u != v]
         source, target, weights = zip(*links, strict=True) if links else ((), (), ())

@@ -28,6 +28,7 @@ class Links:
     weights: NDArray[Any] | None = None
     table: Table | None = None  # their other columns, with the ends spare
     weighted_by: str | None = None  # the column that the format takes for weights
+    presumed: bool = False  # the format calls every edge directed, whatever its writer meant
 
 
 class Direction(NamedTuple):
@@ -99,6 +100,8 @@ def orient(
         kind = "each listed both ways" if both_ways and len(source) else "directed"
         extras += [f"{counted(repeats, 'repeat')} kept"] if repeats else []
         note = ", ".join([counted(len(source), "edge"), kind, *extras])
+        if links.presumed and directed is None and usual is None and not reverses and not both_ways:
+            note += ". None is listed both ways: if they have no direction, give --undirected"
         # Formats such as .npz call every edge directed. If theirs mirror exactly, the graph is undirected.
         mirrored = directed is None and links.directed and both_ways and not repeats
         directed = bool(stated and not mirrored)

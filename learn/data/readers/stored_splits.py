@@ -20,6 +20,6 @@ def stored_split(source: Source, options: Options) -> Mapping[str, Array]:
     if name is None and asked is not None:
         has = f"{counted(len(names), 'stored split')}{': ' if names else ''}{listing(names)}"
         raise InputError(f"there is no stored split `{asked}`: {source.title} has {has}")
-    if len(names) > 1:
+    if len(names) > 1 and not options.split:
         source.notes.append(f"using the split `{name}` of {listing(names)}. Choose another with --stored-split")
     return {} if name is None else splits[name]

@@ -77,6 +77,11 @@ def test_one_triangle_of_edges_needs_a_direction(tmp_path):
     assert [para.read_data(path, directed=directed).graph.edges for directed in (True, False)] == [28, 56]
 
 
+def test_edges_of_which_none_is_mutual_get_advice(tmp_path):
+    path = saved(tmp_path, edge_index=ENDS)
+    assert ["--undirected" in para.read_data(path, directed=given).notes[0] for given in (None, True)] == [True, False]
+
+
 def test_edges_under_another_name_are_not_dropped(tmp_path):
     with pytest.raises(para.InputError, match="not as `edges`"):
         para.read_data(saved(tmp_path, x=X, y=Y, edges=ENDS))

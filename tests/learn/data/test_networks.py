@@ -153,6 +153,11 @@ def test_a_multigraph_keeps_its_parallel_edges_by_every_way_in():
     assert named_edges(para.read_data(graph)) == named_edges(para.Data(graph=graph)) == expected
 
 
+def test_a_default_weight_counts_by_every_way_in():
+    graph = nx.DiGraph([(0, 1)], edge_default={"weight": 4})
+    assert weighted(para.read_data(graph)) == weighted(para.Data(graph=graph)) == [("0", "1", 4)]
+
+
 def test_networkx_attributes_of_every_kind():
     torch, graph = pytest.importorskip("torch"), nx.Graph(name="g")
     for i, row in enumerate(torch.eye(2, dtype=torch.bfloat16, requires_grad=True)):

@@ -175,6 +175,8 @@ def _join_sparse(contents: Contents, name: str) -> None:
 
 def _source(contents: Contents, links: Links | None, nodes: int | None, options: Options) -> Source:
     title = contents.title
+    if links:
+        links.presumed = True
     own = {name: contents.take(name) for name in options.context_axes if name not in ("x", "y", "batch", "edge_attr")}
     x, y, ids = contents.take(*_X), contents.take(*_Y), contents.take("ids")
     starts, batch = contents.take("ptr"), contents.take("batch")

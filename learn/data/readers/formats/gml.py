@@ -48,9 +48,10 @@ class _Values(lark.Transformer[Any, Any]):
 
 
 def read_gml(path: Path, options: Options) -> Source:
-    graph, network = _graph_in(path, options), Network(path)
+    document, network = _document(path, options), Network(path)
     contents = network.contents
-    contents.parts = graph
+    contents.parts = document.pop("graph")
+    contents.leave(key for key in document if key not in ("Creator", "Version"))
     network.directed, network.is_multigraph = (contents.take(flag) in (1, "1") for flag in ("directed", "multigraph"))
     nodes, edges = (_records(network, kind) for kind in ("node", "edge"))
     # `id` only joins edges to nodes. A node's name is its label, which igraph calls `name`.
@@ -75,7 +76,7 @@ def read_gml(path: Path, options: Options) -> Source:
     return source
 
 
-def _graph_in(path: Path, options: Options) -> Attributes:
+def _document(path: Path, options: Options) -> Attributes:
     with reading(path, "GML"), open_text(path, options.encoding) as stream:
         text = stream.read()
     try:
@@ -85,7 +86,7 @@ def _graph_in(path: Path, options: Options) -> Attributes:
     if not isinstance(graph := document.get("graph"), dict):
         found = f"{len(graph)} graphs" if isinstance(graph, list) else "none"
         raise InputError(f"{path} must have one `graph [ ... ]`, but has {found}")
-    return graph
+    return document
 
 
 def _records(network: Network, kind: str) -> list[Attributes]:

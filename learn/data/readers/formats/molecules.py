@@ -97,6 +97,8 @@ def _smiles_table(file: Any, options: Options) -> tuple[Table, Column, list[str]
         known = [name for given in names for name in split_names(given)]
         sheet = read_sheet(file, known, options, "the molecules")
         table, notes = sheet.table, list(sheet.notes)
+    if not table.rows:
+        raise InputError(f"{table.title} has no molecules")
     if (smiles := options.column(table, "smiles") or table.find("smiles")) is None:
         raise InputError(f"the model reads molecules: name the column of {table.title} that has them with --smiles")
     return table, smiles, notes

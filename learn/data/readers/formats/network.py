@@ -53,7 +53,8 @@ class Network:
         table = attribute_table(self.contents, rows, [f"node {name}" for name in ids])
         columns = (replace(column, enumerated=column.name in self.categorical) for column in table.columns)
         table = replace(table, columns=tuple(columns))
-        masks = {part: column for part, names in SPLIT_NAMES.items() if (column := table.find(*names))}
+        mask_names = {part: [name for name in names if "mask" in name] for part, names in SPLIT_NAMES.items()}
+        masks = {part: column for part, names in mask_names.items() if (column := table.find(*names))}
         split = {part: column.numbers() == 1 for part, column in masks.items()}
         table = self._without_editors(table.without(masks.values()), options, self.drawing)
         return Source(self.title, len(ids), links, ids=ids, node_table=table, split=split, notes=self.contents.notes())

@@ -29,7 +29,7 @@ def read_tables(options: Options) -> Source:
     given = [options.target, options.id, options.split, options.weight, *options.remembered.values()]
     known = [name for names in given if isinstance(names, str | list | tuple) for name in split_names(names)]
     if options.nodes is None and options.graphs is not None:
-        raise InputError("--graphs needs --nodes too, with a column that gives each node's graph")
+        raise InputError("--graphs needs --nodes too, with a column that gives each node's graph, or else --smiles")
     if options.edges is None and options.remembered.get("directed") is not None:
         raise InputError("the model trained on a graph, so give --edges too. A file with only a header has no edges")
     if options.endpoints and options.edges is None:
