@@ -1,4 +1,4 @@
-"""Draws docs/pictures/architecture.svg."""
+"""Draws docs/architecture.svg."""
 
 from pathlib import Path
 
@@ -33,4 +33,4 @@ graph.add_path(list(range(len(steps))))
 for label, (x, y), step, leads_there in ASIDES:
     graph.add_node(label, shape="plain", style="", pos=f"{2.1 * x},{0.9 * y}!")
     graph.add_edge(*((label, step) if leads_there else (step, label)), color="grey50")
-graph.draw(Path(__file__).parent / "pictures" / "architecture.svg", prog="neato")
+graph.draw(Path(__file__).parent / "architecture.svg", prog="neato")

@@ -9,6 +9,7 @@ import paralang as para
 from paralang.compiler import engine
 from paralang.compiler.dialect.axes import Fixed, Near, is_edge_like
 from paralang.compiler.training import Trainer
+from paralang.ir.pointwise import EQUAL
 from paralang.ir.rows import DENSE, SEGMENT
 from paralang.ir.types import Asked
 from paralang.runtime.key import PlanKey
@@ -68,6 +69,13 @@ def test_a_training_step_takes_one_pass_for_each_layer_and_direction():
     # The transposed weight, the gradients and so on are small; these are the arrays with a row for each node.
     buffers = [slot for slot in compiled.plan.slots if isinstance(slot, Buffer) and slot.stage == CALL]
     assert sum(buffer.extents[0][0] is not None for buffer in buffers) == 3
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "binary_cross_entropy", "mse", "mae", "huber"])
+def test_no_loss_makes_the_layers_test_their_gradients_for_zeros(loss):
+    trainer = Trainer(diagram(GCN).morphism.objective(loss))
+    tests = computed(engine.compile(trainer.binder.key), EQUAL)
+    assert [node for node in tests if node.type.width == 16] == []
 
 
 def test_normalisation_is_done_once_for_each_graph():
