@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.serve.columns import Column, Table, row_place
-from ...runtime.serve.nested import unnested
+from ...runtime.serve.columns import Column, Names, Table, row_place, split_names
+from ...runtime.serve.nested import unnested, with_vectors
 
 Array = NDArray[Any]
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -28,6 +29,15 @@ def table_of(title: str, frame: Any) -> Table:
 
     columns = (column for name, cells in frame.items() for column in unnested(name, cells, column_of, place=place))
     return Table(title, len(frame), tuple(columns))
+
+
+def interpreted(table: Any, categorical: Names | None) -> Any:
+    """A table with those columns marked as codes, and its vectors spread. Anything else stays as it is."""
+    if not isinstance(table, Table):
+        return table
+    codes = {column for name in split_names(categorical) for column in table.matching(name) if not column.wanted}
+    columns = (replace(each, categorical=True, wanted=True) if each in codes else each for each in table.columns)
+    return with_vectors(replace(table, columns=tuple(columns)))
 
 
 def with_index(frame: Any) -> Any:

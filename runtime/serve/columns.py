@@ -36,7 +36,7 @@ def folded(text: str) -> str:
 def text_of(value: Any) -> str:
     """Bytes are UTF-8, or else are written in hexadecimal."""
     try:
-        return value.decode() if isinstance(value, bytes) else str(value)
+        return value.decode() if isinstance(value, bytes | bytearray) else str(value)
     except UnicodeDecodeError:
         return value.hex()
 

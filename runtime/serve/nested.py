@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns import MISSING, Column, Table, folded, is_blank_cell, reads_as_number
+from .columns import MISSING_NUMBER, Column, Table, folded, is_blank_cell, reads_as_number, text_of
 
 # Thousands, or a telephone number.
 _GROUPED_DIGITS = re.compile(r"[+-]?[1-9]\d{0,2}([, ]\d{3}){1,4}([.,]\d\d?|\.\d+)?|\+?\d+( \d\d+){1,5}")
@@ -27,14 +28,14 @@ def unnested(name: Any, cells: Any, column_of: Callable[..., Column], **details:
         fields = {f"{name}.{key}": [record.get(key) for record in records] for key in keys}
         parts = [part for field, values in fields.items() for part in unnested(field, values, column_of, **details)]
         return [replace(part, part_of=part.part_of or str(name)) for part in parts]
-    if not isinstance(first, list | np.ndarray | set):
-        return [column_of(name, _flat_cells(cells), **details)]
-    if (matrix := _matrix_of(cells, _size(first))) is not None:
+    if not isinstance(first, list | np.ndarray):
+        with suppress(TypeError):  # some cell cannot be hashed
+            return [column_of(name, _flat_cells(cells), **details)]
+    elif (matrix := _matrix_of(cells, _size(first))) is not None:
         return _places(str(name), list(matrix.T), **details)
-    texts = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
-    return [
-        column_of(name, np.array([None if is_blank_cell(cell) else str(cell) for cell in texts], object), **details)
-    ]
+    listed = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells)
+    texts = [None if is_blank_cell(cell) else text_of(cell) for cell in listed]
+    return [column_of(name, np.array(texts, object), **details)]
 
 
 def with_vectors(table: Table) -> Table:
@@ -46,6 +47,8 @@ def with_vectors(table: Table) -> Table:
 def vector_items(text: str) -> list[str] | None:
     """The numbers that a text lists, if it is a list of numbers. `1,5` and `1 200` are no lists."""
     bracketed = _BRACKETED.fullmatch(text)
+    if text.count("(") != text.count(")"):  # an interval, such as (0, 3]
+        return None
     inner = bracketed[1].replace("[", " ").replace("]", " ") if bracketed else text
     mark = next((mark for mark in ";|," if mark in inner), None)
     items = inner.split(mark) if inner.strip() else []
@@ -64,7 +67,7 @@ def _written_vector(column: Column) -> list[Column]:
     if column.words is None or column.categorical or column.enumerated:
         return []
     codes, words = column.coded()
-    sample = [vector_items(word) for word in words[:20] if folded(word[:8]) not in MISSING]
+    sample = [vector_items(word) for word in words[:20] if folded(word[:8]) not in MISSING_NUMBER]
     lengths = [len(items) for items in sample if items]
     if not lengths or lengths.count(width := max(lengths, key=lengths.count)) <= 0.8 * len(sample):
         return []
@@ -74,7 +77,7 @@ def _written_vector(column: Column) -> list[Column]:
         if items and len(items) == width and all(items):
             matrix[i] = items
         else:
-            is_odd[i] = word != "[]" and folded(word) not in MISSING
+            is_odd[i] = word != "[]" and folded(word) not in MISSING_NUMBER
     if is_odd.any():
         return []
     places = [column.store.taken(values, codes) for values in matrix.T]
@@ -86,8 +89,13 @@ def _places(name: str, values: list[NDArray[Any]], **details: Any) -> list[Colum
     return [Column(f"{name}_{i + 1}", cells, **details) for i, cells in enumerate(values)]
 
 
+def _as_lists(cell: Any) -> Any:
+    """Arrow gives a list of lists as an array of arrays."""
+    return list(map(_as_lists, cell)) if isinstance(cell, np.ndarray) and cell.dtype == object else cell
+
+
 def _size(cell: Any) -> int:
-    return np.array(cell, object).size
+    return np.array(_as_lists(cell), object).size
 
 
 def _first_filled(cells: Any) -> Any:
@@ -114,7 +122,7 @@ def _matrix_of(cells: Any, width: int) -> NDArray[Any] | None:
         if is_blank_cell(cell):
             continue
         try:
-            items = np.array(cell, np.float64).ravel()
+            items = np.array(_as_lists(cell), np.float64).ravel()
         except (ValueError, TypeError):
             return None
         if len(items) not in (0, width):

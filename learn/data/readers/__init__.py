@@ -30,7 +30,7 @@ from ..source import (
 from .assembly import assemble
 from .formats import BY_MEMBER, BY_SUFFIX, MEMBERS, MOLECULES, TABLES, named, reader
 
-_PART_NAMES = {"nodes": "nodes|vertices", "edges": "edges", "graphs": "graphs"}
+_ROLE_NAMES = {"nodes": "nodes|vertices", "edges": "edges", "graphs": "graphs"}
 
 
 def read(data: Any, options: Options) -> Data:
@@ -42,7 +42,11 @@ def read(data: Any, options: Options) -> Data:
         if (data is None) == (options.graphs is None):
             raise InputError("give one file of molecules, as the data or as --graphs")
         return assemble(*reader("molecules.read_molecules")(options.graphs if data is None else data, options))
+    notes = []
     if isinstance(data, str | os.PathLike) and (found := _tables_in(Path(data), options)):
+        used = [str(file) for file in (*found.values(), options.features, *(options.context or {}).values())]
+        others = [name for name in _part_names(Path(data)) if not any(Path(name).name in file for file in used)]
+        notes = [f"left out of {data}: {listing(sorted(others))}"] if others else []
         data, options = None, replace(options, **found)
     parts = {role: _parts_for(role, getattr(options, role)) for role in TABLES}
     chosen: dict[str, Any] = {role: files[0] for role, files in parts.items() if len(files) == 1}
@@ -58,7 +62,9 @@ def read(data: Any, options: Options) -> Data:
         )
     if data is not None:
         options = replace(options, **{_role(data, options): data})
-    return assemble(reader("tables.read_tables")(options), options)
+    source = reader("tables.read_tables")(options)
+    source.notes += notes
+    return assemble(source, options)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -84,19 +90,22 @@ def _tables_in(path: Path, options: Options) -> dict[str, Any]:
 
 
 def _parts_for(role: str, path: Any) -> list[Path]:
-    if not isinstance(path, str | os.PathLike):
-        return []
-    path, names = Path(path), []
+    names = _part_names(Path(path)) if isinstance(path, str | os.PathLike) else []
+    return [Path(path, name) for name in names if re.search(rf"({_ROLE_NAMES[role]})(\.|$)", Path(name).name.lower())]
+
+
+def _part_names(path: Path) -> list[str]:
+    """The files of a folder, those of an archive if it has several, or the sheets of a workbook."""
     if path.is_dir():
-        names = [part.name for part in path.iterdir() if not part.name.startswith((".", "~$"))]
-    elif path.is_file() and path.suffix.lower() in WORKBOOKS:
+        return [part.name for part in path.iterdir() if not part.name.startswith((".", "~$"))]
+    if path.is_file() and path.suffix.lower() in WORKBOOKS:
         from .parsing.workbook import sheet_names
 
-        names = sheet_names(path)
-    elif path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        return sheet_names(path)
+    if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
         with reading(path, "an archive"), zipfile.ZipFile(path) as archive:
-            names = members if len(members := members_of(archive)) > 1 else []
-    return [path / name for name in names if re.search(rf"({_PART_NAMES[role]})(\.|$)", Path(name).name, re.IGNORECASE)]
+            return members if len(members := members_of(archive)) > 1 else []
+    return []
 
 
 def _is_table(data: Any) -> bool:

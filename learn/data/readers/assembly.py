@@ -12,8 +12,7 @@ from ....runtime.errors import InputError
 from ....runtime.graph import Graph
 from ....runtime.serve.columns import Column, Table, counted, folded, listing, no_such_column, split_names
 from ....runtime.serve.direction import Links, Oriented, orient
-from ....runtime.serve.nested import with_vectors
-from ..columns import Array
+from ..columns import Array, interpreted
 from ..dataset import EDGES, Data
 from ..incoming import MappedGraph, stored_relation
 from ..relevance import PART_NAMES, features_of, mask_columns
@@ -32,6 +31,8 @@ def assemble(source: Source, options: Options) -> Data:
     links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), directed=True)
     axis, y = _target(source, options)
     source.split = stored_split(source, options)
+    in_contexts = [table for _, table in source.context_tables.values()]
+    _named([*source.tables().values(), from_file, *in_contexts], options.categorical)  # each must exist
     ignored = _named([*source.tables().values(), from_file], options.ignore)
     split, split_columns = _split(
         source, source.tables().get(axis) if axis else None, options, [*ignored, *_columns(y)]
@@ -80,19 +81,15 @@ def assemble(source: Source, options: Options) -> Data:
 
 
 def _interpret(source: Source, from_file: Any, options: Options) -> Any:
-    """Marks the categorical columns and spreads vectors, in the source's tables and in that of the features."""
-    codes = set(_named([*source.tables().values(), from_file], options.categorical))
-
-    def interpreted(table: Any) -> Any:
-        if not isinstance(table, Table):
-            return table
-        columns = (replace(each, categorical=True, wanted=True) if each in codes else each for each in table.columns)
-        return with_vectors(replace(table, columns=tuple(columns)))
-
-    source.node_table, source.graph_table = interpreted(source.node_table), interpreted(source.graph_table)
+    """Changes the source's tables, and gives that of the features."""
+    codes = options.categorical
+    source.node_table, source.graph_table = (
+        interpreted(source.node_table, codes),
+        interpreted(source.graph_table, codes),
+    )
     if source.links:
-        source.links.table = interpreted(source.links.table)
-    return interpreted(from_file)
+        source.links.table = interpreted(source.links.table, codes)
+    return interpreted(from_file, codes)
 
 
 def _unread(tables: dict[Axis, Table], options: Options) -> list[str]:

@@ -13,7 +13,7 @@ from ....ir.types import GRAPHS, NODES, Axis, Edges
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import Table, split_names
 from ....runtime.serve.direction import edge_keys, orient, pair_keys
-from ....runtime.serve.nested import with_vectors
+from ..columns import interpreted
 from ..dataset import EDGES, is_frame
 from ..relevance import features_of
 from ..source import Options, Source, suffix
@@ -37,7 +37,7 @@ def add_contexts(source: Source, options: Options) -> None:
             _add_relation(source, name, file, columns, options)
         else:
             axis, table = _table_of(name, file, source, options)
-            table = with_vectors(table)
+            table = interpreted(table, options.categorical)
             chosen, notes = (table.using(table.select(columns)), []) if columns else features_of(table)
             source.notes += [f"`{name}`: {note}" for note in notes]
             if not chosen.columns:

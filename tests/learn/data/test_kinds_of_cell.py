@@ -24,6 +24,10 @@ def test_codes_are_categories():
     assert encoded(read({"zip": pd.Categorical([10, 7, 10, None])})) == expected
     assert encoded(read({"zip": [10, 7, 10, None]}, categorical="ZIP")) == expected
     assert len(encoded(read({"shop_id": [1, 2, 3, 4]}, categorical="shop_id"))) == 4
+    places = pd.DataFrame({"id": list("dcba"), "zip": [1, 2, 2, 1]})
+    assert (
+        not read({}, context={"place": (places, "zip")}, categorical="zip").contexts["place"][1].one("zip").is_numeric
+    )
     with pytest.raises(para.InputError, match="no column `zap`"):
         read({"zip": [1, 2, 3, 4]}, categorical="zap")
 
@@ -98,6 +102,11 @@ def test_what_only_resembles_a_vector():
     phones = [f"555 123 456{i}" for i in range(4)]
     data = read({"price": ["1,5", "2,25", "3,0", "4,5"], "phone": phones, "v": [[1], [1, 2], [1], [1, 2]]})
     assert data.x.names == ["price"] and "v (lists that are not" in data.notes[-1]
+
+
+def test_intervals_are_categories_and_cells_of_any_type_are_read():
+    assert list(encoded(read({"age": pd.cut([1, 5, 2, 2], [0, 3, 6])}))) == ["age=(0, 3]", "age=(3, 6]"]
+    assert list(encoded(read({"odd": ["x", ["y"], ["y"], bytearray(b"x")]}))) == ["odd=['y']", "odd=x"]
 
 
 def test_masks_give_the_split():

@@ -58,7 +58,8 @@ def test_an_archive_of_several_files(tmp_path):
     with pytest.raises(para.InputError, match=r"holds README, a/links.csv"):
         edges_in(several)
     assert edges_in(several / "a/links.csv") == PAIRS
-    both = zipped(tmp_path / "both.zip", {"Nodes.csv": "id\n7\n007\nZürich\nx\n", "Edges.csv": EDGES})
+    both = zipped(tmp_path / "both.zip", {"Nodes.csv": "id\n7\n007\nZürich\nx\n", "Edges.csv": EDGES, "more.csv": ""})
+    assert para.read_data(both, directed=True).notes[1].endswith("both.zip: more.csv")
     assert para.read_data(both, directed=True).graph.nodes == 4 and edges_in(both) == PAIRS
 
 
@@ -205,6 +206,7 @@ def test_sif(tmp_path):
         ("#a,#b\nc,#a\n", ["#a #b", "c #a"]),
         ("# Tags\n#a #b\n#b #c\n", ["#a #b", "#b #c"]),
         ("#a,x\ny,x\nz,y\n", ["#a x", "y x", "z y"]),
+        ("#from,to,w\n#a,x,1\ny,z,2\n", ["#a x", "y z"]),
         ("#from to\n1 2\n", ["1 2"]),
         ("#Nodes: 3\n1 2\n#the end\n2 3\n", ["1 2", "2 3"]),
         ("#a,b\nfrom,to\nb,#a\n", ["b #a"]),

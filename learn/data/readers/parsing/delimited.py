@@ -148,14 +148,14 @@ def _find_layout(text: _Text, is_named: Callable[[list[str]], bool], header: boo
     if "\0" in "".join(lines[:1]).strip("\0\n"):  # UTF-16 may be valid UTF-8 too
         raise undecodable(path, text.encoding or "utf-8")
     lines = ["\n" if line.startswith("# ") else line for line in lines]
-    remark = next((line.lstrip("#% ") for line in reversed(comments) if line.strip(", \t\n")), "")
+    remark = _last_remark(comments)
     if not lines and not remark:
         raise InputError(f"{path} is empty")
     separator = "," if text.sheet else _find_separator(lines or [remark])
     doubtful, are_rows = _marked_rows(comments, lines, separator, is_named)
     if are_rows:
-        comments, lines, remark = comments[: doubtful[0]], [*comments[doubtful[0] :], *lines], ""
-        doubtful, header = [], False
+        comments, lines = comments[: doubtful[0]], [*comments[doubtful[0] :], *lines]
+        remark, doubtful, header = _last_remark(comments), [], False
     rows = [(start, cells) for start, cells in _records(lines, separator) if any(cells)]
     remarked = next(_records([remark], separator))[1]
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0] if rows else len(remarked)
@@ -204,6 +204,10 @@ def _first_lines(text: _Text) -> tuple[list[str], list[str]]:
     return comments, []
 
 
+def _last_remark(comments: list[str]) -> str:
+    return next((line.lstrip("#% ") for line in reversed(comments) if line.strip()), "")
+
+
 def _marked_rows(
     comments: list[str], lines: list[str], separator: str, is_named: Callable[[list[str]], bool]
 ) -> tuple[list[int], bool]:
@@ -222,8 +226,9 @@ def _marked_rows(
     has_marked_ids = any(map(_MARKED.match, ids)) or not rows
     has_numbered_ids = all(_NUMBER.fullmatch(cells[0]) for cells in rows[1:] or rows)
     recurs = any(not ids.isdisjoint(cells[:2]) for cells in marked.values())
+    has_values = separator != " " and any(_NUMBER.fullmatch(cell) for cells in marked.values() for cell in cells)
     are_tags = all(all(map(_MARKED.match, cells[:2])) for cells in marked.values())
-    return sorted(marked), has_marked_ids or are_tags or (recurs and not has_numbered_ids)
+    return sorted(marked), has_marked_ids or are_tags or ((recurs or has_values) and not has_numbered_ids)
 
 
 def _find_separator(lines: Sequence[str]) -> str:
