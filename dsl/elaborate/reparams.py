@@ -78,6 +78,7 @@ def prepared(run: Elaboration, value: Value, span: Span) -> Reparam:
     targets = {target.text: target for node in assignments for target in node.targets}
     free = {use.name.text: use.name for use in uses(block, env.local if name else ()) if use.role == "maybe"}
     meant = {text for text in free if text in env.local or text in BUILT_IN or env.module.candidates(text)}
+    meant -= {name.text for name in _as_arrays(block) if name.text in meant and _names_a_box(env, name.text)}
     sources = {text: use for text, use in free.items() if text not in meant}
     if not targets:
         raise fault("this reparameterisation assigns nothing", span)
@@ -89,6 +90,14 @@ def check_alone(run: Elaboration, reparam: Reparam) -> None:
     callables = [name for name in reparam.doubtful if _names_a_box(reparam.env, name)]
     with run.changed(slots=[], replaced=[]):
         evaluate_block(run, reparam, {}, dict.fromkeys([*reparam.mentions, *callables]), lambda name: name)
+
+
+def _as_arrays(block: s.Block) -> Iterator[s.Name]:
+    """The names that are operands, arguments or whole right sides."""
+    for node in block.nodes:
+        match node:
+            case s.Operation(operands=parts) | s.Call(arguments=parts) | s.Assign(values=parts):
+                yield from (part for part in parts if isinstance(part, s.Name))
 
 
 def _names_a_box(env: Env, name: str) -> bool:

@@ -70,3 +70,30 @@ def test_text_without_a_folder_reads_no_file(main):
 def test_a_file_imported_twice_is_one_file(main):
     main.write_text('import "parts/sizes.para"\nimport "parts/layers.para"\ndiagram main = block ; linear[hidden]')
     assert para.load(main)["main"].type == "[n, features] -> [n, 4]"
+
+
+def test_only_the_library_definitions_that_are_used_are_parsed(monkeypatch):
+    monkeypatch.setattr(modules.library(), "definitions", {})
+    para.loads("diagram main = gcn[4] ; relu")
+    assert modules.library().definitions.keys() == {"gcn", "sym_norm", "degree", "A", "relu"}
+
+
+USES_OF_A_NAME = [
+    "dim NAME = 3\ndiagram main : [n, NAME] -> [n, 3] = linear[NAME]",
+    'import "other.para"\ndiagram main = NAME ; linear[2] as NAME',
+    "context NAME : [n, n]\ndiagram main = gcn[2] under NAME",
+    "layer main(x : [n, NAME]) { param W : [NAME, 2] = glorot\n return x @ W }",
+    """layer f(x) { param W : [] = 1\n param NAME : [] = 2\n return x * W * NAME }
+       diagram main = (f ; weight[2]) with { W = 2 * NAME }""",
+]
+
+
+@pytest.mark.parametrize("text", USES_OF_A_NAME)
+def test_a_name_that_the_library_gains_changes_no_program(text, tmp_path):
+    found = []
+    for name in ("unheard_of", "gatv2"):
+        (tmp_path / "other.para").write_text(f"diagram {name} = weight[5]")
+        (tmp_path / "main.para").write_text(text.replace("NAME", name))
+        main = para.load(tmp_path / "main.para")["main"]
+        found.append(str((main.type, main.parameters)).replace(name, "NAME"))
+    assert found[0] == found[1]
