@@ -79,6 +79,13 @@ def _reverse_extremum(times: Times, g: Node, y: Node, a: Node, b: Node) -> list[
     return [WHERE(EQUAL(side, y), share, like(g, 0)) for side in (a, b)]
 
 
+def _reverse_atan2(times: Times, g: Node, angle: Node, y: Node, x: Node) -> list[Node]:
+    """At the origin the derivative is taken to be 0."""
+    squared = ADD(MUL(x, x), MUL(y, y))
+    divisor = WHERE(EQUAL(squared, like(g, 0)), like(g, 1), squared)
+    return [times(g, DIV(x, divisor)), times(g, NEG(DIV(y, divisor)))]
+
+
 def _choose(condition: Node, taken: Node, other: Node) -> Node | None:
     if (value := constant_of(condition)) is not None:
         return taken if value else other
@@ -120,6 +127,7 @@ TANH = _pointwise("tanh", np.tanh, lambda times, g, y, x: [times(g, SUB(like(y, 
 ERF = _pointwise("erf", np.vectorize(math.erf, otypes=[float]), lambda times, g, y, x: [times(g, _slope_of_erf(x))])
 SIN: Primitive = _pointwise("sin", np.sin, lambda times, g, y, x: [times(g, COS(x))])
 COS: Primitive = _pointwise("cos", np.cos, lambda times, g, y, x: [times(g, NEG(SIN(x)))])
+ATAN2 = _pointwise("atan2", np.arctan2, _reverse_atan2)
 ABS = _pointwise("abs", np.abs, lambda times, g, y, x: [times(g, _sign(x))])
 SOFTPLUS = _pointwise("softplus", lambda x: np.logaddexp(x, 0), lambda times, g, y, x: [times(g, EXP(SUB(x, y)))])
 FLOOR = _pointwise("floor", np.floor)

@@ -11,7 +11,7 @@ from paralang.ir.nodes import dependents, topological
 from paralang.ir.rows import DENSE, OUTER_SUM, SEGMENT, TOTAL
 from paralang.runtime.graph import Graph
 
-ROUNDING = {"dense", "pow", "exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "softplus"}
+ROUNDING = {"dense", "pow", "exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "atan2", "softplus"}
 
 
 def random_graph(rng, nodes=23, edges=70, weighted=True, graphs=1):

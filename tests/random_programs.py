@@ -83,7 +83,7 @@ class _Builder:
                 lambda: pointwise(self.choose(SMOOTH), x),
                 lambda: pointwise("where", pointwise("less_equal", x, 0), 0, x),
                 lambda: pointwise("where", pointwise("less", 0.3, x), pointwise("log", x), pointwise("floor", x)),
-                lambda: pointwise("minimum", pointwise("maximum", x, -1), self.param()),
+                lambda: pointwise("minimum", pointwise("maximum", pointwise("atan2", x, 0.5), -1), self.param()),
                 lambda: pointwise(
                     "pow", self.positive(pointwise("tanh", x)), self.choose([-0.5, 1.3, 2, self.param()])
                 ),

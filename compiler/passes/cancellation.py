@@ -40,6 +40,7 @@ _ROUNDING = {
     "erf",
     "sin",
     "cos",
+    "atan2",
     "softplus",
 }
 

@@ -17,7 +17,7 @@ _CYCLES = {
     **dict.fromkeys(("div", "sqrt"), 4),
     **dict.fromkeys(("hash", "reduce"), 8),
     **dict.fromkeys(("exp", "log"), 14),
-    **dict.fromkeys(("tanh", "erf", "softplus"), 28),
+    **dict.fromkeys(("tanh", "erf", "softplus", "atan2"), 28),
     **dict.fromkeys(("pow", "sin", "cos"), 200),
     "dense": 30,
 }

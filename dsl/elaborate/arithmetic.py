@@ -111,6 +111,12 @@ def as_count(run: Elaboration, value: Value, span: Span, least: int = 0) -> Valu
     return count
 
 
+def as_range(run: Elaboration, ends: Sequence[Value], places: Sequence[Span]) -> Value:
+    """The whole numbers from one end to the other. One that is too long to be used is cut short, but stays too long."""
+    first, last = (as_count(run, *end, -limits.WHOLE_NUMBER) for end in zip(ends, places, strict=True))
+    return UNKNOWN if UNKNOWN in (first, last) else range(first, min(last, first + limits.BOXES) + 1)
+
+
 def as_truth(run: Elaboration, value: Value, span: Span) -> Value:
     value = folded(value)
     if isinstance(value, Polynomial):

@@ -103,7 +103,7 @@ def note_effect(run: Elaboration, name: str, span: Span) -> None:
 
 POINTWISE = {
     **dict.fromkeys(("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "floor", "abs", "softplus", "detach"), "x"),
-    **dict.fromkeys(("maximum", "minimum"), "xx"),
+    **dict.fromkeys(("maximum", "minimum", "atan2"), "xx"),
     "where": "xxx",
 }
 WIRING: dict[str, tuple[str, Callable[..., Any]]] = {

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from ..syntax import limits
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, counted, fault
 from ..syntax.source import Span
 from . import expressions, layers, reparams, settings
-from .arithmetic import as_count
+from .arithmetic import as_count, as_range
 from .boxes import Wire
 from .builtins import BUILT_IN
 from .effects import changed
@@ -221,10 +220,7 @@ def _iteration(run: Elaboration, node: s.For, env: Env) -> tuple[Value, Callable
     values, reads = expressions.bound(run, node.start, env)
     if node.stop:
         stop, more = expressions.bound(run, node.stop, env)
-        first = as_count(run, values, node.start.span, -limits.WHOLE_NUMBER)
-        last = as_count(run, stop, node.stop.span, -limits.WHOLE_NUMBER)
-        is_known = first is not UNKNOWN and last is not UNKNOWN
-        values, reads = range(first, min(last, first + limits.BOXES) + 1) if is_known else UNKNOWN, reads + more
+        values, reads = as_range(run, (values, stop), (node.start.span, node.stop.span)), reads + more
     elif values is not UNKNOWN and not isinstance(values, tuple):
         raise wrong_kind("a list or a range", values, node.start.span, hint="a range is written `1..3`")
     return values, lambda value: env.extended({node.variable.text: Binding(value, reads)})

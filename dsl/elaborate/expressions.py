@@ -11,7 +11,7 @@ from ..syntax import tree as s
 from ..syntax.diagnostics import ParaError, fault
 from ..syntax.source import Span
 from . import composition, settings, signatures
-from .arithmetic import as_size, folded
+from .arithmetic import as_range, as_size, folded
 from .boxes import ADJACENCY, Wire
 from .builtins import BUILT_IN, PROPERTIES, operator_of
 from .effects import CONSTANT, DIM, Step, changed, read_of
@@ -152,6 +152,16 @@ def _items(run: Elaboration, node: s.Items, env: Env) -> Value:
     return UNKNOWN if UNKNOWN in items else items
 
 
+def _range(run: Elaboration, node: s.Range, env: Env) -> Value:
+    ends = (node.start, node.stop)
+    values = as_range(run, [evaluate(run, end, env) for end in ends], [end.span for end in ends])
+    if values is UNKNOWN:
+        return UNKNOWN
+    run.spend(node.span, foreseen=len(values))
+    run.work += len(values)
+    return tuple(values)
+
+
 def _operation(run: Elaboration, node: s.Operation, env: Env) -> Value:
     sign, first = node.operator, evaluate(run, node.operands[0], env)
     if sign in ("and", "or") and isinstance(first, int | float) and bool(first) == (sign == "or"):
@@ -188,6 +198,7 @@ _EVALUATORS: dict[type, Callable[[Elaboration, Any, Env], Value]] = {
     s.Name: _name,
     s.Number: lambda run, node, env: node.value,
     s.Items: _items,
+    s.Range: _range,
     s.Operation: _operation,
     s.Instantiate: lambda run, node, env: settings.instantiate(run, node, env),
     s.Call: _one_result,

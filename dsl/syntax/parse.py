@@ -122,6 +122,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "wire": s.Input,
     "types": lambda span, *items: s.Types(span, items),
     **dict.fromkeys(("array", "items"), lambda span, *items: s.Items(span, items)),
+    "range": s.Range,
     "leading": lambda span: s.Name(span, "..."),
     "block": lambda span, *statements: s.Block(span, statements),
     "assign": lambda span, targets, *values: s.Assign(span, targets, values),

@@ -53,6 +53,13 @@ class Items(Syntax):
     items: tuple[Syntax, ...]
 
 
+class Range(Syntax):
+    """The list of the whole numbers from `start` to `stop`, both included."""
+
+    start: Syntax
+    stop: Syntax
+
+
 class Operation(Syntax):
     operator: str
     operands: tuple[Syntax, ...]

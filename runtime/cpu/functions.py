@@ -159,6 +159,19 @@ def tanh(x: Block) -> Block:
     return (below_one / (below_one + 2)).call("copysign", x)
 
 
+def atan2(y: Block, x: Block) -> Block:
+    """The series of the arctangent, on an angle that has been folded to within π / 8."""
+    rise, run = absolute(y), absolute(x)
+    ratio = _select(_holds("==", rise, run), less(x.filled(0), run), minimum(rise, run) / maximum(rise, run))
+    is_wide = _holds(">", ratio, math.tan(math.pi / 8))
+    t = _select(is_wide, (ratio - 1) / (ratio + 1), ratio)
+    angle = t * _polynomial(t * t, [(-1) ** i / (2 * i + 1) for i in range(_precision(x).atanh_terms + 3)])
+    angle = _select(is_wide, angle + math.pi / 4, angle)
+    angle = _select(_holds(">", rise, run), neg(angle) + math.pi / 2, angle)
+    angle = _select(_holds("<", x.filled(1).call("copysign", x), 0), neg(angle) + math.pi, angle)
+    return angle.call("copysign", y)
+
+
 def erf(x: Block) -> Block:
     if element_bytes(x.element) == 8:
         return x.map(_erf_by_lane)

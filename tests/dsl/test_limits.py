@@ -28,6 +28,8 @@ def definitions(count, body):
         (definitions(60, "d{} ; relu"), "at most 50 deep"),
         ("diagram main = ((id ^ 1000) ^ 1000) ^ 1000", "at most 200,000 boxes"),
         ("diagram main = (id for i in 1..10 ** 18)", "at most 200,000 boxes"),
+        ("const c = [1..10 ** 18]", "at most 200,000 boxes"),
+        ("const c = [0..2.5]", "expected a whole number"),
         ("cell c : weight[30000] ^ 2 ; relu => weight[30000] ^ 2 ; abs", "at most 50,000,000 numbers"),
         ("diagram main = expand ^ 100", "at most 16 feature axes"),
         ("dim a\ndim b\nconst c = (a + b + 1) ** 2\nconst d = c * c * c * c * c * c * c", "too intricate"),

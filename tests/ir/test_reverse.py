@@ -14,9 +14,8 @@ from paralang.ir.pointwise import DETACH, POINTWISE
 from paralang.ir.reverse import reverse
 from paralang.ir.types import NODES, Type
 
-ARITY = {"where": 3} | dict.fromkeys(
-    ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "less", "less_equal", "equal", "not_equal"), 2
-)
+BINARY = "add sub mul div floor_div mod pow atan2 maximum minimum less less_equal equal not_equal"
+ARITY = {"where": 3} | dict.fromkeys(BINARY.split(), 2)
 X, W = leaf("data", "x", Type(NODES, (2,))), leaf("param", "W", Type(None, (2, 2)))
 
 

@@ -26,3 +26,13 @@ def test_functions_are_accurate(dtype, tolerance):
         with np.errstate(over="ignore"):
             rounded = exact.astype(dtype)
         np.testing.assert_allclose(ours, rounded, rtol=tolerance, atol=2 * np.finfo(dtype).tiny, err_msg=name)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 5e-7), ("float64", 1e-15)])
+def test_atan2_is_accurate_in_every_quadrant(dtype, tolerance):
+    magnitudes = np.concatenate([np.geomspace(1e-15, 1e15, 31), np.linspace(0, 3, 100), [np.inf, np.nan]])
+    y, x = (axis.ravel().astype(dtype) for axis in np.meshgrid(*[np.concatenate([magnitudes, -magnitudes])] * 2))
+    sides = leaf("data", "y", Type(NODES)), leaf("data", "x", Type(NODES))
+    network = Network(sides, (POINTWISE["atan2"](*sides),))
+    found = Model(lambda training: network, dtype).forward({}, Graph.from_edges([], [], len(x)), (y, x))
+    np.testing.assert_allclose(found, np.arctan2(y, x, dtype=float), rtol=tolerance)
