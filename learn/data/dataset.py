@@ -111,9 +111,13 @@ def numbered_ids(count: int, first: int = 0) -> Array:
 
 def id_texts(ids: Any) -> Array:
     try:
-        return np.array([name.decode() if isinstance(name, bytes) else str(name) for name in plain(ids)], object)
+        return np.array([name if type(name) is str else _id_text(name) for name in plain(ids)], object)
     except UnicodeDecodeError as error:
         raise InputError(f"the id {error.object!r} is not UTF-8 text") from None
+
+
+def _id_text(name: Any) -> str:
+    return name.decode() if isinstance(name, bytes) else str(name)
 
 
 def checked_csr(values: Array, columns: Array, offsets: Array, shape: Sequence[int]) -> Any:
