@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.nodes import Node
-from ..ir.rows import DENSE, GATHER, OUTER_SUM
+from ..ir.rows import GATHER
 from ..ir.types import Asked, Axis, Edges
 from ..runtime.plan import CALL, Buffer, Step
 from ..runtime.runner import Frame
 from .dialect.axes import Entries, Fixed, Grouped, Near, base, is_edge_like
-from .dialect.primitives import MOVES, OUTPUT, storage
+from .dialect.primitives import MOVES, OUTPUT, PRODUCTS, storage
 from .schedule.assemble import Compiled
 from .schedule.kernels import Kernel, work_axis
 
@@ -83,7 +83,7 @@ def _calls(compiled: Compiled, stage: int) -> Iterator[tuple[Kernel, Step, slice
 
 
 def _operations(node: Node) -> int:
-    if node.op in (DENSE, OUTER_SUM):
+    if node.op in PRODUCTS:
         return 2 * node.args[0].type.width * node.type.shaped(node.type.shape[-1]).width
     return 0 if node.op in (*MOVES, OUTPUT) else max(value.type.width for value in (node, *node.args))
 

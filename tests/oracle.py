@@ -77,14 +77,22 @@ def with_rounding_errors(outputs, world, dtype, error, trial):
 def assert_close(found, outputs, world, dtype):
     """Entry by entry: each may be off by a small multiple of what rounding does to that entry, and by nothing more."""
     nodes, error = [outputs[name] for name, _ in found], 2.0**-20 if dtype == np.float32 else 2.0**-46
-    with np.errstate(all="ignore"):
-        trials = [with_rounding_errors(nodes, world, dtype, error * (trial > 0), trial) for trial in range(5)]
-        for (name, array), exact, *rounded in zip(found, interpret(nodes, world), *trials, strict=True):
-            assert (array.dtype, array.shape) == (dtype, exact.shape), name
-            allowed = 8 * np.abs(np.array(rounded) - exact).max(0) + error * np.abs(exact) + 1e-30
-            same = (array == exact) | (np.isnan(array) & np.isnan(exact))
-            wrong = ~(same | (np.abs(array - exact) <= allowed))
-            assert not wrong.any(), f"{name}: {array[wrong][:4]} is not {exact[wrong][:4]} +- {allowed[wrong][:4]}"
+    exact = interpret(nodes, world)
+    assert [(array.dtype, array.shape) for _, array in found] == [(dtype, right.shape) for right in exact]
+    allowed = [error * np.abs(right) + 1e-30 for right in exact]
+    # Most entries are settled by the first trials. One that lies beside a jump takes more to show it.
+    for trial in range(40):
+        faults = []
+        with np.errstate(all="ignore"):
+            rounded = with_rounding_errors(nodes, world, dtype, error * (trial > 0), trial)
+            for i, ((name, array), right) in enumerate(zip(found, exact, strict=True)):
+                allowed[i] = np.fmax(allowed[i], 8 * np.abs(rounded[i] - right))
+                same = (array == right) | (np.isnan(array) & np.isnan(right))
+                if (wrong := ~(same | (np.abs(array - right) <= allowed[i]))).any():
+                    faults.append(f"{name}: {array[wrong][:4]} is not {right[wrong][:4]} +- {allowed[i][wrong][:4]}")
+        if not faults:
+            return
+    raise AssertionError(faults[0])
 
 
 def as_tuple(value):

@@ -11,12 +11,12 @@ import platformdirs
 from filelock import FileLock
 
 from ...runtime import jit
-from ...runtime.cpu import functions, products, tiles, vectors
+from ...runtime.cpu import functions, products, skipping, tiles, vectors
 from ...runtime.cpu.native import Native
 from ...runtime.cpu.target import CPU
 from ..schedule.codegen import kernel_source
 
-_VOCABULARY: dict[str, Any] = {**vars(vectors), **vars(functions), **vars(tiles), **vars(products)}
+_VOCABULARY: dict[str, Any] = {**vars(vectors), **vars(functions), **vars(tiles), **vars(products), **vars(skipping)}
 
 
 def folder() -> Path:

@@ -5,9 +5,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from ...ir.nodes import Node
-from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, TOTAL
+from ...ir.rows import GATHER, SEGMENT, TOTAL
 from ...ir.types import Axis
 from ...runtime.cpu.driver import MOST_CHUNKS
+from ..dialect.primitives import PRODUCTS
 from ..schedule.kernels import TOTALS, Kernel, work_axis
 from ..schedule.loops import Loop
 from ..schedule.recompute import cycles
@@ -49,7 +50,7 @@ def estimate(kernel: Kernel, loops: list[Loop], scratch_widths: Counter[Axis], i
 
 
 def _cycles(node: Node) -> float:
-    if node.op in (DENSE, OUTER_SUM):
+    if node.op in PRODUCTS:
         return node.args[0].type.width * math.ceil(node.type.shaped(node.type.shape[-1]).width / 16) / 2
     if node.op in (GATHER, SEGMENT, TOTAL):
         return 1 + node.type.width / 16

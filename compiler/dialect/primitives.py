@@ -8,7 +8,7 @@ from ...ir.dataflow import Dataflow, Outlet
 from ...ir.features import BROADCAST, RESHAPE, reshape
 from ...ir.leaves import CONSTANT, constant, constant_of
 from ...ir.nodes import Node, Primitive
-from ...ir.rows import GATHER, SPREAD, gather, spread
+from ...ir.rows import DENSE, GATHER, OUTER_SUM, SPREAD, gather, spread
 from ...ir.types import Axis, IndexMap, Type
 from ...runtime.key import PlanKey
 from .axes import Same
@@ -53,6 +53,10 @@ VIEW = Primitive(
 )
 HASH = Primitive("hash", lambda attrs: attrs.type, None, random=True)
 OUTPUT = Primitive("output", lambda attrs, x: x, None)
+
+# `dense`, with the weight's transpose and a value outside whose non-zeros nobody reads the result.
+DENSE_WHERE = Primitive("dense_where", lambda attrs, x, weight, transposed, wanted: wanted, None)
+PRODUCTS = (DENSE, DENSE_WHERE, OUTER_SUM)
 
 # These compute nothing, and cost nothing to repeat wherever they are read.
 MOVES = (CONSTANT, SPREAD, RESHAPE, BROADCAST, GATHER)

@@ -7,10 +7,15 @@ needs neither the value before the activation nor the noise, and each layer keep
 from collections.abc import Sequence
 
 from ...ir.dataflow import Dataflow
+from ...ir.features import TRANSPOSE
 from ...ir.leaves import constant_of
-from ...ir.nodes import Node
+from ...ir.nodes import Node, topological
 from ...ir.pointwise import LESS, LESS_EQUAL, MUL, WHERE, like
+from ...ir.rows import DENSE
 from ...runtime.key import PlanKey
+from ..dialect.axes import is_edge_like
+from ..dialect.primitives import DENSE_WHERE
+from ..dialect.zeros import has_zeros, is_wide, may_skip
 
 
 def masks_from_activations(program: Dataflow, key: PlanKey) -> Dataflow:
@@ -44,6 +49,27 @@ def masks_from_activations(program: Dataflow, key: PlanKey) -> Dataflow:
         )
 
     return program.rewrite(rule)
+
+
+def masked_products(program: Dataflow, key: PlanKey) -> Dataflow:
+    """A product that only a mask reads is told which of its numbers that mask lets through."""
+    witnesses: dict[Node, Node] = {}
+    for node in program.nodes(WHERE) if key.optimisations.fuse else ():
+        if (value := _passed_if_positive(node)) is None or is_edge_like(node.type.rows) or not node.type.rows:
+            continue
+        witness, product = node.args[0].args[node.args[0].op is LESS], (_scaled(value) or (value,))[0]
+        is_private = program.used_once(value) and program.used_once(product) and len(node.type.shape) == 1
+        if product.op is DENSE and is_private and is_wide(product) and has_zeros(witness) and not may_skip(product):
+            witnesses[product] = witness
+
+    images: dict[Node, Node] = {}
+    for node in topological([*witnesses.values(), *program.outputs.values()]):
+        args = [images[arg] for arg in node.args]
+        is_told = node in witnesses and witnesses[node] in images
+        images[node] = (
+            DENSE_WHERE(*args, TRANSPOSE(args[1]), images[witnesses[node]]) if is_told else node.with_args(args)
+        )
+    return program.becomes(images)
 
 
 def _passed_if_positive(node: Node) -> Node | None:

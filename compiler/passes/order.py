@@ -6,7 +6,7 @@ from ...ir.dataflow import Dataflow
 from ...runtime.key import PlanKey
 from .group import group
 from .guards import extract_guards
-from .masks import masks_from_activations
+from .masks import masked_products, masks_from_activations
 from .place import place
 from .reassociate import reassociate
 from .simplify import narrow_products, prepare, tidy
@@ -15,7 +15,7 @@ from .sparsify import sparsify
 Pass = Callable[[Dataflow, PlanKey], Dataflow]
 
 BEFORE_REVERSE: Sequence[Pass] = (extract_guards, prepare, reassociate, sparsify, narrow_products, place)
-AFTER_REVERSE: Sequence[Pass] = (tidy, masks_from_activations, group)
+AFTER_REVERSE: Sequence[Pass] = (tidy, masks_from_activations, group, masked_products)
 
 
 def apply_passes(passes: Sequence[Pass], program: Dataflow, key: PlanKey) -> Dataflow:

@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 
 from ...ir.build import pointwise
 from ...ir.dataflow import Dataflow
-from ...ir.features import BROADCAST, broadcast, reduce, reshape
+from ...ir.features import BROADCAST, TRANSPOSE, broadcast, reduce, reshape
 from ...ir.leaves import NOISE, constant_of
 from ...ir.nodes import Node
 from ...ir.pointwise import ABS, ADD, DETACH, DIV, EQUAL, MUL, POW, SQRT, WHERE, like
-from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, gather, spread
+from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, gather, spread
 from ...ir.types import Looped, Type
 from ...runtime.key import PlanKey
 from ..dialect.axes import Fixed, Same
 from ..dialect.primitives import HASH, Hash, view
+from ..dialect.zeros import has_zeros, may_skip
 
 LocalRule = Callable[[Node], Node | None]
 
@@ -79,6 +80,13 @@ def small_power(node: Node) -> Node | None:
     return DIV(like(x, 1), result) if exponent < 0 else result
 
 
+def zeros_first(node: Node) -> Node | None:
+    """An `outer_sum` can skip the zeros of its first operand only."""
+    if node.op is not OUTER_SUM or has_zeros(node.args[0]) or not may_skip(swapped := OUTER_SUM(*node.args[::-1])):
+        return None
+    return TRANSPOSE(swapped)
+
+
 def drop_detach(node: Node) -> Node | None:
     return node.args[0] if node.op is DETACH else None
 
@@ -95,4 +103,6 @@ def _applying(*rules: LocalRule) -> Callable[[Dataflow, PlanKey], Dataflow]:
 
 prepare = _applying(noise_by_original_row, constant_on_all_looped_edges, gather_before_repeating)
 narrow_products = _applying(one_column_as_dot_product)
-tidy = _applying(drop_detach, noise_by_original_row, gather_before_repeating, divide_by_power_of_two, small_power)
+tidy = _applying(
+    drop_detach, noise_by_original_row, gather_before_repeating, divide_by_power_of_two, small_power, zeros_first
+)

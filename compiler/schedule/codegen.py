@@ -9,10 +9,11 @@ from ...ir.features import BROADCAST, CONCAT, REDUCE, SLICE, TRANSPOSE
 from ...ir.leaves import CONSTANT
 from ...ir.nodes import Node
 from ...ir.pointwise import MUL
-from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, TOTAL
+from ...ir.rows import GATHER, SEGMENT, SPREAD, TOTAL
 from ...ir.types import Axis, IndexMap
 from ..dialect.axes import grouping
-from ..dialect.primitives import HASH, OUTPUT, storage, unshaped
+from ..dialect.primitives import HASH, OUTPUT, PRODUCTS, storage, unshaped
+from ..dialect.zeros import may_skip
 from .kernels import TOTALS, Kernel, loop_axis, operands
 from .loops import NARROW, Loop, plan_loops, working_value, works_on_memory
 
@@ -96,7 +97,7 @@ class _Writer:
 
     def _write_loop(self, loop: Loop) -> None:
         root = loop.roots[0]
-        if root.op in (DENSE, OUTER_SUM):
+        if root.op in PRODUCTS:
             self._write_product(root)
         elif works_on_memory(root):
             self._write_copies(root)
@@ -111,7 +112,8 @@ class _Writer:
     def _write_product(self, node: Node) -> None:
         arrays = [*map(self.memory, operands(node)), self._partial(node) if node.op in TOTALS else self.memory(node)]
         k, l = node.args[0].type.shape[-1], node.type.shape[-1]
-        self._lines.append(f"{node.op.name}({self._rows(loop_axis(node))}, {', '.join(arrays)}, {k}, {l})")
+        name = node.op.name + "_skipping" * may_skip(node)
+        self._lines.append(f"{name}({self._rows(loop_axis(node))}, {', '.join(arrays)}, {k}, {l})")
 
     def _write_copies(self, node: Node) -> None:
         """A slice takes some columns of its operand, and a concatenation puts each operand's after the last's."""

@@ -12,13 +12,14 @@ from typing import Any
 from ...ir.features import BROADCAST, CONCAT, REDUCE, SLICE
 from ...ir.leaves import CONSTANT
 from ...ir.nodes import Node
-from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, TOTAL
+from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, TOTAL
+from ..dialect.primitives import DENSE_WHERE, PRODUCTS
 from .kernels import TOTALS, Kernel, loop_axis, operands
 from .recompute import cycles
 
 NARROW = 16
 _LONGEST_SHUFFLE = 256
-OWN_LOOP = (DENSE, SEGMENT, *TOTALS)
+OWN_LOOP = (DENSE, DENSE_WHERE, SEGMENT, *TOTALS)
 
 
 @dataclass
@@ -53,7 +54,7 @@ def working_value(node: Node) -> Node:
 def works_on_memory(node: Node) -> bool:
     """Whether it goes from arrays to an array. Long rows are joined and cut so, since shuffles compile slowly."""
     is_long = node.op in (SLICE, CONCAT) and max(node.type.width, node.args[0].type.width) > _LONGEST_SHUFFLE
-    return is_long or node.op in (DENSE, OUTER_SUM)
+    return is_long or node.op in PRODUCTS
 
 
 def _ends_loop(node: Node) -> bool:

@@ -19,7 +19,7 @@ _CYCLES = {
     **dict.fromkeys(("exp", "log"), 14),
     **dict.fromkeys(("tanh", "erf", "softplus", "atan2"), 28),
     **dict.fromkeys(("pow", "sin", "cos"), 200),
-    "dense": 30,
+    **dict.fromkeys(("dense", "dense_where"), 30),
 }
 _NODE_BUDGET, _NARROW_EDGE_BUDGET, _WIDE_EDGE_BUDGET = 30, 12, 300
 # A copy of a wide input that stays fixed would double its memory, to save next to no time.

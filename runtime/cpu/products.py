@@ -14,20 +14,20 @@ _LONGEST_SUM = 2048  # terms that are added one after another
 
 def dense(rows: Rows, x: Array, weight: Array, result: Array, k: int, l: int) -> None:
     """`result = x @ weight`, for a weight of shape [k, l]. A row of `x` may hold several vectors of k."""
-    tile, vectors = rows.tile, _vectors(rows, x.width // k)
+    tile, vectors = rows.tile, vectors_of(rows, x.width // k)
     weight, result = Array(tile, weight.address, l), Array(tile, result.address, l)
     for panel, height in _panels(tile, l):
         for first, count in vectors.groups(height):
             sums = [Running("sum", panel, panel.columns) for _ in range(count)]
             terms = Rows(tile, Int(raw(0)), Int(raw(k)))
             for at in terms.adding(panel, *sums) if k > _LONGEST_SUM else terms.each(panel):
-                _add_multiples(sums, weight[at], panel, x.address + (first * k + at.first) * tile.size, k)
+                add_multiples(sums, weight[at], panel, x.address + (first * k + at.first) * tile.size, k)
             _store(sums, result, panel, first)
 
 
 def outer_sum(rows: Rows, x: Array, y: Array, share: Array, k: int, l: int) -> None:
     """`share += transpose(x) @ y`, of shape [k, l]."""
-    tile, vectors = rows.tile, _vectors(rows, x.width // k)
+    tile, vectors = rows.tile, vectors_of(rows, x.width // k)
     y, share = Array(tile, y.address, l), Array(tile, share.address, l)
     for start in loop(vectors.lo, vectors.hi, _LONGEST_SUM):
         block = Rows(tile, start, least(start + _LONGEST_SUM, vectors.hi))
@@ -35,7 +35,7 @@ def outer_sum(rows: Rows, x: Array, y: Array, share: Array, k: int, l: int) -> N
             for first, count in _even_groups(k, height):
                 sums = [Running("sum", panel, panel.columns) for _ in range(count)]
                 for at in block.each(panel):
-                    _add_multiples(sums, y[at], panel, x.address + (at.first * k + first) * tile.size, 1)
+                    add_multiples(sums, y[at], panel, x.address + (at.first * k + first) * tile.size, 1)
                 for i, running in enumerate(sums):
                     running.add(share[replace(panel, first=first + i)])
                 _store(sums, share, panel, first)
@@ -45,20 +45,23 @@ def copy_columns(rows: Rows, count: int, x: Array, k: int, start: int, result: A
     """`result[..., place : place + count] = x[..., start : start + count]`, for last axes of k and l."""
     tile = rows.tile
     source, target = Array(tile, x.address + start * tile.size, k), Array(tile, result.address + place * tile.size, l)
-    for at in _vectors(rows, x.width // k).strips(count):
+    for at in vectors_of(rows, x.width // k).strips(count):
         target[at] = source[at]
 
 
-def _vectors(rows: Rows, per_row: int) -> Rows:
+def vectors_of(rows: Rows, per_row: int) -> Rows:
     return Rows(rows.tile, rows.lo * per_row, rows.hi * per_row)
+
+
+def even_strips(tile: Tile, width: int, most_vectors: int) -> Iterator[At]:
+    needed = -(-width // tile.lanes)
+    return tile.first_row.strips(width, -(-needed // -(-needed // most_vectors)))
 
 
 def _panels(tile: Tile, width: int) -> Iterator[tuple[At, int]]:
     """Strips of the result's columns, each with the number of rows whose sums fit in registers beside it."""
     registers = machine().registers
-    needed = -(-width // tile.lanes)
-    panels = -(-needed // (registers // 8))
-    for panel in tile.first_row.strips(width, -(-needed // panels)):
+    for panel in even_strips(tile, width, registers // 8):
         vectors = -(-panel.columns // tile.lanes)
         yield panel, min(8, registers * 3 // 4 // vectors)
 
@@ -73,7 +76,7 @@ def _even_groups(total: int, most: int) -> Iterator[tuple[Int | int, int]]:
     yield from ((first, size) for first in loop(boundary, total, size))
 
 
-def _add_multiples(sums: list[Running], row: Block, panel: At, factors: Int, stride: int) -> None:
+def add_multiples(sums: list[Running], row: Block, panel: At, factors: Int, stride: int) -> None:
     tile = panel.tile
     for i, running in enumerate(sums):
         factor = builder().load((factors + i * stride * tile.size).pointer(tile.element))

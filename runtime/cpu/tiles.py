@@ -267,9 +267,9 @@ class Running:
         return self._form.map(lambda _: builder().load(next(slots)))
 
     def add(self, term: Block, factor: Block | None = None) -> None:
-        self._set(fma(term, factor, self.now) if factor else _REDUCTIONS[self._kind][0](term, self.now))
+        self.restart(fma(term, factor, self.now) if factor else _REDUCTIONS[self._kind][0](term, self.now))
 
-    def _set(self, value: Block) -> None:
+    def restart(self, value: Block) -> None:
         for vector, slot in zip(value.vectors, self._slots, strict=True):
             builder().store(vector, slot)
 
@@ -281,7 +281,7 @@ class Running:
         address = on_stack(8 * wide.rows * wide.width)  # in memory, so that short loops keep their registers
         earlier = load_block(address, wide.element, wide.rows, wide.width, wide.lanes)
         store_block(address, total := _chosen(is_first, wide, wide + earlier))
-        self._set(_chosen(is_last, total.cast("fptrunc", self._form.element), 0))
+        self.restart(_chosen(is_last, total.cast("fptrunc", self._form.element), 0))
 
     def over(self, rows: Rows) -> Block:
         """The result, once the loop over `rows` has ended. A reduction over nothing is 0."""

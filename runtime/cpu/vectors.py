@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir as llvm
 from numpy.typing import NDArray
 
-from .native import I32, Int, builder, call_function, machine
+from .native import I32, I64, Int, builder, call_function, machine
 
 Lane = tuple[Any, int] | None  # a vector and a position in it; None is a lane that nobody reads
 
@@ -126,7 +126,7 @@ def splat(scalar: Any, rows: int, width: int, lanes: int) -> Block:
 
 
 def element_bytes(element: Any) -> int:
-    return 8 if isinstance(element, llvm.DoubleType) else 4
+    return 8 if isinstance(element, llvm.DoubleType) or element == I64 else 4
 
 
 def _suffix(vector: Any) -> str:

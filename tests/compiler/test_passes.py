@@ -3,19 +3,19 @@
 import pytest
 
 from paralang.compiler.dialect.axes import Entries, Fixed, Grouped, Near, Same
-from paralang.compiler.dialect.primitives import Hash
+from paralang.compiler.dialect.primitives import DENSE_WHERE, Hash
 from paralang.compiler.passes import order
 from paralang.compiler.passes.group import group
 from paralang.compiler.passes.guards import extract_guards
 from paralang.compiler.passes.lift import lift
-from paralang.compiler.passes.masks import masks_from_activations
+from paralang.compiler.passes.masks import masked_products, masks_from_activations
 from paralang.compiler.passes.place import place
 from paralang.compiler.passes.reassociate import reassociate
 from paralang.compiler.passes.simplify import narrow_products, prepare, tidy
 from paralang.compiler.passes.sparsify import sparsify
 from paralang.ir.build import Adjacency, asked_rows, pointwise
 from paralang.ir.dataflow import Dataflow, Outlet, named_outputs
-from paralang.ir.features import REDUCE, broadcast
+from paralang.ir.features import REDUCE, TRANSPOSE, broadcast
 from paralang.ir.leaves import constant, leaf, noise, role_of
 from paralang.ir.pointwise import MUL, POW
 from paralang.ir.reverse import reverse
@@ -118,6 +118,14 @@ def test_masks_from_activations_spares_the_value_before_relu():
     active, g = pointwise("where", pointwise("less", 0, before), before, 0), leaf("cotangent", "0", before.type)
     program = after(masks_from_activations, active, reverse([(active, g)], [before])[before])
     assert program.outputs[Outlet("output", "1")] is pointwise("where", pointwise("less", 0, active), g, 0)
+
+
+def test_masked_products_tells_a_product_which_numbers_are_read():
+    active = pointwise("maximum", X, 0)
+    product = DENSE(leaf("cotangent", "0", X.type), weight(64, 64))
+    masked = pointwise("where", pointwise("less", 0, active), product, 0)
+    assert result(masked_products, masked).args[1] is DENSE_WHERE(*product.args, TRANSPOSE(weight(64, 64)), active)
+    assert not after(masked_products, masked, product).nodes(DENSE_WHERE)
 
 
 def test_group_sorts_a_segments_operand_by_its_target():

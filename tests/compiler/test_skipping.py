@@ -1,0 +1,47 @@
+"""Products that skip zeros give what dense ones do, whichever way each group of rows goes."""
+
+import numpy as np
+import pytest
+from oracle import assert_matches_interpreter, random_graph
+
+import paralang as para
+from paralang.compiler import engine
+from paralang.runtime.key import PlanKey
+
+SHIFTED = "layer shifted(x : [n, k]) {\nparam b : [k] = zeros\nreturn x + b\n}"
+
+
+def diagram(text, features):
+    return para.loads(f"{SHIFTED}\ndiagram main : [n, {features}] -> [n, l] = {text}")["main"]
+
+
+def thinning(x):
+    """From nearly all negative to nearly all positive, so that some groups skip and others do not."""
+    return x + np.linspace(-2, 2, len(x))[:, None]
+
+
+@pytest.mark.parametrize(("k", "l", "dtype"), [(130, 200, "float32"), (256, 128, "float32"), (70, 100, "float64")])
+def test_against_the_interpreter(k, l, dtype):
+    net = diagram(f"shifted ; relu ; dropout[0.3] ; weight[{l}]", k)
+    text = "".join(engine.compile(PlanKey(net.morphism.network(True), "vjp")).bodies.values())
+    assert all(f"{name}(" in text for name in ("dense_skipping", "outer_sum_skipping", "dense_where"))
+    graph = random_graph(np.random.default_rng(0), 700, 0)
+    assert_matches_interpreter(net.compile(dtype=dtype), graph, training=True, drawn=thinning)
+
+
+@pytest.mark.parametrize("unfit", [np.inf, np.nan])
+def test_a_zero_times_infinity_is_still_nan(unfit):
+    model, graph = diagram("relu ; weight[128]", 64).compile(), para.Graph.from_edges([], [], 200)
+    x, params, dy = -np.ones((200, 64), np.float32), model.init(), np.ones((200, 128), np.float32)
+    x[:, 0], params["weight.W"][5, 7], dy[100, 9] = 1, unfit, unfit
+    y, pullback = model.vjp(params, graph, x, input_gradient=False)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(y, np.maximum(x, 0) @ params["weight.W"], rtol=1e-6)
+        np.testing.assert_allclose(pullback(dy)[0]["weight.W"], np.maximum(x, 0).T @ dy, rtol=1e-6)
+
+
+def test_skipping_changes_no_bit_of_a_product():
+    x = thinning(np.random.default_rng(0).normal(size=(700, 200))).astype(np.float32)
+    skipping, plain = (diagram(text, 200).compile() for text in ("relu ; weight[150]", "weight[150]"))
+    params, graph = plain.init(), para.Graph.from_edges([], [], 700)
+    assert np.array_equal(skipping.forward(params, graph, x), plain.forward(params, graph, np.maximum(x, 0)))
