@@ -36,7 +36,7 @@ class Assertion:
         overrides, sizes = (about.overrides, about.sizes) if about else (program.overrides, {})
         if about and about.name == "main":  # its input is as wide as the data, whatever its type calls that
             widths = [type_.shape[-1] for type_ in about.inputs[:1] if isinstance(type_, Type) and type_.shape]
-            sizes = {"features": width for width in widths if isinstance(width, int)} | sizes
+            sizes = ({"features": widths[0]} if widths and isinstance(widths[0], int) else {}) | sizes
         self._findings: list[tuple[Label, str]] = []
         self._outcome = settle(self._evaluate, node.span, overrides, sizes, modes=[False])
         is_decided = self._outcome.results and not self._outcome.guessed and not self._outcome.assumed

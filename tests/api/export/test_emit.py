@@ -20,6 +20,7 @@ from oracle import interpreted, random_arrays, random_graph
 
 import paralang as para
 from paralang import runtime
+from paralang.compiler.transforms.localise import contexts_of
 from paralang.export.joining import joined_runtime
 from paralang.export.text import comment, docstring, literal
 from paralang.export.trained_module import diagram_module, trained_module, write_module
@@ -68,6 +69,8 @@ def test_each_example_gives_the_interpreters_outputs_and_gradients(path, tmp_pat
     rng, network = np.random.default_rng(0), diagram.network(True)
     graph = random_graph(rng, graphs=2)
     graph = graph.with_context(pairs=random_graph(rng, nodes=graph.nodes))
+    contexts = {name: node for name, node in contexts_of(network).items() if node.attrs.role == "context"}
+    graph = graph.with_context(**dict(zip(contexts, random_arrays(rng, graph, contexts.values()), strict=True)))
     (x,), (dy,) = random_arrays(rng, graph, network.inputs), random_arrays(rng, graph, network.outputs)
     params = {path: rng.normal(size=v.value.type.shape) for path, v in {**network.params, **network.state}.items()}
 
