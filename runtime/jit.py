@@ -11,7 +11,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, ccallback, sigutils
+from numba.core import caching
+from numba.core.runtime import rtsys
 
 from .errors import InputError
 
@@ -50,34 +51,53 @@ class _SealedCache(caching.FunctionCache):
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _SealedEntries(self.cache_path, self._impl.filename_base, stamp)
 
+    def load_overload(self, sig: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # numba's own method would import all of its compiler, and scipy.linalg
+        return self._load_overload(sig, context)
+
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # on a full disk, the next process compiles again
             super().save_overload(sig, data)
 
 
-def jitted(signature: Any, code: CodeType, names: dict[str, Any], variant: str = "", for_c: bool = False) -> Any:
-    """As `numba.njit`, or `numba.cfunc`, with a cache. A damaged entry is replaced; with no folder, nothing is kept."""
+def symbol_for(code: CodeType, variant: str) -> str:
+    """All cached functions of a process share one set of symbols, so equal names need equal bodies."""
     if numba.config.DISABLE_JIT:
         raise InputError("NUMBA_DISABLE_JIT is set, but kernels exist only as compiled code: unset it, or set it to 0")
+    return "native_" + hashlib.sha256((_fingerprint(code) + variant).encode()).hexdigest()[:24]
+
+
+def remembered(source: CodeType, name: str, key: Any, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, through the cache of `source`'s file. With no folder for that, nothing is kept."""
+    try:
+        entries = _SealedCache(_function(source, name))._cache_file
+    except (OSError, RuntimeError):
+        return make()
+    if (content := entries.load(key)) is None:
+        content = make()
+        with suppress(OSError):
+            entries.save(key, content)
+    return content
+
+
+def _function(code: CodeType, name: str) -> FunctionType:
     # numba imports a cached function's module by name, and an emitted module can be loaded under any name.
-    function = FunctionType(code, {**names, "__name__": "builtins"})
-    # The name becomes a symbol, which all cached functions of a process share: equal names need equal bodies.
-    function.__qualname__ = "native_" + hashlib.sha256((fingerprint(code) + variant).encode()).hexdigest()[:24]
-    compiled: Any = (
-        ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, {}) if for_c else numba.njit(function)
-    )
+    function = FunctionType(code, {"np": np, "__name__": "builtins"})
+    function.__qualname__ = name
+    return function
+
+
+def _jitted(code: CodeType, parameters: tuple[Any, ...]) -> Any:
+    compiled = numba.njit(function := _function(code, symbol_for(code, str(parameters))))
     with suppress(OSError, RuntimeError):
         compiled._cache = _SealedCache(function)
-    if for_c:
-        compiled.compile()
-    else:
-        compiled.compile(signature)
-        compiled.disable_compile()
+    compiled.compile(numba.int64(*parameters))
+    compiled.disable_compile()
     return compiled
 
 
-def fingerprint(code: CodeType) -> str:
-    constants = [fingerprint(item) if isinstance(item, CodeType) else item for item in code.co_consts]
+def _fingerprint(code: CodeType) -> str:
+    constants = [_fingerprint(item) if isinstance(item, CodeType) else item for item in code.co_consts]
     return repr((code.co_code, constants, code.co_names))
 
 
@@ -89,7 +109,7 @@ def index_loop(*parameters: Any) -> Callable[[Callable[..., int]], Callable[...,
     """Compiles an ordinary numba function on its first call. Its only global name is `np`."""
 
     def decorate(function: Any) -> Callable[..., int]:
-        compiled = cache(lambda: jitted(numba.int64(*parameters), function.__code__, {"np": np}, str(parameters)))
+        compiled = cache(lambda: _jitted(function.__code__, parameters))
         return lambda *args: compiled()(*args)
 
     return decorate

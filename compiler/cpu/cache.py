@@ -34,7 +34,7 @@ def cached_code(body: str, dtype: str) -> Native:
     exec(compile(source, str(path), "exec"), names)
     code = CPU.code(names["body"], dtype)
     with _written(path, source):
-        code.compiled  # noqa: B018 (compiles, or loads)
+        code.address  # noqa: B018 (compiles, or loads)
     return code
 
 

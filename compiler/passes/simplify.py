@@ -5,11 +5,12 @@ Each gives the very same numbers, unless it says otherwise.
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 
 from ...ir.build import pointwise
 from ...ir.dataflow import Dataflow
-from ...ir.features import BROADCAST, TRANSPOSE, broadcast, reduce, reshape
-from ...ir.leaves import NOISE, constant_of
+from ...ir.features import BROADCAST, CONCAT, TRANSPOSE, broadcast, reduce, reshape
+from ...ir.leaves import NOISE, constant, constant_of
 from ...ir.nodes import Node
 from ...ir.pointwise import ABS, ADD, DETACH, DIV, EQUAL, MUL, POW, SQRT, WHERE, like
 from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, gather, spread
@@ -80,6 +81,30 @@ def small_power(node: Node) -> Node | None:
     return DIV(like(x, 1), result) if exponent < 0 else result
 
 
+def padded_sum_as_join(node: Node) -> Node | None:
+    """The reverse of many slices is a sum of as many parts, each padded with zeros, which would take quadratic work."""
+    if node.op is not ADD or any(arg.op is not CONCAT for arg in node.args):
+        return None
+    parts: dict[tuple[int, int], Node] = {}
+    for joined in node.args:
+        stops = list(accumulate(_columns(part) for part in joined.args))
+        for span, part in zip(pairwise([0, *stops]), joined.args, strict=True):
+            if constant_of(part) != 0:
+                parts[span] = ADD(parts[span], part) if span in parts else part
+    pieces, position = [], 0
+    for start, stop in [*sorted(parts), (_columns(node), None)]:
+        if start < position:
+            return None
+        pieces += [constant(0, node.type.shaped(*node.type.shape[:-1], start - position))] * (start > position)
+        if stop is not None:
+            pieces, position = [*pieces, parts[start, stop]], stop
+    return CONCAT(*pieces)
+
+
+def _columns(node: Node) -> int:
+    return node.type.shaped(node.type.shape[-1]).width
+
+
 def zeros_first(node: Node) -> Node | None:
     """An `outer_sum` can skip the zeros of its first operand only."""
     if node.op is not OUTER_SUM or has_zeros(node.args[0]) or not may_skip(swapped := OUTER_SUM(*node.args[::-1])):
@@ -104,5 +129,11 @@ def _applying(*rules: LocalRule) -> Callable[[Dataflow, PlanKey], Dataflow]:
 prepare = _applying(noise_by_original_row, constant_on_all_looped_edges, gather_before_repeating)
 narrow_products = _applying(one_column_as_dot_product)
 tidy = _applying(
-    drop_detach, noise_by_original_row, gather_before_repeating, divide_by_power_of_two, small_power, zeros_first
+    drop_detach,
+    noise_by_original_row,
+    gather_before_repeating,
+    divide_by_power_of_two,
+    small_power,
+    padded_sum_as_join,
+    zeros_first,
 )

@@ -29,7 +29,7 @@ class _StepTable:
         wired: dict[int, int] = {}
         for step in steps:
             start, first_operand = len(words), len(words) + len(Header) + 2 * len(step.traversals)
-            words += [0, kernels[step.kernel].compiled.address, 0, step.row_cost, step.chunk_cost, step.most_chunks]
+            words += [0, kernels[step.kernel].address, 0, step.row_cost, step.chunk_cost, step.most_chunks]
             words += [step.tile_rows, step.tile_edges, len(step.traversals), 0, hubs]
             wired[start + Header.ROWS] = step.rows
             for edges in step.traversals:
@@ -56,7 +56,7 @@ class CpuLauncher:
         self._scratch, self._scratch_address = np.empty(0, np.uint8), 0
         self._scratch_bytes = self._hub_bytes = 0  # for each thread, and for the largest tile
         self._laid_out = (0, 0, 0)
-        self._drive = DRIVE.compiled.ctypes
+        self._drive = DRIVE.call
 
     def make_room(self, stage: int, counts: Mapping[int, int]) -> None:
         for step in self._tables[stage].steps:
@@ -83,11 +83,11 @@ class CpuLauncher:
 
     def _run_during(self, table: _StepTable, other_work: Callable[[], None]) -> None:
         """A helper begins the stage while this thread does other work, such as making the next batch."""
-        everyone, join = team(), JOIN.compiled.ctypes
+        everyone, join = team(), JOIN.call
         everyone.wake(everyone.threads)
         arguments, start = self._arguments(table, everyone, 0, -1), perf_counter()
         try:
-            POST.compiled.ctypes(*arguments, table.helpers.board_address, everyone.board_address)
+            POST.call(*arguments, table.helpers.board_address, everyone.board_address)
             other_work()
         finally:
             begun = join(everyone.board_address, arguments[0], 0, 0, 0, 0)

@@ -1,12 +1,13 @@
 """Native functions written as Python that runs once.
 
-numba would take most of a second to type a kernel's text. Instead, one intrinsic calls the body with `Int`s,
-whose operators append LLVM instructions, and numba types only a one-line wrapper. So in a body, Python's own `for`
-and `if` are unrolled when compiling, while `loop` and `when` happen when running.
+numba would take most of a second to type a kernel's text. Instead, the body is called with `Int`s, whose operators
+append LLVM instructions, and numba's LLVM compiles those. So in a body, Python's own `for` and `if` are unrolled when
+compiling, while `loop` and `when` happen when running.
 """
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import linecache
 from collections.abc import Callable, Iterator, Sequence
@@ -14,16 +15,16 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-import numba
+from llvmlite import binding
 from llvmlite import ir as llvm
 from numba.core import cgutils, registry
-from numba.extending import intrinsic
+from numba.core.compiler_lock import global_compiler_lock
 
-from ..jit import fingerprint, jitted
+from ..jit import remembered, symbol_for
 
 I32, I64 = llvm.IntType(32), llvm.IntType(64)
 ARITY = 6
-_builders: list[Any] = []  # numba compiles under one global lock
+_builders: list[Any] = []  # used under numba's global lock
 
 
 def builder() -> Any:
@@ -39,7 +40,7 @@ class Machine(NamedTuple):
 @cache
 def machine() -> Machine:
     """The vector unit that numba compiles for."""
-    triple, _, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    triple, _, features = _processor()
     if not triple.startswith("x86"):
         return Machine(16, 32, x86=False)
     present = features.split(",")
@@ -179,14 +180,10 @@ def prefetch(address: Int) -> None:
     call_function("llvm.prefetch.p0", llvm.VoidType(), [address.pointer(I32), for_reading, into_all_caches, as_data])
 
 
-def _entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
-    return build(a, b, c, d, e, f)  # type: ignore[name-defined]  # noqa: F821 (`Native` supplies it)
-
-
 @cache
 def _own_stamp() -> str:
-    """numba notices a change to the file that a function is cached beside, but none to this one, which writes it."""
-    return hashlib.sha256("".join(linecache.getlines(_entry.__code__.co_filename)).encode()).hexdigest()
+    """The cache notices a change to the file that a function comes from, but none to this one, which writes it."""
+    return hashlib.sha256("".join(linecache.getlines(raw.__code__.co_filename)).encode()).hexdigest()
 
 
 class Native:
@@ -196,17 +193,51 @@ class Native:
         self._body, self._source, self._variant = body, (source or body).__code__, variant
 
     @cached_property
-    def compiled(self) -> Any:
-        signature = numba.int64(*[numba.int64] * ARITY)
+    def address(self) -> int:
+        name = symbol_for(self._source, _own_stamp() + self._variant)
+        with global_compiler_lock:
+            if not _engine().get_function_address(name):
+                code = remembered(self._source, name, _processor(), lambda: self._object_code(name))
+                _engine().add_object_file(binding.ObjectFileRef.from_data(code))
+                _engine().finalize_object()
+            return _engine().get_function_address(name)
 
-        def generate(context: Any, llvm_builder: Any, _: Any, args: Sequence[Any]) -> Any:
-            _builders.append(llvm_builder)
-            try:
-                return raw(self._body(*map(Int, args)) or 0)
-            finally:
-                _builders.pop()
+    @cached_property
+    def call(self) -> Callable[..., int]:
+        return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + ARITY))(self.address)
 
-        build = intrinsic(lambda _, a, b, c, d, e, f: (signature, generate))
-        code = _entry.__code__.replace(co_filename=self._source.co_filename)
-        variant = _own_stamp() + fingerprint(self._source) + self._variant
-        return jitted(signature, code, {"build": build}, variant, for_c=True)
+    def _object_code(self, name: str) -> bytes:
+        processor, module = _target_machine(), llvm.Module(name)
+        module.triple, module.data_layout = _processor()[0], str(processor.target_data)
+        function = llvm.Function(module, llvm.FunctionType(I64, [I64] * ARITY), name)
+        function.attributes.add("nounwind")
+        _builders.append(llvm.IRBuilder(function.append_basic_block("entry")))
+        try:
+            builder().branch(start := function.append_basic_block("start"))  # stack slots go before this
+            builder().position_at_end(start)
+            builder().ret(raw(self._body(*map(Int, function.args)) or 0))
+        finally:
+            _builders.pop()
+        parsed, options = binding.parse_assembly(str(module)), binding.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        passes = binding.create_pass_builder(processor, options)
+        passes.getModulePassManager().run(parsed, passes)
+        return processor.emit_object(parsed)
+
+
+@cache
+def _processor() -> tuple[str, str, str]:
+    """The triple, name and features of the processor that numba compiles for."""
+    return registry.cpu_target.target_context.codegen().magic_tuple()
+
+
+def _target_machine() -> Any:
+    return registry.cpu_target.target_context.codegen()._tm
+
+
+@cache
+def _engine() -> Any:
+    """Holds all the machine code. It only loads objects, so its own target machine does not matter."""
+    return binding.create_mcjit_compiler(
+        binding.parse_assembly(""), binding.Target.from_triple(_processor()[0]).create_target_machine(jit=True)
+    )

@@ -37,7 +37,7 @@ class Team:
         with self._starting:
             while len(self._helpers) < wanted:
                 alarm: SimpleQueue[bool] = SimpleQueue()
-                args = (HELP.compiled.ctypes, DRIVE.compiled.address, len(self._helpers) + 1, alarm)
+                args = (HELP.call, DRIVE.address, len(self._helpers) + 1, alarm)
                 self._helpers.append((threading.Thread(target=self._serve, args=args, daemon=True), alarm))
                 self._helpers[-1][0].start()
         self._board[Board.AWAKE] = wanted

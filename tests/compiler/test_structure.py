@@ -132,6 +132,11 @@ def test_a_deep_stack_without_edges_is_cut_into_equal_kernels():
     assert max(len(body.splitlines()) for body in compiled.bodies.values()) < 150
 
 
+def test_the_reverse_of_many_slices_grows_in_proportion():
+    lines = [sum(map(len, plan(f"cheb[8, {terms}]", features=8).bodies.values())) for terms in (40, 80)]
+    assert lines[1] < 2.2 * lines[0] < 50_000
+
+
 def test_buffers_are_used_again():
     slots = plan("(gcn[64] ; relu) ^ 20", "forward").plan.slots
     assert sum(isinstance(slot, Buffer) and slot.stage == CALL for slot in slots) == 2
