@@ -10,13 +10,19 @@ from paralang.dsl.resolve.modules import library_definitions
 PAGE = Path(__file__).with_name("library.md")
 TOPICS = {
     "convolutions": "Convolutions",
+    "filters": "Filters",
     "attention": "Attention",
     "messages": "Message passing",
+    "relational": "Several kinds of edge or node",
+    "points": "Point clouds and meshes",
     "adjacency": "Adjacencies",
-    "readouts": "Pooling and link decoders",
+    "aggregations": "Aggregations",
+    "readouts": "Readouts and link decoders",
+    "clusters": "Pooling to a smaller graph",
     "dense": "Dense layers",
     "activations": "Activations",
     "norms": "Normalisation",
+    "graph_norms": "Normalisation by graph or group",
     "reparams": "Reparameterisations",
     "optimizers": "Optimisers",
     "losses": "Losses",
@@ -48,9 +54,9 @@ def page() -> str:
 
 
 def _outline(source: str) -> Iterator[str]:
-    first, *body = source.splitlines()
-    yield first.removesuffix(" {")
-    yield from (f"  {line.strip()}" for line in body if re.match(r"\s*(param|state) ", line))
+    signature, _, body = source.partition(" {\n")
+    yield signature
+    yield from (f"  {line.strip()}" for line in body.splitlines() if re.match(r"\s*(param|state) ", line))
 
 
 def _heading_comment(topic: str) -> str:

@@ -74,6 +74,7 @@ def test_a_file_imported_twice_is_one_file(main):
 
 def test_only_the_library_definitions_that_are_used_are_parsed(monkeypatch):
     monkeypatch.setattr(modules.library(), "definitions", {})
+    monkeypatch.setattr(modules.library(), "_found", {})
     para.loads("diagram main = gcn[4] ; relu")
     assert modules.library().definitions.keys() == {"gcn", "sym_norm", "degree", "A", "relu"}
 

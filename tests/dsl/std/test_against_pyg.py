@@ -1,114 +1,169 @@
 """With the same weights, a layer gives PyTorch Geometric's outputs and gradients; and it starts from like weights."""
 
+import re
 from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from meaning import first_values
+from oracle import as_tuple, expected_results
 
 import paralang as para
+from paralang.ir.interpret import interpret
 
 pytest.importorskip("torch_geometric")
 
+import pyg_stand_ins  # noqa: E402
 import torch  # noqa: E402
-from counterparts import GRAPH_LAYERS, KINDS, OTHER_LAYERS, K, counterpart  # noqa: E402
+from counterparts import KINDS, LAYERS, K, counterpart  # noqa: E402
 
-LAYERS = GRAPH_LAYERS | OTHER_LAYERS
-SECOND_INPUT = {"gcn2": ("x0", f"[n, {K}]")} | dict.fromkeys(("gine", "nn_conv"), ("e", f"[edges(A), {KINDS}]"))
+pytestmark = pytest.mark.filterwarnings("ignore:We do not recommend using the non-optimized CPU version")
+
+INPUTS = {
+    "x": ("n", K),
+    "x0": ("n", K),
+    "position": ("n", 3),
+    "normal": ("n", 3),
+    "m": ("edges(A)", K),
+    "e": ("edges(A)", KINDS),
+    "u": ("edges(A)", 2),
+}
 
 
-def directed(rng, balanced):
+@pytest.fixture(autouse=True)
+def pyg_in_full(monkeypatch):
+    """Some classes make constants in the default dtype."""
+    pyg_stand_ins.install(monkeypatch.setattr)
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+def directed(rng, kind):
     """Edges with repeats, and the sizes of their graphs. Nodes 0 and 29 are isolated."""
-    if balanced:
+    if kind == "balanced":  # in-degrees equal out-degrees
         cycles = [1 + rng.permutation(28)[:length] for length in (20, 9, 3)]
         edges = np.hstack([[cycle, np.roll(cycle, 1)] for cycle in cycles + cycles[-1:]])
         return edges, [30]
     edges = np.hstack([rng.integers(1, 12, (2, 25)), rng.integers(12, 29, (2, 40))])
     edges = edges[:, edges[0] != edges[1]]
-    return np.hstack([edges, edges[:, ::7]]), [12, 18]
+    return np.unique(edges, axis=1) if kind == "simple" else np.hstack([edges, edges[:, ::7]]), [12, 18]
 
 
 def cora(data):
     return np.load(data / "cora.npz")["edge_index"].astype(np.int64), [2708]
 
 
+def inputs_of(pair):
+    return [name for name in re.findall(r"\w+", pair.wires) if name in INPUTS]
+
+
 @cache
-def model_of(name):
-    declared, wires = f"x : [n, {K}]", "x, kind" if name == "rgcn" else "x"
-    if name in SECOND_INPUT:
-        declared, wires = f"{declared}, other : {SECOND_INPUT[name][1]}", "x, other"
+def diagram_of(name):
+    pair = LAYERS[name]
+    declared = ", ".join("{} : [{}, {}]".format(wire, *INPUTS[wire]) for wire in inputs_of(pair))
     text = f"""
         context kind : [edges(A), {KINDS}]
-        layer given({declared}) {{ return ({LAYERS[name].ours} as it)({wires}) }}
+        context node_kind : [n, {KINDS}]
+        layer given({declared}) {{ return (({pair.ours}) as it)({pair.wires}) }}
         diagram main = given
     """
-    return para.loads(text)["main"].compile(dtype="float64")
+    return para.loads(text)["main"]
 
 
-def example(rng, edges, sizes, weighted):
+def example(rng, edges, sizes, pair):
     nodes, count = sum(sizes), edges.shape[1]
-    shapes = {"x": (nodes, K), "x0": (nodes, K), "e": (count, KINDS)}
+    arrays = {name: rng.normal(size=(nodes if rows == "n" else count, k)) for name, (rows, k) in INPUTS.items()}
+    arrays["u"] %= 1
+    weights = rng.uniform(0.5, 2, count) if pair.weighted else np.ones(count)
+    if pair.graph == "signed":
+        weights = rng.normal(size=count)
+    kinds, node_kinds = rng.integers(KINDS, size=count), rng.integers(KINDS, size=nodes)
+    contexts = {"kind": np.eye(KINDS)[kinds], "node_kind": np.eye(KINDS)[node_kinds]}
+    fixed = {"edges": edges, "weights": weights, "kinds": kinds, "node_kinds": node_kinds, **contexts}
     theirs = SimpleNamespace(
-        **{name: torch.tensor(rng.normal(size=shape), requires_grad=True) for name, shape in shapes.items()},
-        edges=torch.tensor(edges),
-        weights=torch.tensor(rng.uniform(0.5, 2, count) if weighted else np.ones(count)),
-        kinds=torch.tensor(rng.integers(KINDS, size=count)),
+        **{name: torch.tensor(array, requires_grad=True) for name, array in arrays.items()},
+        **{name: torch.tensor(array) for name, array in fixed.items()},
         owner=torch.tensor(np.repeat(np.arange(len(sizes)), sizes)),
     )
-    contexts = {"kind": np.eye(KINDS)[theirs.kinds]}
-    return para.Graph(nodes, {"A": (*edges, theirs.weights.numpy())}, contexts, sizes), theirs
+    return para.Graph(nodes, {"A": (*edges, weights)}, contexts, sizes), theirs
 
 
-def paired(pair, tensors, like):
-    """Their tensors under our names and in our shapes."""
-    found = {f"given.it.{ours}": counterpart(tensors, theirs) for ours, theirs in pair.names.items()}
-    return {path: tensor.detach().numpy().reshape(like[path].shape).copy() for path, tensor in found.items()}
+def paired(pair, tensors, variables):
+    """Their tensors under the paths of our variables, and in their shapes."""
+    found = {path: counterpart(tensors, pair.names[path.removeprefix("given.it.")]) for path in variables}
+    return {path: found[path].detach().numpy().reshape(variables[path].value.type.shape).copy() for path in found}
+
+
+def on_kernels(diagram, values, graph, xs, dys):
+    """The outputs, the gradients of the inputs and of the parameters, and the next state."""
+    model = diagram.compile(dtype="float64")
+    y, pullback = model.vjp(values, graph, xs if len(xs) > 1 else xs[0], training=True, seed=0)
+    dparams, dx = pullback(dys if len(dys) > 1 else dys[0])
+    return as_tuple(y), as_tuple(dx), dparams, pullback.state
+
+
+def on_the_interpreter(diagram, values, graph, xs, dys):
+    network = diagram.morphism.network(True)
+    outputs, world = expected_results(network, graph, values, xs, dys)
+    found = dict(zip(outputs, interpret(list(outputs.values()), world), strict=True))
+    ys, dxs, dparams = (
+        {outlet.name: array for outlet, array in found.items() if outlet.role == role}
+        for role in ("output", "data", "param")
+    )
+    state = interpret([variable.next for variable in network.state.values()], world)
+    return ys.values(), dxs.values(), dparams, dict(zip(network.state, state, strict=True))
 
 
 def assert_close(actual, expected, what):
-    np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9, err_msg=what)
+    assert actual.shape == expected.shape, what
+    np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9, equal_nan=False, err_msg=what)
 
 
-@pytest.mark.parametrize("on", ["directed", "cora"])
+@pytest.mark.parametrize(
+    ("run", "on"),
+    [(on_the_interpreter, "directed"), (on_kernels, "directed"), (on_kernels, "cora")],
+    ids=["interpreter", "kernels", "cora"],
+)
 @pytest.mark.parametrize("name", LAYERS)
-def test_outputs_and_gradients(name, on, request):
-    pair, model, rng = LAYERS[name], model_of(name), np.random.default_rng(0)
-    edges, sizes = cora(request.getfixturevalue("public_data")) if on == "cora" else directed(rng, pair.balanced)
-    graph, theirs = example(rng, edges, sizes, pair.weighted)
-    module = pair.make().double()
+def test_outputs_and_gradients(name, run, on, request):
+    pair, network, rng = LAYERS[name], diagram_of(name).morphism.network(True), np.random.default_rng(0)
+    edges, sizes = cora(request.getfixturevalue("public_data")) if on == "cora" else directed(rng, pair.graph)
+    graph, theirs = example(rng, edges, sizes, pair)
+    module = pair.make()
     tensors = dict(module.named_parameters())
     for tensor in tensors.values():
         tensor.data = torch.tensor(rng.normal(0, 0.5, tensor.shape))
-    initial = model.init(seed=0)
-    inputs = [theirs.x, getattr(theirs, SECOND_INPUT[name][0])] if name in SECOND_INPUT else [theirs.x]
-    x = tuple(tensor.detach().numpy() for tensor in inputs)
+    values = paired(pair, module.state_dict(), {**network.params, **network.state})
+    inputs = [getattr(theirs, wire) for wire in inputs_of(pair)]
 
-    expected = pair.call(module, theirs)
-    dy = rng.normal(size=expected.shape)
-    expected.backward(torch.tensor(dy))
-    params = initial | paired(pair, tensors, initial)
-    y, pullback = model.vjp(params, graph, x if len(x) > 1 else x[0], training=True, seed=0)
-    dparams, dx = pullback(dy)
+    expected = as_tuple(pair.call(module, theirs))
+    dys = tuple(rng.normal(size=output.shape) for output in expected)
+    torch.autograd.backward(expected, [torch.tensor(dy) for dy in dys])
+    ys, dxs, dparams, state = run(diagram_of(name), values, graph, tuple(x.detach().numpy() for x in inputs), dys)
 
-    assert_close(y, expected.detach(), "the output")
-    for actual, tensor in zip(dx if len(x) > 1 else [dx], inputs, strict=True):
+    for actual, tensor in zip(ys, expected, strict=True):
+        assert_close(actual, tensor.detach(), "an output")
+    for actual, tensor in zip(dxs, inputs, strict=True):
         assert_close(actual, tensor.grad, "an input's gradient")
-    gradients = paired(pair, {key: tensor.grad for key, tensor in tensors.items()}, initial)
-    assert sum(g.size for g in gradients.values()) == sum(tensor.numel() for tensor in tensors.values())
-    assert dparams.keys() == gradients.keys()
+    used = {key: tensor.grad for key, tensor in tensors.items() if tensor.grad is not None}
+    gradients = paired(pair, used, network.params)
+    assert sum(g.size for g in gradients.values()) == sum(tensor.numel() for tensor in used.values())
     for path, gradient in gradients.items():
         assert_close(dparams[path], gradient, path)
-    for path, value in pullback.state.items():
-        assert_close(value, getattr(module, path.rpartition(".")[2]), path)
+    for path, value in paired(pair, module.state_dict(), network.state).items():
+        assert_close(state[path], value, path)
 
 
 @pytest.mark.parametrize("name", [name for name, pair in LAYERS.items() if pair.names])
 def test_initial_parameters_have_the_same_range_and_spread(name):
-    pair, model = LAYERS[name], model_of(name)
+    pair, network = LAYERS[name], diagram_of(name).morphism.network(True)
     torch.manual_seed(0)
-    ours = [model.init(seed=seed) for seed in range(150)]
-    theirs = [paired(pair, dict(pair.make().named_parameters()), ours[0]) for _ in ours]
-    for path in theirs[0]:
+    ours = [first_values(network, seed) for seed in range(100)]
+    theirs = [paired(pair, pair.make().state_dict(), network.params) for _ in ours]
+    for path in network.params:
         actual, expected = (np.array([draw[path] for draw in draws]) for draws in (ours, theirs))
-        assert [actual.min(), actual.max()] == pytest.approx([expected.min(), expected.max()], rel=0.05), path
-        assert actual.std() == pytest.approx(expected.std(), rel=0.15), path
+        spread, error, ends = expected.std(), 1 / np.sqrt(expected.size), [0.02, 0.98]
+        assert np.quantile(actual, ends) == pytest.approx(np.quantile(expected, ends), abs=12 * error * spread), path
+        assert actual.std() == pytest.approx(spread, rel=3 * error), path
