@@ -122,6 +122,11 @@ class Diagram:
         """The type of each parameter, by its path."""
         return {path: str(variable.value.type) for path, variable in self.morphism.network().params.items()}
 
+    def with_types(self, graph: Any) -> Diagram:
+        """The diagram for the types and relations of a typed `Graph`, if its program declares none."""
+        source = self.morphism.with_schema(graph.node_types, graph.edge_types).source()
+        return Program(checker.CheckedProgram.loads(source, name="<python>"))[self.morphism.name]
+
     def compile(self, /, dtype: Any = "float32", **dims: Any) -> Model:
         """A model for these values of the dims and consts. Its kernels are built on first use."""
         morphism = self.morphism.bind(dims) if dims else self.morphism

@@ -11,10 +11,10 @@ from ..ir.build import asked_rows
 from ..ir.dataflow import Dataflow, Outlet, named_outputs
 from ..ir.leaves import INPUT, name_of, role_of
 from ..ir.network import Network
-from ..ir.nodes import topological
+from ..ir.nodes import Node, topological
 from ..ir.pointwise import SUB
 from ..ir.rows import DENSE, GATHER, SEGMENT, TOTAL, map_of
-from ..ir.types import NODES, Dst, Looped
+from ..ir.types import NODES, Dst, Included, Looped, NodeType, is_nodes
 from ..runtime.binder import Binder
 from ..runtime.cpu.target import CPU
 from ..runtime.key import PlanKey, Signature
@@ -89,7 +89,8 @@ def signature_of(network: Network) -> Signature:
     variables, order = {**network.params, **network.state}, topological(network.outputs)
     products = [node for node in order if node.op is DENSE and node.type.rows]
     sums = [node for node in varying(order) if node.op in (SEGMENT, TOTAL)]
-    on_nodes = any(node.type.rows == NODES for node in network.outputs[:1])
+    rows = network.outputs[0].type.rows if network.outputs else None
+    on_nodes = is_nodes(rows)
     return Signature(
         inputs=tuple(map(name_of, network.inputs)),
         outputs=len(network.outputs),
@@ -108,8 +109,20 @@ def signature_of(network: Network) -> Signature:
         },
         on_nodes=on_nodes,
         follows=tuple(sorted({node.rows.relation for node in order if reads_senders(node)})),
-        same_in_any_order=on_nodes and all(isinstance(map_of(node), Dst | Looped) for node in sums),
+        same_in_any_order=on_nodes and all(isinstance(map_of(node), Dst | Looped | Included) for node in sums),
+        schema=_schema(network, order),
+        result_type=rows.name if isinstance(rows, NodeType) else None,
     )
+
+
+def _schema(network: Network, order: list[Node]) -> tuple[Any, ...]:
+    """The order of types and relations matters only to arrays that run over several of them."""
+    if not network.schema.types:
+        return ()
+    arrays = [*network.outputs, *(node for node in order if role_of(node) not in (None, "weights"))]
+    axes = {node.rows for node in arrays if node.type.rows}
+    in_order = any(axis == NODES or axis.relation.partition("[")[0] == "A" for axis in axes)
+    return network.schema.types, tuple(map(tuple, network.schema.relations)), in_order
 
 
 def _forward_map(key: PlanKey) -> Dataflow:

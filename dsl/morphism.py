@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from ..ir.network import Network, Objective
+from ..ir.schema import Schema
 from ..ir.sizes import Polynomial, Size, symbol
 from ..ir.types import GRAPHS, NODES, Axis, Edges, Type
 from . import training
@@ -14,7 +15,7 @@ from .claims.instances import instances
 from .claims.properties import size
 from .elaborate import composition, settings, signatures
 from .elaborate.arithmetic import STAND_IN_COUNT
-from .elaborate.boxes import ADJACENCY, Box, WireType, signature
+from .elaborate.boxes import Box, WireType, signature
 from .elaborate.driver import Applied, Outcome, applied, declared_inputs, input_wire, settle, supply_inputs
 from .elaborate.elaboration import Elaboration
 from .elaborate.networks import both_modes, network_of
@@ -22,6 +23,7 @@ from .elaborate.solving import Sizes
 from .elaborate.values import UNKNOWN, Function
 from .printing import standalone
 from .resolve.modules import Entity
+from .resolve.node_types import SCHEMA, given_schema, schema_lines
 from .resolve.overrides import Overrides, not_adjustable, overridden, whole_number
 from .syntax import limits
 from .syntax.diagnostics import Diagnostic, ParaError, fault, listed, raise_any
@@ -85,12 +87,16 @@ class Morphism:
         return {name: self._in_dims(type_) for run in self.outcome.runs for name, type_ in run.contexts.items()}
 
     @property
+    def schema(self) -> Schema:
+        return self.overrides.get(SCHEMA, Schema())
+
+    @property
     def size(self) -> Size:
         return size(self._networks[0]).value
 
     @property
     def has_network(self) -> bool:
-        return ADJACENCY not in (*self.inputs, *self.outputs)
+        return all(isinstance(type_, Type) for type_ in (*self.inputs, *self.outputs))
 
     def network(self, training: bool = False) -> Network:
         if not self.has_network:
@@ -149,6 +155,22 @@ class Morphism:
         with limits.enforced():
             result = self.with_values(values)
             raise_any(result.diagnostics or (self.program.recheck(result) if asserting else ()))
+        return result
+
+    def with_schema(self, types: Iterable[str], relations: Iterable[Sequence[str]]) -> Morphism:
+        """The diagram for these types of nodes, and relations as (source type, name, target type).
+
+        Its `source` declares them. A program that declares its own must have these very ones.
+        """
+        schema = given_schema(types, relations, self.span)
+        if schema == self.schema:
+            return self
+        if self.schema.types:
+            ours, theirs = ("; ".join(schema_lines(each)) or "no types" for each in (self.schema, schema))
+            raise fault(f"`{self.name}` is for `{ours}`, but the data has `{theirs}`", self.span)
+        with limits.enforced():
+            result = Morphism(self.program, self.entity, {**self.overrides, SCHEMA: schema}, self.sizes, self.bound)
+            raise_any(result.diagnostics or self.program.recheck(result))
         return result
 
     def with_values(self, values: Mapping[str, Any]) -> Morphism:

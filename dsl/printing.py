@@ -10,6 +10,7 @@ from textwrap import indent
 from .elaborate.builtins import BUILT_IN
 from .resolve.modules import Entity, Module, library
 from .resolve.names import references
+from .resolve.node_types import SCHEMA, declarations, schema_lines
 from .resolve.overrides import Overrides, literal
 from .resolve.paths import Numbering
 from .syntax import tree as s
@@ -30,11 +31,13 @@ def standalone(
     """A definition, its `train` block and `assertions`, with all that they use. `home` is the program's own file."""
     train = home.train_block(entity)
     homes = {definition: module for module in home.family() for definition in module.definitions.values()}
-    wanted = [entity, *(Entity(definition, homes[definition]) for definition in overrides)]
+    declared = declarations(home.family())
+    wanted = [*declared, entity, *(Entity(each, homes[each]) for each in overrides if each != SCHEMA)]
     statements = [*assertions, *([(train, home)] if train else [])]
     wanted += [used for statement in statements for _, used in references(*statement)]
     printer = Printer(needed(wanted, with_library), None if entity.module is library() else entity.module, overrides)
-    return printer.text([printer.rewritten(*statement, printer.root) for statement in statements])
+    given = [] if declared or SCHEMA not in overrides else [printer.block("schema", schema_lines(overrides[SCHEMA]))]
+    return printer.text([*(printer.rewritten(*statement, printer.root) for statement in statements), *given])
 
 
 def as_main(pieces: Sequence[str | Entity]) -> str:
@@ -42,6 +45,7 @@ def as_main(pieces: Sequence[str | Entity]) -> str:
     names_only = not any(isinstance(piece, Quoted) for piece in pieces)
     entities = needed([piece for piece in pieces if isinstance(piece, Entity)], with_library=False)
     homes = list(dict.fromkeys(entity.module for entity in entities))
+    entities = needed([*(each for home in homes for each in declarations(home.family())), *entities], False)
     outer = {piece for piece in pieces if isinstance(piece, str) and piece in BUILT_IN}
     outer |= {piece.definition.name for piece in pieces if isinstance(piece, Entity) and piece.module is library()}
     hides = any(definition.name in {"main", *outer} for definition, module in entities if module is homes[0])
@@ -77,7 +81,7 @@ class Printer:
         self._members: dict[Module, list[s.Definition]] = {}
         for definition, module in entities:
             self._members.setdefault(module, []).append(definition)
-        numbering = Numbering()
+        self._numbering = numbering = Numbering()
         self._names: dict[Module, str] = {library(): numbering.claim("std")}
         for module in self._members:
             if module is not root and module not in self._names:
@@ -91,6 +95,11 @@ class Printer:
                 body = indent("\n\n".join(self._definitions(module)), "  ")
                 parts.append(f"module {self._names[module]} {{\n{body}\n}}")
         return "\n\n".join(parts) + "\n"
+
+    def block(self, name: str, lines: Sequence[str]) -> str:
+        """A further `module`, whose names capture nothing."""
+        body = indent("\n".join(lines), "  ")
+        return f"module {self._numbering.claim(name)} {{\n{body}\n}}"
 
     def name(self, entity: Entity, within: Module | None) -> str:
         name = entity.definition.name
@@ -108,9 +117,10 @@ class Printer:
         if module is None or module not in self._members:
             return []
         ordered = sorted(self._members[module], key=lambda node: (node.span.source.name, node.span.start))
-        return [
+        texts = [
             f"{node.kind} {node.name} = {literal(self._overrides[node])}"
             if node in self._overrides
             else self.rewritten(node, module, module)
             for node in ordered
         ]
+        return list(dict.fromkeys(texts))  # the types of one `nodes` share its text

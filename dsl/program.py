@@ -17,6 +17,7 @@ from .morphism import Morphism
 from .resolve.expansion import refuse_explosions
 from .resolve.modules import Entity, Loader, Module
 from .resolve.names import check_names, find_cycles
+from .resolve.node_types import SCHEMA, check_declarations, declarations, declared_schema, mark_node_types
 from .resolve.overrides import not_adjustable, overridden
 from .syntax import limits
 from .syntax import tree as s
@@ -34,7 +35,7 @@ class CheckedProgram:
     def __init__(self, module: Module, found: list[Diagnostic], values: Mapping[str, Any]) -> None:
         self.module, self._values = module, dict(values)
         self.span = Span(module.source, 0, 0)
-        self.overrides: dict[s.Definition, Value] = {}
+        self.overrides: dict[Any, Value] = {}
         self.claims: dict[str, Claim] = {}
         self.assertions: list[Assertion] = []
         self.used: set[s.Definition] = set()  # what has been applied, other than on its own
@@ -129,6 +130,10 @@ class CheckedProgram:
 
     def _check(self) -> Iterator[Diagnostic]:
         family = self.module.family()
+        if declarations(family):
+            mark_node_types(family)
+            yield from check_declarations(family)
+            self.overrides[SCHEMA] = declared_schema(family)
         for module in family:
             yield from check_names(module, BUILT_IN)
         for cycle, diagnostic in list(find_cycles(family)):

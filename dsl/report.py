@@ -6,6 +6,7 @@ from typing import Any
 
 from ..ir.analysis.findings import Finding
 from ..ir.network import Variable
+from ..ir.schema import Schema
 from ..ir.sizes import Polynomial, product
 from .claims.cells import Claim
 from .claims.instances import in_words
@@ -13,12 +14,16 @@ from .claims.properties import ANALYSES
 from .elaborate.solving import Sizes
 from .morphism import Morphism
 from .program import CheckedProgram
+from .resolve.node_types import SCHEMA
 from .syntax.diagnostics import counted
 
 
 def report(program: CheckedProgram, only: str | None = None) -> dict[str, Any]:
     cells = {name: _cell(claim) for name, claim in program.claims.items()}
+    schema = program.overrides.get(SCHEMA, Schema())
+    relations = {name: {"source": source, "target": target} for source, name, target in schema.relations}
     return {
+        **({"nodes": list(schema.types), "relations": relations} if schema.types else {}),
         "diagrams": {only: _diagram(program.diagram(only))} if only else dict(_diagrams(program)),
         "cells": cells,
         "assertions": [{"condition": a.node.condition.span.text, "holds": a.holds} for a in program.assertions],
@@ -94,6 +99,9 @@ def _plain(value: Any) -> Any:
 
 def as_text(entry: Mapping[str, Any]) -> str:
     lines = [f"{entry['file']}: ok"]
+    if "nodes" in entry:
+        lines += ["", f"nodes {', '.join(entry['nodes'])}"]
+        lines += [f"  {name} : from {ends['source']} to {ends['target']}" for name, ends in entry["relations"].items()]
     for name, diagram in entry["diagrams"].items():
         lines += ["", *_diagram_lines(name, diagram)]
     claims = []

@@ -10,7 +10,23 @@ from .leaves import constant, leaf
 from .nodes import Node
 from .pointwise import ADD, POINTWISE
 from .rows import DENSE, gather, segment, spread
-from .types import NODES, SCALAR, Asked, Axis, Dst, Edges, IllTyped, IndexMap, Looped, NewLoops, Picked, Src, Type
+from .schema import only, widened
+from .types import (
+    NODES,
+    SCALAR,
+    Asked,
+    Axis,
+    Dst,
+    Edges,
+    IllTyped,
+    IndexMap,
+    Looped,
+    NewLoops,
+    Picked,
+    Src,
+    Type,
+    is_nodes,
+)
 
 
 def common_type(a: Type, b: Type) -> Type:
@@ -84,16 +100,21 @@ def asked_rows(x: Node) -> Node:
 
 @dataclass(frozen=True)
 class Adjacency:
-    """A declared relation's pattern, perhaps looped or reversed, with a weight for each edge."""
+    """A declared relation's pattern, perhaps looped or reversed, with a weight for each edge.
+
+    Its index maps lead to `n`. The types of `source` and `target` are those of the values that it takes and gives.
+    """
 
     relation: str
     weights: Node
     looped: bool = False
     reversed: bool = False
+    source: Axis = NODES
+    target: Axis = NODES
 
     @staticmethod
-    def declared(relation: str) -> Adjacency:
-        return Adjacency(relation, leaf("weights", relation, Type(Edges(relation))))
+    def declared(relation: str, target: Axis = NODES, source: Axis = NODES) -> Adjacency:
+        return Adjacency(relation, leaf("weights", relation, Type(Edges(relation))), source=source, target=target)
 
     @property
     def axis(self) -> Axis:
@@ -108,19 +129,25 @@ class Adjacency:
         return (Src if self.reversed else Dst)(self.axis, NODES)
 
     def reverse(self) -> Adjacency:
-        return replace(self, reversed=not self.reversed)
+        return replace(self, reversed=not self.reversed, source=self.target, target=self.source)
+
+    def widened(self) -> Adjacency:
+        return replace(self, source=NODES, target=NODES)
 
     def reweight(self, weights: Node) -> Adjacency:
         return replace(self, weights=broadcast_to(weights, Type(self.axis)))
 
     def loops(self) -> Adjacency:
-        return replace(self, looped=True, weights=self.pad_loops(self.weights, constant(1)))
+        """A relation between two types has no room for loops, so it is widened."""
+        square = self if self.source == self.target else self.widened()
+        return replace(square, looped=True, weights=self.pad_loops(self.weights, constant(1)))
 
     def pad_loops(self, values: Node, fill: Node) -> Node:
         """Edge values on the looped pattern. New loops take `fill`: a node value, or one without rows."""
         if values.type.rows != self.axis:
             raise IllTyped(f"expected {values.type.on(self.axis)}, not {values.type}")
-        fill = broadcast_to(fill, values.type.on(NODES))
+        rows = self.target if self.source == self.target else NODES
+        fill = widened(broadcast_to(fill, values.type.on(rows)))
         if self.looped:
             return values
         added, looped = NewLoops(self.relation), Edges(self.relation, looped=True)
@@ -132,4 +159,30 @@ class Adjacency:
 
     def times(self, x: Node) -> Node:
         """`M @ x`: the weighted sum of what arrives at each node."""
-        return segment("sum", self.dst, pointwise("mul", self.weights, gather(self.src, x)))
+        return self.arriving("sum", pointwise("mul", self.weights, self.at_source(x)))
+
+    def at_source(self, x: Node) -> Node:
+        return gather(self.src, self._taken(x, self.source, self.target))
+
+    def at_target(self, x: Node) -> Node:
+        return gather(self.dst, self._taken(x, self.target, self.source))
+
+    def arriving(self, kind: str, messages: Node) -> Node:
+        """The `sum` or `max` of the edge values at each target."""
+        return only(self.target, segment(kind, self.dst, messages))
+
+    def _taken(self, x: Node, end: Axis, other_end: Axis) -> Node:
+        rows, name = x.type.rows, f"reverse({self.relation})" if self.reversed else self.relation
+        if rows == end:
+            return widened(x)
+        if not is_nodes(rows):
+            raise IllTyped(f"expected {x.type.on(end)}, not {x.type}")
+        if rows == other_end:
+            turned = self.relation if self.reversed else f"reverse({name})"
+            hint = f"`{turned}` goes from {self.target} to {self.source}"
+        elif NODES in (rows, end):
+            hint = "`join` puts a value on all of `n`" if end == NODES else f"`only[{end}]` takes the rows of {end}"
+        else:
+            hint = f"`{name}` and its `reverse` join no other types"
+        way = f"`{name}` goes from {self.source} to {self.target}"
+        raise IllTyped(f"{way}, so it takes {x.type.on(end)} here, not {x.type}", hint)

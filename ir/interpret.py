@@ -2,20 +2,40 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .nodes import Node, topological
-from .types import Asked, Axis, Dst, Edges, Graphs, IndexMap, NewLoops, Nodes, Owner, Picked, Src, Type
+from .schema import Schema, relations_in
+from .types import (
+    Asked,
+    Axis,
+    Dst,
+    Edges,
+    Graphs,
+    Included,
+    IndexMap,
+    NewLoops,
+    Nodes,
+    NodeType,
+    Owner,
+    Picked,
+    Src,
+    Type,
+)
 
 Indices = NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True)
 class World:
-    """All that a run depends on. `inputs` is keyed by a leaf's role and name; missing edge weights are 1."""
+    """All that a run depends on. `inputs` is keyed by a leaf's role and name; missing edge weights are 1.
+
+    Where there are types, `members` has the nodes of each, and `A` is made from the relations of the `schema`.
+    """
 
     nodes: int
     relations: Mapping[str, tuple[Indices, Indices]]
@@ -23,11 +43,15 @@ class World:
     graph_sizes: Sequence[int] | None = None
     asked: Indices | None = None
     seed: int = 0
+    schema: Schema = field(default_factory=Schema)
+    members: Mapping[str, Indices] = field(default_factory=dict)
 
     def count(self, axis: Axis) -> int:
         match axis:
             case Nodes():
                 return self.nodes
+            case NodeType(name):
+                return len(self.members[name])
             case Graphs():
                 return len(self._graph_sizes)
             case Asked():
@@ -38,8 +62,14 @@ class World:
         match by:
             case Src() | Dst():
                 return self._ends(by.domain)[isinstance(by, Dst)]
+            case Owner(NodeType(name)):
+                return self._owners[self.members[name]]
             case Owner():
-                return np.repeat(np.arange(len(self._graph_sizes)), self._graph_sizes)
+                return self._owners
+            case Included(NodeType(name)):
+                return self.members[name]
+            case Included(edges):
+                return np.flatnonzero(np.isin(self._whole_graph[2], relations_in(edges.relation) or []))
             case Picked():
                 return np.asarray(self.asked, np.int64)
         first = self.count(Edges(by.domain.relation)) if isinstance(by.domain, NewLoops) else 0
@@ -63,8 +93,30 @@ class World:
     def _graph_sizes(self) -> Sequence[int]:
         return [self.nodes] if self.graph_sizes is None else self.graph_sizes
 
+    @property
+    def _owners(self) -> Indices:
+        return np.repeat(np.arange(len(self._graph_sizes)), self._graph_sizes)
+
+    @cached_property
+    def _whole_graph(self) -> tuple[Indices, Indices, NDArray[Any]]:
+        """The sources and targets of a typed graph's `A`, and the relation that each edge comes from."""
+        edges = []
+        for source_type, name, target_type in self.schema.in_A:
+            given = list(zip(*self.relations[name], strict=True))
+            edges += [(i, j, name) for i, j in given] + [(j, i, name) for i, j in given if source_type != target_type]
+        owners = self._owners
+        edges.sort(key=lambda edge: owners[edge[1]])
+        source, target, names = zip(*edges, strict=True) if edges else ((), (), ())
+        return np.array(source, np.int64), np.array(target, np.int64), np.array(names, str)
+
+    def _relation(self, name: str) -> Sequence[ArrayLike]:
+        if name in self.relations:
+            return self.relations[name]
+        rows = slice(None) if name == "A" else self.index(Included(Edges(name), Edges("A")))
+        return [end[rows] for end in self._whole_graph[:2]]
+
     def _ends(self, axis: Axis) -> tuple[Indices, Indices]:
-        source, target = (np.asarray(end, np.int64) for end in self.relations[axis.relation])
+        source, target = (np.asarray(end, np.int64) for end in self._relation(axis.relation))
         if axis == Edges(axis.relation):
             return source, target
         loops = np.setdiff1d(np.arange(self.nodes), source[source == target])

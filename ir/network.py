@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from .leaves import leaf
 from .nodes import Node
+from .schema import Schema
 from .types import SCALAR
 
 STEP = leaf("step", "step", SCALAR)
@@ -33,6 +34,7 @@ class Network:
     boxes: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)  # each box's outputs, by its path
     merged: Mapping[str, Node] = field(default_factory=dict)  # the parameters that boxes see, after every 2-cell
     origins: Mapping[Node, str] = field(default_factory=dict)  # the path of the box that computes each node
+    schema: Schema = field(default_factory=Schema)
 
 
 @dataclass(frozen=True)

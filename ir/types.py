@@ -36,6 +36,16 @@ class Nodes(Axis):
         return "n"
 
 
+class NodeType(Axis):
+    """The nodes of one type, in the order that they have in `n`."""
+
+    noun = "node"
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Graphs(Axis):
     noun = "graph"
 
@@ -101,12 +111,21 @@ class Looped(IndexMap):
     """Where an edge, or a new loop, stands among the looped edges."""
 
 
+class Included(IndexMap):
+    """Where a node of one type stands among all nodes, or an edge of some relations among those of `A`."""
+
+
 class Picked(IndexMap):
     """The row that was asked for."""
 
 
 NODES, GRAPHS = Nodes(), Graphs()
 MEMBERSHIP = Owner(NODES, GRAPHS)
+
+
+def is_nodes(axis: Axis | None) -> bool:
+    """Whether these are all nodes, or those of a type."""
+    return isinstance(axis, Nodes | NodeType)
 
 
 class Type(NamedTuple):
@@ -135,3 +154,7 @@ SCALAR = Type(None)
 
 class IllTyped(Exception):
     """Operands do not fit an operation. The checker adds the place in the source."""
+
+    def __init__(self, objection: str, hint: str = "") -> None:
+        super().__init__(objection)
+        self.hint = hint

@@ -9,6 +9,7 @@ from .arrays import density, is_well_spread, return_freed_memory
 from .errors import InputError
 from .graph import Graph, is_graph, is_sparse, row_indices
 from .key import PlanKey, Signature
+from .node_types import check_schema
 from .ordering import CACHED_NODES, neighbourhoods
 from .patterns import Index, Portion, Request
 from .runner import Bound, Runner
@@ -42,7 +43,7 @@ class Binder:
 
         Where the key has `fixed_inputs`, they are bound too, with the arrays of any `others` roles.
         """
-        data, nodes = self.named(inputs), checked_graph(graph).nodes
+        data, nodes = self.named(inputs), self._suitable(checked_graph(graph)).nodes
         some_rows, near = rows is not None, self._order(graph, rows) if reused and self._reorders else []
         if portion and portion.near:
             order = np.arange(nodes, dtype=np.int32)
@@ -63,7 +64,7 @@ class Binder:
         """
         known, forms = checked_graph(graph).derived.setdefault(self, {}), self._forms(graph, data)
         forms = ((), forms[1]) if needs_zeros else forms
-        bound, calls = known.get(forms) or (self._runner(forms).bind(Request(graph, {})), 0)
+        bound, calls = known.get(forms) or (self._runner(forms).bind(Request(self._suitable(graph), {})), 0)
         if calls == _CALLS_BEFORE_ORDERING and self._reorders_later and graph.nodes >= CACHED_NODES:
             bound = self.bind(graph, tuple(data.values()))
         known[forms] = bound, calls + 1
@@ -72,6 +73,11 @@ class Binder:
     def named(self, inputs: Any) -> dict[str, Any]:
         names = self.signature.inputs
         return dict(zip(names, unpacked("input", inputs, len(names)), strict=True))
+
+    def _suitable(self, graph: Graph) -> Graph:
+        if self.signature.schema and (self.key.call != "init" or self.signature.tied_to_graph):
+            check_schema(graph, *self.signature.schema)
+        return graph
 
     def _runner(
         self,
@@ -115,6 +121,9 @@ class Binder:
 
     def _order(self, graph: Graph, rows: Any) -> list[Index]:
         asked = None if rows is None else row_indices("rows", rows, graph.nodes)
+        if asked is not None and self.signature.result_type:
+            members = graph.nodes_of(self.signature.result_type)
+            asked = members[row_indices("rows", asked, len(members))]
         return neighbourhoods(graph.nodes, list(map(graph.relation, self.signature.follows)), asked, self._depth)
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import InputError
 from .jit import READ, WRITTEN, index_loop
+from .node_types import EdgeTypes, NodeTypes, names_in_part
 
 MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
 # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
@@ -34,6 +35,8 @@ class Graph:
 
     Its edges are the relation `A`. Build one with `from_edges`, `from_matrix`, `from_networkx`, `from_pyg` or `batch`.
     """
+
+    types: NodeTypes | None = None
 
     def __init__(
         self,
@@ -65,6 +68,19 @@ class Graph:
             ends = (row_indices("source", source, MOST_ROWS), row_indices("target", target, MOST_ROWS))
             nodes = 1 + max(int(end.max(initial=-1)) for end in ends)
         return cls(nodes, {"A": (source, target, weights)})
+
+    @classmethod
+    def from_types(cls, nodes: Mapping[str, int], relations: Mapping[tuple[str, str, str], Any] | None = None) -> Graph:
+        """A typed graph, from the count of each type and the relations as `with_relations` takes them."""
+        if not isinstance(nodes, Mapping) or not nodes or not all(isinstance(name, str) for name in nodes):
+            raise InputError(
+                f'nodes must give the count of each type, as in {{"paper": 3, "author": 2}}, not {nodes!r}'
+            )
+        counts = list(map(_node_count, nodes.values()))
+        if 0 in counts:
+            raise InputError(f"the type `{list(nodes)[counts.index(0)]}` has no nodes")
+        sizes = np.array([_node_count(sum(counts))], np.int32)
+        return typed_graph(NodeTypes.counted(nodes, counts, ()), {}, {}, sizes).with_relations(relations or {})
 
     @classmethod
     def from_matrix(cls, matrix: Any) -> Graph:
@@ -109,6 +125,7 @@ class Graph:
             {name: _stacked([part._relations[name] for part in parts], starts) for name in first._relations},
             {name: [array for part in parts for array in part._contexts[name]] for name in first._contexts},
             np.concatenate([part._graph_sizes for part in parts]),
+            NodeTypes.stacked([part.types for part in parts]),
         )
 
     def with_context(self, /, **contexts: Any) -> Graph:
@@ -124,7 +141,56 @@ class Graph:
                 relations[name] = value.relation("A")
             else:
                 raise InputError(f"the relation `{name}` has {value.nodes} nodes, but the graph has {self._nodes}")
-        return sound_graph(self._nodes, relations, arrays, self._graph_sizes)
+        typed = [each for each in self.edge_types if each[1] in contexts]
+        if self.types is None or not (typed or "A" in contexts):
+            return sound_graph(self._nodes, relations, arrays, self._graph_sizes, self.types)
+        if "A" in contexts or any(name not in relations for _, name, _ in typed):
+            raise InputError("a typed graph's `A` is made from its relations: change those with `with_relations`")
+        for each in typed:
+            self.types.check_ends(each, *relations[each[1]][:2])
+        return typed_graph(self.types, relations, arrays, self._graph_sizes)
+
+    def with_relations(self, relations: Mapping[tuple[str, str, str], Any]) -> Graph:
+        """A typed graph with these relations too, in the place of any of the same names.
+
+        Each is `(source type, name, target type): (source, target)`, perhaps with weights, by the types' own numbers.
+        """
+        if self.types is None:
+            raise InputError("this graph has no types: see `Graph.from_types`")
+        edge_types, edges = {each[1]: each for each in self.edge_types}, dict[str, Relation]()
+        for key, ends in relations.items():
+            if not (isinstance(key, tuple) and len(key) == 3 and all(isinstance(part, str) for part in key)):
+                raise InputError(f"a relation is named by (source type, name, target type), not {key!r}")
+            if key[1] in (*edges, "A"):
+                raise InputError(f"the name `{key[1]}` is taken: each relation needs its own, and `A` is all of them")
+            edge_types[key[1]], edges[key[1]] = key, _between_types(self.types, key, plain(ends))
+        types = NodeTypes(self.types.names, self.types.codes, edge_types.values())
+        return typed_graph(types, self._relations | edges, self._contexts, self._graph_sizes)
+
+    @property
+    def node_types(self) -> dict[str, int]:
+        """The number of nodes of each type, if the graph has types."""
+        return {name: len(self.nodes_of(name)) for name in self.types.names} if self.types else {}
+
+    @property
+    def edge_types(self) -> EdgeTypes:
+        """The typed relations, each as (source type, name, target type)."""
+        return self.types.relations if self.types else ()
+
+    def nodes_of(self, name: str) -> NDArray[np.int32]:
+        """Where the nodes of a type stand among all nodes."""
+        if self.types is None:
+            raise InputError(f"the graph has no types, so none called `{name}`: see `Graph.from_types`")
+        return self.types.members(name)
+
+    def rows_in_A(self, part: str) -> NDArray[np.int32]:
+        """Where the edges of a part such as `A[writes]`, which has that relation both ways, stand in `A`."""
+        runs = _runs_of_A(self.edge_types, self._relations)
+        names, lengths = names_in_part(part) or (), [len(run.source) for _, run in runs]
+        if sum(lengths) != self.edges:
+            raise InputError("this graph's `A` is not made of its typed relations: change it with `with_relations`")
+        chosen = np.repeat(np.array([name in names for name, _ in runs], bool), lengths)
+        return np.flatnonzero(chosen[_graph_by_graph(runs, self._graph_sizes)]).astype(np.int32)
 
     @property
     def nodes(self) -> int:
@@ -149,6 +215,11 @@ class Graph:
         return list(self._contexts)
 
     def relation(self, name: str) -> Relation:
+        """Its ends are numbered among all nodes, whatever their types."""
+        if name not in self._relations and self.types and names_in_part(name) is not None:
+            rows = self.rows_in_A(name)
+            is_one_run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
+            return _edges_at(self._relations["A"], slice(rows[0], rows[-1] + 1) if is_one_run else rows)
         if name not in self._relations:
             raise InputError(f"the model reads the relation `{name}`: add it with `with_context({name}=other_graph)`")
         return self._relations[name]
@@ -178,7 +249,8 @@ class Graph:
     def __repr__(self) -> str:
         batch = f", graphs={len(self._graph_sizes)}" if len(self._graph_sizes) != 1 else ""
         names = [name for name in (*self._relations, *self._contexts) if name != "A"]
-        return f"Graph(nodes={self._nodes}, edges={self.edges}{batch}{f', contexts={names}' if names else ''})"
+        contexts = f", contexts={names}" if names else ""
+        return f"Graph(nodes={self.node_types or self._nodes}, edges={self.edges}{batch}{contexts})"
 
 
 @lru_cache
@@ -187,11 +259,73 @@ def _names_of(relations: tuple[str, ...], contexts: tuple[str, ...]) -> str:
     return repr((sorted(relations), sorted(contexts)))
 
 
-def sound_graph(nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> Graph:
+def sound_graph(
+    nodes: int,
+    relations: dict[str, Relation],
+    contexts: Contexts,
+    sizes: NDArray[np.int32],
+    types: NodeTypes | None = None,
+) -> Graph:
     """A graph that takes these arrays as they are. They must come from graphs, and never change."""
     graph = Graph.__new__(Graph)
     graph._hold(nodes, relations, contexts, sizes)
+    graph.types = types
     return graph
+
+
+def typed_graph(
+    types: NodeTypes, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]
+) -> Graph:
+    """A `sound_graph` whose `A` is made from its typed relations."""
+    runs = _runs_of_A(types.relations, relations)
+    whole = _stacked([run for _, run in runs], [0] * len(runs)) if runs else _relation(0, (), ())
+    relations = {**relations, "A": _edges_at(whole, _graph_by_graph(runs, sizes))}
+    return sound_graph(len(types.codes), relations, contexts, sizes, types)
+
+
+def _runs_of_A(edge_types: EdgeTypes, relations: Mapping[str, Relation]) -> list[tuple[str, Relation]]:
+    """Each relation but `pairs` as it is given and then, between two types, reversed."""
+    runs = []
+    for source_type, name, target_type in (each for each in edge_types if each[1] != "pairs"):
+        source, target, weights = relations[name]
+        runs.append((name, Relation(source, target, weights)))
+        runs += [(name, Relation(target, source, weights))] * (source_type != target_type)
+    return runs
+
+
+def _graph_by_graph(runs: Sequence[tuple[str, Relation]], sizes: NDArray[np.int32]) -> Any:
+    """The order that a batch gives to the edges of these runs."""
+    if len(sizes) < 2 or not runs:
+        return slice(None)
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return np.argsort(owners[np.concatenate([run.target for _, run in runs])], kind="stable")
+
+
+def _edges_at(relation: Relation, rows: Any) -> Relation:
+    source, target, weights = relation
+    return Relation(
+        _read_only(source[rows]), _read_only(target[rows]), None if weights is None else _read_only(weights[rows])
+    )
+
+
+def _between_types(types: NodeTypes, key: tuple[str, str, str], edges: Any) -> Relation:
+    """Edges that are given by their types' own numbers."""
+    (source_type, name, target_type), members = key, [types.members(end) for end in key[::2]]
+    if not isinstance(edges, tuple | list | np.ndarray) or len(edges) not in (2, 3):
+        raise InputError(f"the relation `{name}` must be (source, target) or (source, target, weights)")
+    try:
+        source, target, weights = _relation(MOST_ROWS, *edges)
+    except InputError as error:
+        raise InputError(f"in the relation `{name}`, {error}") from None
+    needed = [int(end.max(initial=-1)) + 1 for end in (source, target)]
+    for end, type_, nodes, count in zip(("source", "target"), key[::2], members, needed, strict=True):
+        if count > len(nodes):
+            fits_reversed = needed[0] <= len(members[1]) and needed[1] <= len(members[0])
+            raise InputError(
+                f"`{name}` goes from {source_type} to {target_type}, and has the {end} {count - 1}, but `{type_}` has "
+                f"{len(nodes)} nodes{'. Is it the wrong way round?' * fits_reversed}"
+            )
+    return Relation(_read_only(members[0][source]), _read_only(members[1][target]), weights)
 
 
 def is_graph(value: Any) -> bool:

@@ -9,6 +9,7 @@ class Optimisations(NamedTuple):
     reassociate: bool = True
     keep_sparse: bool = True
     skip_rows: bool = True
+    split_types: bool = True
     hoist: bool = True
     fuse: bool = True
     reuse_buffers: bool = True
@@ -58,3 +59,5 @@ class Signature(NamedTuple):
     on_nodes: bool  # whether the first result has a row for each node
     follows: tuple[str, ...]  # the relations along which it reads other nodes
     same_in_any_order: bool  # whether it gives nodes' results with the same bits however they are numbered
+    schema: tuple[Any, ...] = ()  # if it has types of nodes: the arguments of `check_schema`
+    result_type: str | None = None  # if the first result has a row for each node of one type

@@ -112,6 +112,11 @@ def _positions(request: Request, chosen: Index, rows: int) -> Index:
     return positions
 
 
+def _of_type(request: Request, name: str, nodes: Index) -> Index:
+    types = request.graph.types
+    return nodes[types.codes[nodes] == types.code(name)]
+
+
 def _loopless(request: Request, source: Index, target: Index) -> Index:
     lacking = np.ones(request.graph.nodes, bool)
     lacking[source[source == target]] = False
@@ -130,6 +135,9 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "relation": lambda request, name: request.graph.relation(name),
     "asked": lambda request, rows: row_indices("rows", request.asked, rows),
     "near": lambda request, level: request.near[level],
+    "members": lambda request, name: request.graph.nodes_of(name),
+    "of_type": _of_type,
+    "rows_in_A": lambda request, name: request.graph.rows_in_A(name),
     "original": lambda request, axis: request.portion.rows(axis).astype(np.int32),
     "complement": lambda request, index: ~index,
     "length": lambda request, index: len(index),

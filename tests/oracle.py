@@ -9,6 +9,7 @@ from paralang.ir.interpret import World, interpret
 from paralang.ir.leaves import name_of, role_of
 from paralang.ir.nodes import dependents, topological
 from paralang.ir.rows import DENSE, OUTER_SUM, SEGMENT, TOTAL
+from paralang.ir.schema import EdgeType, Schema
 from paralang.runtime.graph import Graph
 
 ROUNDING = {"dense", "pow", "exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "atan2", "softplus"}
@@ -25,13 +26,31 @@ def random_graph(rng, nodes=23, edges=70, weighted=True, graphs=1):
     return Graph.batch(parts)
 
 
+def random_typed_graph(rng, schema, nodes=9, edges=25, weighted=True, graphs=1):
+    """Each type has another count, and a last node without edges."""
+    counts = {name: nodes + 2 * i for i, name in enumerate(schema.types)}
+
+    def ends(relation):
+        source, target = (rng.integers(max(counts[end] - 1, 1), size=edges) for end in relation[::2])
+        return (source, target, rng.uniform(0.5, 2, edges).astype(np.float32)) if weighted else (source, target)
+
+    return Graph.batch(
+        [Graph.from_types(counts, {each: ends(each) for each in schema.relations}) for _ in range(graphs)]
+    )
+
+
 def world_of(graph, values=(), inputs=(), seed=0, asked=None):
     """`values` are parameters and state by path; `inputs` are further arrays by role and name."""
     arrays = {(role, path): value for path, value in dict(values).items() for role in ("param", "state")}
     arrays |= {("weights", name): r.weights for name, r in graph.relations.items() if r.weights is not None}
     arrays |= {("context", name): graph.context(name) for name in graph.context_names}
     relations = {name: relation[:2] for name, relation in graph.relations.items()}
-    return World(graph.nodes, relations, arrays | dict(inputs), graph.graph_sizes.tolist(), asked, seed)
+    schema = Schema(tuple(graph.node_types), tuple(EdgeType(*each) for each in graph.edge_types))
+    members = {name: graph.nodes_of(name) for name in schema.types}
+    if members:  # the interpreter makes its own
+        del relations["A"]
+    sizes = graph.graph_sizes.tolist()
+    return World(graph.nodes, relations, arrays | dict(inputs), sizes, asked, seed, schema, members)
 
 
 def random_arrays(rng, graph, nodes):

@@ -1,27 +1,33 @@
 """Seeded random networks, built straight in the IR, that between them use every primitive on every row axis."""
 
 import numpy as np
-from oracle import random_graph
+from oracle import random_graph, random_typed_graph
 
 from paralang.ir.build import Adjacency, expand, matmul, pointwise, reduce_last
 from paralang.ir.features import CONCAT, TRANSPOSE, reshape, slice_last
 from paralang.ir.leaves import constant, leaf, noise
 from paralang.ir.network import Network, Variable
 from paralang.ir.rows import TOTAL, gather, segment
-from paralang.ir.types import GRAPHS, MEMBERSHIP, NODES, Edges, Type
+from paralang.ir.schema import EdgeType, Schema, join, only, part_of_A, widened
+from paralang.ir.types import GRAPHS, MEMBERSHIP, NODES, Edges, Included, NodeType, Type
 
 WIDTHS = (1, 2, 7, 16, 24, 40, 100)
 SMOOTH = ("tanh", "erf", "sin", "cos", "softplus", "neg", "abs")
+SCHEMA = Schema(("p", "q", "r"), (EdgeType("q", "qp", "p"), EdgeType("p", "pr", "r"), EdgeType("p", "pp", "p")))
 
 
-def graph_with_contexts(rng, nodes=23, edges=70, graphs=2):
-    graph = random_graph(rng, nodes, edges, graphs=graphs)
+def graph_with_contexts(rng, nodes=23, edges=70, graphs=2, typed=False):
+    if typed:
+        graph = random_typed_graph(rng, SCHEMA, nodes // 3 + 1, edges // 4, graphs=graphs)
+        nodes = graph.nodes // graphs
+    else:
+        graph = random_graph(rng, nodes, edges, graphs=graphs)
     other = random_graph(rng, nodes, edges // 2, graphs=graphs)
     return graph.with_context(B=other, bond=rng.normal(size=(graph.edges, 3)).astype(np.float32))
 
 
-def random_network(seed, steps=6, widths=WIDTHS, features=None, result=None):
-    builder = _Builder(np.random.default_rng(seed), widths)
+def random_network(seed, steps=6, widths=WIDTHS, features=None, result=None, typed=False):
+    builder = (_TypedBuilder if typed else _Builder)(np.random.default_rng(seed), widths)
     x = leaf("data", "x", Type(NODES, (features or builder.width(),)))
     builder.seen.append(x)
     for _ in range(steps):
@@ -33,7 +39,9 @@ def random_network(seed, steps=6, widths=WIDTHS, features=None, result=None):
         "edges": lambda: builder.messages(builder.adjacency(), y),
         "total": lambda: TOTAL(y),
     }
-    return Network((x,), (endings[result or builder.choose(list(endings))](),), builder.params)
+    endings |= {"type": lambda: only(builder.type(), y)} if typed else {}
+    output = endings[result or builder.choose(list(endings))]()
+    return Network((x,), (output,), builder.params, schema=SCHEMA if typed else Schema())
 
 
 class _Builder:
@@ -185,3 +193,43 @@ class _Builder:
         pooled = segment(self.choose(["sum", "max"]), MEMBERSHIP, pointwise("add", x, self.jitter(x)))
         assert pooled.rows == GRAPHS
         return pointwise("add", x, gather(MEMBERSHIP, pointwise("sin", self.product(pooled, x.type.width))))
+
+
+class _TypedBuilder(_Builder):
+    def __init__(self, rng, widths):
+        super().__init__(rng, widths)
+        self.node_steps += [self.by_type, self.by_relation, self.along] * 2
+        self.part = None
+
+    def type(self):
+        return NodeType(self.choose(SCHEMA.types))
+
+    def by_type(self, x):
+        width, names = self.width(), self.rng.permutation(SCHEMA.types)[: self.choose([2, 3, 3])]
+        parts = [only(NodeType(str(name)), x) for name in names]
+        parts = [self.product(self.choose(self.row_steps)(part), width) for part in parts]
+        return join(*parts[1:], pointwise("add", parts[0], self.param(width, rows=parts[0].rows)))
+
+    def by_relation(self, x):
+        width, total = self.width(), 0
+        for relation in (self.choose(SCHEMA.relations) for _ in range(2)):
+            self.part = Edges(part_of_A([relation.name]))
+            y = self.product(self.choose([self.propagate, self.aggregate, self.attend])(x), width)
+            total = pointwise("add", total, widened(only(NodeType(self.choose(relation[::2])), y)))
+        self.part = None
+        return total
+
+    def along(self, x):
+        source, name, target = self.choose(SCHEMA.relations)
+        matrix = Adjacency.declared(name, NodeType(target), NodeType(source))
+        matrix = matrix.reverse() if self.rng.random() < 0.5 else matrix
+        return pointwise("add", x, join(pointwise("tanh", matrix.times(only(matrix.source, x)))))
+
+    def adjacency(self):
+        if self.part is None:
+            return super().adjacency()
+        weights = Adjacency.declared("A").weights
+        weights = pointwise("mul", weights, self.param(rows=weights.rows)) if self.rng.random() < 0.3 else weights
+        matrix = Adjacency(self.part.relation, gather(Included(self.part, weights.rows), weights))
+        matrix = matrix.loops() if self.rng.random() < 0.5 else matrix
+        return matrix.reverse() if self.rng.random() < 0.2 else matrix

@@ -3,7 +3,7 @@ a kernel. A map between such axes is the map of its kind between their bases, re
 """
 
 from ...ir.sizes import Size
-from ...ir.types import NODES, Axis, Edges, IndexMap
+from ...ir.types import NODES, Axis, Edges, IndexMap, NodeType
 
 
 class Fixed(Axis):
@@ -23,12 +23,20 @@ class Entries(Axis):
 
     input: str
     width: int
+    rows: Axis = NODES
+
+    def __str__(self) -> str:
+        return f"entries({self.input}, {self.width})"
 
 
 class Near(Axis):
-    """The nodes within so many hops of those asked for."""
+    """The nodes, or those of one type, within so many hops of those asked for."""
 
     level: int
+    of: Axis = NODES
+
+    def __str__(self) -> str:
+        return f"near({self.level})" if self.of == NODES else super().__str__()
 
 
 class Grouped(Axis):
@@ -63,13 +71,13 @@ def grouping(axis: Axis) -> IndexMap | None:
     """The map by which an axis is sorted."""
     if isinstance(axis, Grouped):
         return axis.by.between(axis)
-    return Row(axis, NODES) if isinstance(axis, Entries) else None
+    return Row(axis, axis.rows) if isinstance(axis, Entries) else None
 
 
 def base(axis: Axis) -> Axis:
     if isinstance(axis, Grouped):
         return base(axis.by.domain)
-    return NODES if isinstance(axis, Near) else axis
+    return NODES if isinstance(axis, Near | NodeType) else axis
 
 
 def is_edge_like(axis: Axis | None) -> bool:

@@ -9,6 +9,7 @@ from ...ir.features import BROADCAST, RESHAPE, reshape
 from ...ir.leaves import CONSTANT, constant, constant_of
 from ...ir.nodes import Node, Primitive
 from ...ir.rows import DENSE, GATHER, OUTER_SUM, SPREAD, gather, spread
+from ...ir.schema import Schema
 from ...ir.types import Axis, IndexMap, Type
 from ...runtime.key import PlanKey
 from .axes import Same
@@ -60,6 +61,10 @@ PRODUCTS = (DENSE, DENSE_WHERE, OUTER_SUM)
 
 # These compute nothing, and cost nothing to repeat wherever they are read.
 MOVES = (CONSTANT, SPREAD, RESHAPE, BROADCAST, GATHER)
+
+
+def schema_of(key: PlanKey) -> Schema:
+    return (key.network.network if key.call == "step" else key.network).schema
 
 
 def varying_between_calls(program: Dataflow, key: PlanKey) -> set[Node]:

@@ -26,6 +26,7 @@ from ...ir.pointwise import (
     WHERE,
 )
 from ...ir.rows import GATHER, is_sum
+from ...ir.schema import joined_types
 
 _ROUNDING = {
     "dense",
@@ -56,6 +57,8 @@ def exact_differences(order: Sequence[Node], well_spread: Collection[str]) -> se
     for node in order:
         if _is_rounded(node, rounded):
             rounded.add(node)
+        elif node.op is ADD and joined_types(node):
+            sources[node] = None
         elif node.op in (ADD, SUB):
             source, other = (sources.get(arg, arg) for arg in node.args)
             is_spread = source and role_of(source) == "data" and name_of(source) in well_spread

@@ -11,9 +11,9 @@ from ...ir.dataflow import Dataflow, credit
 from ...ir.leaves import INPUT
 from ...ir.nodes import Node
 from ...ir.rows import GATHER, SEGMENT, segment
-from ...ir.types import NODES, Axis, Dst, Edges, IndexMap, Picked
+from ...ir.types import NODES, Axis, Dst, Included, IndexMap, Picked, is_nodes
 from ...runtime.key import PlanKey
-from ..dialect.axes import Near, Row, grouped, is_edge_like
+from ..dialect.axes import Grouped, Near, Row, Same, grouped, grouping, is_edge_like
 from ..dialect.primitives import MOVES, select_rows, with_rows
 
 
@@ -25,16 +25,17 @@ def deepest_level(program: Dataflow, most: int) -> int:
     """The highest level below `most` that the program can make use of, or -1."""
     levels = _Placement(program, most).levels
     return max(
-        (level for node in levels for level in levels[node] if level < most and node.type.rows == NODES), default=-1
+        (level for node in levels for level in levels[node] if level < most and is_nodes(node.type.rows)), default=-1
     )
 
 
 def _is_levelled(axis: Axis | None) -> bool:
-    return axis == NODES or is_edge_like(axis)
+    return is_nodes(axis) or is_edge_like(axis)
 
 
 def _arrives(by: IndexMap) -> bool:
-    return is_edge_like(by.domain) and isinstance(by, Dst | Row)
+    """Whether a map stays within a level."""
+    return isinstance(by, Included) or (is_edge_like(by.domain) and isinstance(by, Dst | Row))
 
 
 class _Placement:
@@ -62,16 +63,18 @@ class _Placement:
         return sorted(demanded) if is_edge_like(node.rows) or node.op in MOVES else [max(demanded)]
 
     def _operand_level(self, node: Node, level: int) -> int:
-        if node.op is not GATHER or _arrives(by := node.attrs.by):
+        if node.op is not GATHER or _arrives(by := node.attrs.by) or isinstance(by, Same):
             return level
-        if isinstance(by, Picked) and by.codomain == NODES:
+        if isinstance(by, Picked) and is_nodes(by.codomain):
             return 0
         return min(level + 1, self._top) if reads_senders(node) else self._top
 
     def _axis(self, axis: Axis, level: int) -> Axis:
         if is_edge_like(axis):
-            return grouped((Dst if isinstance(axis, Edges) else Row)(axis, self._axis(NODES, level)))
-        return Near(level) if axis == NODES and self._reordered else axis
+            by = axis.by if isinstance(axis, Grouped) else grouping(axis)
+            by = by if by and _arrives(by) else Dst(axis, NODES)
+            return grouped(by.between(codomain=self._axis(by.codomain, level)))
+        return Near(level, axis) if is_nodes(axis) and self._reordered else axis
 
     def _covering(self, node: Node, level: int) -> Node:
         """The value on some rows that include those of the level."""

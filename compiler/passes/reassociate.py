@@ -18,10 +18,11 @@ from ...ir.leaves import constant, constant_of, role_of
 from ...ir.nodes import Node, dependents
 from ...ir.pointwise import ADD, DIV, MUL, NEG, SUB
 from ...ir.rows import DENSE, GATHER, SEGMENT, is_sum
-from ...ir.types import GRAPHS
+from ...ir.schema import joined_types
+from ...ir.types import GRAPHS, Included, NodeType
 from ...runtime.key import PlanKey
-from ..dialect.axes import is_edge_like
-from ..dialect.primitives import varying_between_calls
+from ..dialect.axes import Grouped, is_edge_like
+from ..dialect.primitives import schema_of, varying_between_calls
 from .cancellation import exact_differences
 from .sparsify import mostly_zero
 
@@ -39,6 +40,8 @@ class Linear(NamedTuple):
 
 def linear(node: Node) -> Linear | None:
     if len(node.type.shape) != 1 or not node.type.rows:
+        return None
+    if node.op is GATHER and isinstance(node.attrs.by, Included):  # beyond it are rows that need no product
         return None
     if node.op in (ADD, SUB, NEG, GATHER) or is_sum(node):
         return Linear(node.args, lambda *args: node.op(*args, attrs=node.attrs))
@@ -73,7 +76,7 @@ def _raise_products(program: Dataflow) -> Dataflow:
     new: dict[Node, Node] = {}
     for node in program.order:
         new[node] = node.with_args([new[arg] for arg in node.args])
-        if node.op is not SEGMENT:
+        if node.op is not SEGMENT or isinstance(node.attrs.by, Included):
             continue
         chain: list[Linear] = []
         old = node
@@ -98,33 +101,35 @@ class _Costs:
         self.exact = exact_differences(program.order, key.well_spread)
         self._varying = varying_between_calls(program, key)
         self._differentiated = key.differentiated
+        self._share = 1 / max(len(schema_of(key).types), 1)  # of the nodes, or edges, that one type has
         # A sum before a product is kept for the weight's gradient. That is cheap where most rows are skipped.
         self._saves_sums = key.differentiated and (key.levels or 0) < 2
         learned = {"param"} if key.fixed_inputs else {"param", "data"}
         self._active = dependents(program.order, lambda node: role_of(node) in learned)
 
     def product(self, x: Node, k: int, l: int) -> float:
-        return _rows(x) * k * math.ceil(l / 16) / 2 * (1 + self._differentiated + self._has_gradient(x))
+        return self._rows(x) * k * math.ceil(l / 16) / 2 * (1 + self._differentiated + self._has_gradient(x))
 
     def before_product(self, node: Node) -> float:
         saved = _SAVING_CYCLES * node.type.width / 16 if node.op is SEGMENT and self._saves_sums else 0
         return (
-            _operation(node, node.type.width) * (1 + self._has_gradient(node)) + saved if node in self._varying else 0
+            self._operation(node, node.type.width) * (1 + self._has_gradient(node)) + saved
+            if node in self._varying
+            else 0
         )
 
     def after_product(self, node: Node, width: int) -> float:
-        return _operation(node, width) * (1 + self._differentiated)
+        return self._operation(node, width) * (1 + self._differentiated)
 
     def _has_gradient(self, node: Node) -> bool:
         return self._differentiated and node in self._active
 
+    def _rows(self, node: Node) -> float:
+        share = self._share if isinstance(node.rows, NodeType | Grouped) else 1
+        return share * (_EDGES_PER_NODE if is_edge_like(node.rows) else 0.05 if node.rows == GRAPHS else 1)
 
-def _rows(node: Node) -> float:
-    return _EDGES_PER_NODE if is_edge_like(node.rows) else 0.05 if node.rows == GRAPHS else 1
-
-
-def _operation(node: Node, width: int) -> float:
-    return _rows(node.args[0] if node.op is SEGMENT else node) * width / 16 * (5 if node.op is GATHER else 1)
+    def _operation(self, node: Node, width: int) -> float:
+        return self._rows(node.args[0] if node.op is SEGMENT else node) * width / 16 * (5 if node.op is GATHER else 1)
 
 
 class _Choice(NamedTuple):
@@ -155,7 +160,8 @@ class _Sinking:
         return self._best[x, start]
 
     def _compare(self, x: Node, start: int, depth: int) -> tuple[_Choice, float]:
-        costs, alone = self._costs, self._costs.program.used_once(x)
+        costs = self._costs
+        alone = costs.program.used_once(x) or bool(joined_types(x))  # a join is a mere copy, which each use can repeat
         product = {(x, start): costs.product(x, x.type.width, self._width)}
         step = Linear(x.args, _sum) if x.op is CONCAT else linear(x)
         is_fixed = x in costs.sparse or x in costs.exact or depth == _DEEPEST

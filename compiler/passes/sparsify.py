@@ -9,20 +9,20 @@ from typing import NamedTuple
 from ...ir.build import pointwise
 from ...ir.dataflow import Dataflow
 from ...ir.features import BROADCAST, REDUCE, reduce, reshape
-from ...ir.leaves import CONSTANT, INPUT, constant, constant_of, leaf, name_of, role_of
+from ...ir.leaves import CONSTANT, constant, constant_of, leaf, name_of, role_of
 from ...ir.nodes import Node, substitution, topological
 from ...ir.pointwise import DETACH, DIV, EQUAL, LESS, LESS_EQUAL, MUL, NOT_EQUAL, POW, WHERE, like
-from ...ir.rows import DENSE, SPREAD, gather, segment
-from ...ir.types import NODES, IndexMap, Type
+from ...ir.rows import DENSE, GATHER, SPREAD, gather, segment
+from ...ir.types import Included, IndexMap, Type, is_nodes
 from ...runtime.key import PlanKey
-from ..dialect.axes import Column, Entries, Fixed, Row
-from ..dialect.primitives import HASH, Hash, view
+from ..dialect.axes import Column, Entries, Fixed, Row, grouped
+from ..dialect.primitives import HASH, Hash, select_rows, view
 
 NARROWEST = 32  # below this, a dense row is cheaper than its indices
 
 
 def can_stay_sparse(node: Node) -> bool:
-    return node.type.rows == NODES and len(node.type.shape) == 1 and node.type.width >= NARROWEST
+    return is_nodes(node.type.rows) and len(node.type.shape) == 1 and node.type.width >= NARROWEST
 
 
 class _Background(NamedTuple):
@@ -36,11 +36,16 @@ class _Background(NamedTuple):
 def mostly_zero(program: Dataflow, key: PlanKey) -> dict[Node, tuple[Node, tuple[Node, ...]]]:
     """The values that are 0 wherever a sparse input stores nothing, each with that input and with its hazards."""
     found: dict[Node, tuple[Node, tuple[Node, ...]]] = {}
-    for x in program.nodes(INPUT) if key.optimisations.keep_sparse else ():
-        if role_of(x) == "data" and name_of(x) in key.sparse and can_stay_sparse(x):
+    for x in program.order if key.optimisations.keep_sparse and key.sparse else ():
+        if role_of(whole := _input_of(x)) == "data" and name_of(whole) in key.sparse and can_stay_sparse(x):
             known = _backgrounds(program, x).items()
             found |= {node: (x, each.hazards) for node, each in known if each.number == 0 and node.op is not CONSTANT}
     return found
+
+
+def _input_of(x: Node) -> Node:
+    """The rows of one type stay sparse as the whole input does."""
+    return x.args[0] if x.op is GATHER and isinstance(x.attrs.by, Included) else x
 
 
 def _backgrounds(program: Dataflow, x: Node) -> dict[Node, _Background]:
@@ -106,20 +111,27 @@ def sparsify(program: Dataflow, key: PlanKey) -> Dataflow:
     return program.becomes(new)
 
 
+def _stored(x: Node) -> Node:
+    whole = _input_of(x)
+    return leaf("data", name_of(whole), Type(Entries(name_of(whole), x.type.width, whole.rows)))
+
+
 def _maps(x: Node) -> tuple[IndexMap, IndexMap]:
-    axis = Entries(name_of(x), x.type.width)
-    return Row(axis, NODES), Column(axis, Fixed(x.type.width))
+    axis = grouped(Row(_stored(x).rows, x.rows))
+    return Row(axis, x.rows), Column(axis, Fixed(x.type.width))
 
 
 def _at_entries(value: Node, x: Node, new: dict[Node, Node]) -> Node:
     rows, columns = _maps(x)
     type_ = Type(rows.domain)
-    sampled = {x: leaf("data", name_of(x), type_)}
+    sampled = {x: select_rows(_stored(x), rows.domain)}
     for node in topological([value], {other for other in new if other.type != x.type or other is x}):
         if (number := constant_of(node)) is not None:
             sampled[node] = constant(number, type_)
         elif node.op is HASH:
-            sampled[node] = HASH(attrs=Hash(node.attrs.occurrence, rows, columns, type_))
+            sampled[node] = HASH(
+                attrs=Hash(node.attrs.occurrence, rows.between(codomain=node.attrs.rows.codomain), columns, type_)
+            )
         elif node.op is BROADCAST:
             sampled[node] = gather(rows, reshape(new[node.args[0]], ()))
         elif node.op is SPREAD:

@@ -13,10 +13,12 @@ from ...ir.types import (
     Dst,
     Edges,
     Graphs,
+    Included,
     IndexMap,
     Looped,
     NewLoops,
     Nodes,
+    NodeType,
     Owner,
     Picked,
     Src,
@@ -26,7 +28,7 @@ from ...runtime.key import PlanKey
 from ...runtime.plan import CALL, GRAPH, PULLBACK, STATIC, Argument, Pattern, Slot
 from ..dialect.axes import Column, Entries, Fixed, Grouped, Near, Original, Row, Same, Transposition, base, grouped
 
-_FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near", "original")
+_FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near", "original", "members", "of_type", "rows_in_A")
 
 
 class Slots:
@@ -69,7 +71,7 @@ class Slots:
                 return self._make("length", self._make("graph_sizes"))
             case Asked(rows):
                 return self._make("length", self.index(Picked(axis, rows)))
-            case Near():
+            case Near() | NodeType():
                 return self._make("length", self.index(Same(axis, NODES)))
             case Grouped() | Entries():
                 return self._make("last", self.offsets(axis))
@@ -83,20 +85,31 @@ class Slots:
         return self.number(axis.width) if isinstance(axis, Entries) else self._field("longest", self._grouping(axis))
 
     def index(self, by: IndexMap) -> int:
-        domain, codomain, is_same = by.domain, by.codomain, isinstance(by, Same)
+        domain, codomain = by.domain, by.codomain
+        is_same = isinstance(by, Same) or (isinstance(by, Included) and base(domain) == NODES)
         if isinstance(codomain, Original):
             numbers = self._original(axis := codomain.of)
             return numbers if domain == axis else self._make("take", numbers, self.index(by.between(codomain=axis)))
         if isinstance(domain, Grouped):
             parent, order = domain.by.domain, self._field("order", self._grouping(domain))
             return order if is_same and parent == codomain else self._through(by, parent, order)
-        if isinstance(domain, Near):
-            chosen = self._make("near", constants=(domain.level,))
+        if isinstance(domain, Near | NodeType):
+            chosen = self._nodes(domain)
             return chosen if is_same and codomain == NODES else self._through(by, NODES, chosen)
         if codomain == base(codomain):
             return self._base_index(by)
         positions = self._make("positions", self.index(Same(codomain, base(codomain))), self.count(base(codomain)))
         return positions if is_same else self._make("take", positions, self._base_index(by))
+
+    def _nodes(self, axis: Near | NodeType) -> int:
+        if isinstance(axis, NodeType):
+            return self._make("members", constants=(axis.name,))
+        near = self._make("near", constants=(axis.level,))
+        return self._make("of_type", near, constants=(axis.of.name,)) if isinstance(axis.of, NodeType) else near
+
+    def _in_base(self, rows: Axis, index: int) -> int:
+        """Nodes that are given by their type's own numbers, among all nodes."""
+        return self._make("take", self._nodes(rows), index) if isinstance(rows, NodeType) else index
 
     def _original(self, axis: Axis) -> int:
         if not axis.looped:
@@ -115,9 +128,11 @@ class Slots:
             case Owner():
                 return self._make("owners", self.offsets(grouped(MEMBERSHIP)))
             case Picked(Asked(rows)):
-                return self._make("asked", self.count(rows))
-            case Row(entries):
-                return self._make("owners", self.offsets(entries))
+                return self._in_base(rows, self._make("asked", self.count(rows)))
+            case Row(Entries(rows=rows) as entries):
+                return self._in_base(rows, self._make("owners", self.offsets(entries)))
+            case Included(Edges(relation)):
+                return self._make("rows_in_A", constants=(relation,))
             case Column(Entries() as entries):
                 return self._field("columns", self._sparse_input(entries))
             case Same(Transposition(_, shape)):
@@ -141,7 +156,7 @@ class Slots:
         return self._make("grouping", self.index(axis.by), self.count(axis.by.codomain))
 
     def _sparse_input(self, axis: Entries) -> int:
-        stage, rows = self._stage_of("data"), self.count(NODES)
+        stage, rows = self._stage_of("data"), self.count(axis.rows)
         return self.shared(Argument(stage, "data", axis.input, rows, (axis.width,), sparse=True))
 
     def _stage_of(self, role: str) -> int:

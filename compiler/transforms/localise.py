@@ -20,7 +20,7 @@ def computing(network: Network, program: Dataflow, params: Mapping[str, Variable
     """The network with these parameters whose `program_of` is `program`."""
     outputs = tuple(program.outputs[name] for name in named_outputs(network.outputs))
     state = {path: replace(each, next=program.outputs[Outlet("next", path)]) for path, each in network.state.items()}
-    return Network(network.inputs, outputs, params, state, origins=program.origins)
+    return Network(network.inputs, outputs, params, state, origins=program.origins, schema=network.schema)
 
 
 def contexts_of(network: Network) -> dict[str, Node]:

@@ -143,7 +143,11 @@ class Claim:
 
 def _apart_from_contexts(position: int, wire: Value) -> Value:
     """An adjacency that comes in on a wire may be any, so it is neither `A` nor another input."""
-    return Wire(Adjacency.declared(f"input {position + 1}"), wire.span) if is_adjacency(wire) else wire
+    return (
+        Wire(Adjacency.declared(f"input {position + 1}", wire.type.target, wire.type.source), wire.span)
+        if is_adjacency(wire)
+        else wire
+    )
 
 
 def _precision(expected: composition.Expected) -> int:
@@ -184,7 +188,13 @@ def _reparameterised(run: Elaboration, by: s.Syntax, env: Env, left: Applied, ri
     roots = [*old.outputs, *(variable.next for variable in old.state.values() if variable.next)]
     new = substitution(roots, {left.slots[path].leaf: value for path, value in values.items()})
     state = {path: replace(variable, next=variable.next and new[variable.next]) for path, variable in old.state.items()}
-    network = Network(old.inputs, tuple(new[node] for node in old.outputs), params=right.network.params, state=state)
+    network = Network(
+        old.inputs,
+        tuple(new[node] for node in old.outputs),
+        params=right.network.params,
+        state=state,
+        schema=old.schema,
+    )
     cell = reparams.two_cell(values, list(right.slots.values()))
     box = replace(left.box, kind="with", title=by.span.brief, children=(left.box,), cells=(cell,), results=())
     return Applied(network, replace(box, params=right.box.params, label="", shared=False, path=""), right.slots)

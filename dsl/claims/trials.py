@@ -13,6 +13,7 @@ from ...ir.leaves import INPUT, leaf, name_of, role_of
 from ...ir.nodes import Node, topological
 from ...ir.pointwise import EXP, like
 from ...ir.reverse import reverse
+from ...ir.schema import Schema, relations_in
 from ...ir.sizes import Polynomial, substitute, symbols_of
 from ...ir.types import IllTyped
 from ..syntax import limits
@@ -45,7 +46,7 @@ class _Equation(NamedTuple):
     right: Node
 
 
-def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...], tuple[dict[str, int], ...]]:
+def run_trials(modes: Sequence[Sides], schema: Schema) -> tuple[int, tuple[str, ...], tuple[dict[str, int], ...]]:
     """How many trials were conclusive, the lines of a counterexample if one was found, and the sizes tried.
 
     `modes` holds the sides in evaluation and in training. What they have in common bears the same names.
@@ -58,7 +59,7 @@ def run_trials(modes: Sequence[Sides]) -> tuple[int, tuple[str, ...], tuple[dict
             trial = _Trial([*claims, *_reverse_claims(claims[: len(sides[0].outputs)])])
             has_rows = any(node.type.rows for node in trial.order)  # without them, a trial samples few numbers
             for round_, scales in enumerate(SCALES * (1 if has_rows else 5)):
-                world = _random_world(trial.order, graph_sizes, density, scales, round_ % 3 == 2, random)
+                world = _random_world(trial.order, schema, graph_sizes, density, scales, round_ % 3 == 2, random)
                 try:
                     found = trial.counterexample(world, random)
                 except _Inconclusive:
@@ -131,6 +132,7 @@ def _with_sizes(value: Any, sizes: Mapping[str, int]) -> Any:
 
 def _random_world(
     order: Sequence[Node],
+    schema: Schema,
     graph_sizes: Sequence[int],
     density: float,
     scales: tuple[float, float],
@@ -139,8 +141,15 @@ def _random_world(
 ) -> World:
     """Directed graphs with loops, repeats and lone nodes. Edge weights and state are positive unless `signed`."""
     names = sorted({node.rows.relation for node in order if node.type.rows and node.rows.relation})
-    relations = {name: _random_edges(graph_sizes, density, random) for name in names}
-    world = World(sum(graph_sizes), relations, graph_sizes=graph_sizes, seed=int(random.integers(2**32)))
+    members: dict[str, Indices] = {}
+    relations: dict[str, tuple[Indices, Indices]] = {}
+    if schema.types:
+        members, relations = _random_types(schema, graph_sizes, density, random)
+        graph_sizes = [size * len(schema.types) for size in graph_sizes]
+        names = [name for name in names if name not in ("A", *relations) and relations_in(name) is None]
+    relations |= {name: _random_edges(graph_sizes, density, random) for name in names}
+    seed = int(random.integers(2**32))
+    world = World(sum(graph_sizes), relations, graph_sizes=graph_sizes, seed=seed, schema=schema, members=members)
     if sum(math.prod(world.shape(node.type)) for node in order) > limits.TRIAL_NUMBERS:
         raise Untriable(f"a trial may hold at most {limits.TRIAL_NUMBERS:,} numbers", "claim it for smaller sizes")
     inputs = {}
@@ -156,6 +165,19 @@ def _random_world(
                 values = np.exp(values)
             inputs[role, name] = values
     return replace(world, inputs=inputs)
+
+
+def _random_types(
+    schema: Schema, graph_sizes: Sequence[int], density: float, random: np.random.Generator
+) -> tuple[dict[str, Indices], dict[str, tuple[Indices, Indices]]]:
+    """The members of each type, which has `graph_sizes` of them in the graphs, and the typed relations."""
+    codes = np.concatenate([np.repeat(np.arange(len(schema.types)), size) for size in graph_sizes])
+    members: dict[str, Indices] = {name: np.flatnonzero(codes == code) for code, name in enumerate(schema.types)}
+    relations: dict[str, tuple[Indices, Indices]] = {}
+    for source_type, name, target_type in schema.relations:
+        source, target = _random_edges(graph_sizes, density, random)
+        relations[name] = members[source_type][source], members[target_type][target]
+    return members, relations
 
 
 def _random_edges(graph_sizes: Sequence[int], density: float, random: np.random.Generator) -> tuple[Indices, Indices]:
@@ -215,6 +237,7 @@ class _Trial:
         lines = [f"{claim.subject}{place} is {left} on the left and {right} on the right"]
         if any(node.type.rows for node in self.order):
             lines.append(f"nodes in each graph: {', '.join(map(str, world.graph_sizes or ()))}")
+        lines += [f"nodes of {name}: {_some(list(map(str, nodes)))}" for name, nodes in world.members.items()]
         for name, ends in world.relations.items():
             lines.append(f"edges of {name}: {_some([f'{i}→{j}' for i, j in zip(*ends, strict=True)])}")
         shown = [node for node in _nodes_of([claim]) if node.op is INPUT]

@@ -55,7 +55,7 @@ def judge(left: Callable[[bool], Network], right: Callable[[bool], Network], by_
         attempts.append(modes)
     refutations = []
     for modes in attempts:
-        trials, counterexample, sizes = run_trials(modes)
+        trials, counterexample, sizes = run_trials(modes, rights[0].schema)
         if not counterexample:
             return Verdict("tested", trials, sizes=sizes)
         refutations.append(Verdict("refuted", trials, counterexample))

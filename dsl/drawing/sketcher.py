@@ -97,8 +97,12 @@ class Sketcher:
                 self._add(sheet, box.children[0], replace(scope, terms={**scope.terms, **self._assigned(box, scope)}))
             case "under":
                 self._under(sheet, box, scope)
+            case "turn":
+                self._frame(sheet, box, box.title, scope, scope)
             case "group":
                 self._group(sheet, box, scope)
+            case "each":
+                self._each(sheet, box, title, scope)
             case "layer" | "diagram" if scope.depth > 0 or (box.kind == "diagram" and not box.is_library):
                 is_layer = box.kind == "layer"  # the user's own diagrams open at no cost in depth
                 inner = replace(scope, depth=scope.depth - (is_layer or box.is_library), in_body=is_layer)
@@ -130,7 +134,7 @@ class Sketcher:
     def _box(self, sheet: _Sheet, box: Box, lines: Sequence[str], scope: _Scope) -> Part:
         part = Part("box", tuple(filter(None, lines)), tooltip=wording.tooltip(box))
         # Adjacencies in a body are told apart by their type, so they can run on the side of the rails.
-        for wire in sorted(box.inputs, key=lambda wire: scope.in_body and wire.type == ADJACENCY):
+        for wire in sorted(box.inputs, key=lambda wire: scope.in_body and isinstance(wire.value, Adjacency)):
             source = sheet.wires.get(wire)
             if isinstance(source, Term):
                 part.terms.append(source)
@@ -154,6 +158,14 @@ class Sketcher:
             self._fold(sheet, child, scope, name)
         else:
             self._frame(sheet, box, name, scope, replace(scope, in_body=False))
+
+    def _each(self, sheet: _Sheet, box: Box, title: str, scope: _Scope) -> None:
+        """One box, or when opened a frame with a frame for each turn."""
+        if scope.depth <= 0:
+            self._box(sheet, box, (title, box.label), scope)
+        else:
+            inner = replace(scope, depth=scope.depth - 1, in_body=False)
+            self._frame(sheet, box, f"{title} as {box.label}" if box.label else title, scope, inner)
 
     def _fold(self, sheet: _Sheet, box: Box, scope: _Scope, name: str = "") -> None:
         first, *others = box.children

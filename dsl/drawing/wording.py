@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...ir.leaves import SIZE, constant_of
 from ...ir.nodes import Node
 from ...ir.sizes import Size, product, terms_of
-from ...ir.types import NODES, Type
+from ...ir.types import Type
 from ..elaborate.boxes import Box, Port, WireType
 
 LONGEST_LINE = 22
@@ -18,7 +18,7 @@ _SIGNS = {"*": "×", "-": "−", "/": "÷", "<=": "≤", ">=": "≥", "!=": "≠
 
 def type_text(type_: WireType) -> str:
     if not isinstance(type_, Type):
-        return f"{NODES} × {NODES}"
+        return f"{type_.target} × {type_.source}"
     axes = [str(type_.rows)] if type_.rows else []
     return " × ".join([*axes, *map(_size_text, type_.shape)]) or "scalar"
 

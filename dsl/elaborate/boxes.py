@@ -13,11 +13,21 @@ from typing import Literal, NamedTuple
 
 from ...ir.build import Adjacency
 from ...ir.nodes import Node
-from ...ir.types import Type
+from ...ir.types import NODES, Axis, Type
 from ..syntax.source import Span
 
-ADJACENCY: Literal["[n, n]"] = "[n, n]"
-WireType = Type | Literal["[n, n]"]
+
+@dataclass(frozen=True)
+class AdjacencyType:
+    target: Axis = NODES
+    source: Axis = NODES
+
+    def __str__(self) -> str:
+        return f"[{self.target}, {self.source}]"
+
+
+ADJACENCY = AdjacencyType()
+WireType = Type | AdjacencyType
 
 Kind = Literal[
     "sequence",  # children one after another, from `;` or `for`
@@ -27,6 +37,8 @@ Kind = Literal[
     "group",  # a label on a composite, or a diagram-valued setting, around its one child
     "with",  # its one child, reparameterised by `cells`
     "under",  # its one child, with the adjacency `title` in place of A
+    "each",  # `per_type` or `per_relation`: its turns, and then what joins their results
+    "turn",  # of an `each`, on the type or relation `title`
     "layer",  # a layer or an optimiser; its children are the dataflow of its body
     "wiring",  # id, copy, discard, swap, add, mul or concat
     "primitive",  # any other built-in, or an operator
@@ -44,10 +56,11 @@ class Wire:
 
     value: Node | Adjacency
     span: Span  # what produces it
+    narrow: Wire | None = None  # the typed adjacency that this one widens: in a picture, they are one wire
 
     @property
     def type(self) -> WireType:
-        return self.value.type if isinstance(self.value, Node) else ADJACENCY
+        return self.value.type if isinstance(self.value, Node) else AdjacencyType(self.value.target, self.value.source)
 
 
 class Port(NamedTuple):

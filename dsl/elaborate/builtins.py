@@ -11,8 +11,9 @@ from ...ir.features import CONCAT, TRANSPOSE, reshape, slice_last
 from ...ir.leaves import constant
 from ...ir.nodes import Node
 from ...ir.rows import NONNEGATIVE, TOTAL, Check, gather, segment
+from ...ir.schema import join, only
 from ...ir.sizes import Size, product
-from ...ir.types import MEMBERSHIP, NODES, IllTyped
+from ...ir.types import GRAPHS, IllTyped, IndexMap, NodeType, Owner, is_nodes
 from ..syntax.source import Span
 from . import initialisers
 from .arithmetic import compared, on_nodes
@@ -20,7 +21,7 @@ from .boxes import ADJACENCY
 from .effects import read_of
 from .elaboration import Elaboration
 from .solving import quotient
-from .values import BuiltIn, Value
+from .values import BuiltIn, Each, Value
 
 
 class Site(NamedTuple):
@@ -36,13 +37,16 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda site, *arguments: function(*arguments)
 
 
-def _pooling(function: Callable[[Node], Node]) -> Callable[[Site, Node], Node]:
+def _pooling(function: Callable[[IndexMap, Node], Node]) -> Callable[[Site, Node], Node]:
     """Which graph a node belongs to is part of the context."""
 
     def pool(site: Site, x: Node) -> Node:
         site.run.box_contexts["A"] = None
         site.run.contexts.setdefault("A", ADJACENCY)
-        return function(x)
+        if isinstance(x.type.rows, NodeType) and x.rows != site.run.nodes:
+            hint = "`join` puts it on all of `n`, and `per_type[pool_mean]` pools each type on its own"
+            raise IllTyped(f"expected {x.type.on(site.run.nodes)}, not {x.type}", hint)
+        return function(Owner(site.run.nodes, GRAPHS), x)
 
     return pool
 
@@ -51,7 +55,7 @@ def _matmul(site: Site, a: Node | Adjacency, b: Node | Adjacency) -> Node:
     if isinstance(b, Adjacency):
         raise IllTyped("an adjacency can stand only on the left of `@`, with node values on the right")
     if isinstance(a, Adjacency):
-        if b.type.rows != NODES:
+        if not is_nodes(b.type.rows):
             raise IllTyped(f"an adjacency multiplies node values, not {b.type}")
         return a.times(b)
     if a.type.shape and b.type.shape:
@@ -89,6 +93,12 @@ def _concat(site: Site, *parts: Node) -> Node:
     return CONCAT(*parts)
 
 
+def _join(site: Site, *parts: Node) -> Node:
+    for part in parts[1:]:
+        site.run.reconcile(zip(parts[0].type.shape, part.type.shape, strict=False))
+    return join(*parts)
+
+
 def _require_nonnegative(site: Site, x: Node) -> Node:
     """The runtime's message calls the numbers by the first word of the argument: `degree`, for `degree(M)`."""
     return NONNEGATIVE(x, attrs=Check(site.arguments[0].brief.partition("(")[0]))
@@ -124,18 +134,19 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "expand": ("x", _plain(build.expand)),
     "transpose": ("x", _plain(TRANSPOSE)),
     "slice": ("x", _slice, ("a", "b")),
-    "src": ("Mx", lambda site, M, x: gather(M.src, x)),
-    "dst": ("Mx", lambda site, M, x: gather(M.dst, x)),
+    "src": ("Mx", _plain(Adjacency.at_source)),
+    "dst": ("Mx", _plain(Adjacency.at_target)),
     "weights": ("M", lambda site, M: M.weights),
-    "sum_in": ("Mx", lambda site, M, x: segment("sum", M.dst, x)),
-    "max_in": ("Mx", lambda site, M, x: segment("max", M.dst, x)),
+    "sum_in": ("Mx", lambda site, M, x: M.arriving("sum", x)),
+    "max_in": ("Mx", lambda site, M, x: M.arriving("max", x)),
     "loops": ("M", _plain(Adjacency.loops)),
     "reverse": ("M", _plain(Adjacency.reverse)),
     "reweight": ("Mx", _plain(Adjacency.reweight)),
     "pad_loops": ("Mxx", _plain(Adjacency.pad_loops)),
-    "pool_sum": ("x", _pooling(partial(segment, "sum", MEMBERSHIP))),
-    "pool_max": ("x", _pooling(partial(segment, "max", MEMBERSHIP))),
-    "unpool": ("x", _pooling(partial(gather, MEMBERSHIP))),
+    "pool_sum": ("x", _pooling(partial(segment, "sum"))),
+    "pool_max": ("x", _pooling(partial(segment, "max"))),
+    "unpool": ("x", _pooling(gather)),
+    "only": ("x", lambda site, x: only(site.settings[0], x), ("type",)),
     "rows_sum": ("x", _plain(TOTAL)),
     "noise": ("x", lambda site, x: site.run.fresh_noise(x.type)),
     "ones_like": ("x", lambda site, x: constant(1, x.type)),
@@ -160,6 +171,8 @@ def operator_of(sign: str, operands: int) -> BuiltIn:
 BUILT_IN: dict[str, Value] = {
     **{name: BuiltIn(name, *row) for name, row in _FUNCTIONS.items()},
     "concat": BuiltIn("concat", *WIRING["concat"], takes_more=True),
+    "join": BuiltIn("join", "x", _join, takes_more=True),
+    **{name: Each(name) for name in ("per_type", "per_relation")},
     "reshape": BuiltIn("reshape", "x", _reshape, setting_names=("heads", "width"), takes_shape=True),
     **{name: BuiltIn(name, "", getattr(initialisers, name), settings) for name, settings in INITIALISING.items()},
     **{initialiser.name: initialiser for initialiser in initialisers.PLAIN},

@@ -8,14 +8,28 @@ from typing import Any, NamedTuple
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, counted, fault
 from ..syntax.source import Span
-from . import expressions, layers, reparams, settings
+from . import expressions, layers, per_type, reparams, settings, signatures
 from .arithmetic import as_count, as_range
 from .boxes import Wire
 from .builtins import BUILT_IN
 from .effects import changed
 from .elaboration import Elaboration
 from .primitives import use
-from .values import UNKNOWN, Binding, BuiltIn, Closure, Env, Function, Passed, Places, Value, Wires, kind_of, wrong_kind
+from .values import (
+    UNKNOWN,
+    Binding,
+    BuiltIn,
+    Closure,
+    Each,
+    Env,
+    Function,
+    Passed,
+    Places,
+    Value,
+    Wires,
+    kind_of,
+    wrong_kind,
+)
 
 Reservation = deque[tuple[str, str]]
 
@@ -33,6 +47,8 @@ def apply(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Pl
         match diagram:
             case Closure(node=s.Composite()):
                 return _COMPOSERS[type(diagram.node)](run, diagram.node, diagram.env, wires)
+            case Each():
+                return per_type.apply_each(run, diagram, wires, span, places)
             case Passed():
                 return _passed(run, diagram, wires, span, places)
             case Function() if diagram.definition.kind in ("layer", "optimizer", "diagram"):
@@ -80,6 +96,8 @@ def inputs_of(run: Elaboration, diagram: Value, span: Span) -> list[Expected] | 
     match diagram:
         case Passed():
             return inputs_of(run, diagram.diagram, span)
+        case Each():
+            return None if diagram.diagram is None else inputs_of(run, diagram.diagram, span)
         case BuiltIn():
             return [Expected()] * len(diagram.wires)
         case Closure(node=s.Composite() as node):
@@ -187,7 +205,7 @@ def _is_one_layer(run: Elaboration, diagram: Value, span: Span) -> bool:
         with suppress(ParaError), run.calling(diagram.definition.name, span):
             body = diagram_at(run, diagram.definition.body, settings.environment(run, diagram, span))
             return _is_one_layer(run, body, span)
-    return isinstance(diagram, Passed) or kind_of(diagram) in ("layer", "optimizer")
+    return isinstance(diagram, Passed | Each) or kind_of(diagram) in ("layer", "optimizer")
 
 
 def _repeat(run: Elaboration, node: s.Repeat, env: Env, wires: Wires) -> Wires:
@@ -242,7 +260,7 @@ def _under(run: Elaboration, node: s.Under, env: Env, wires: Wires) -> Wires:
     reserved = names_ahead(run, diagram, node.body.span) if is_early else run.scope.reserved
     with run.box("under", node.adjacency.span.brief, node.span, wires) as box:
         with changed(run.scope, awaits_layer=False), run.changed(boxes=[]):
-            adjacency = expressions.adjacency_at(run, node.adjacency, env)
+            adjacency = signatures.widened(run, expressions.adjacency_at(run, node.adjacency, env))
         with run.changed(substitute=adjacency, box_contexts={}), changed(run.scope, reserved=reserved):
             box["outputs"] = apply(run, diagram, wires, node.body.span)
             others = [name for name in run.box_contexts if name != "A"]

@@ -176,7 +176,7 @@ def input_wire(position: int, type_: Value, span: Span) -> Value:
     if type_ is UNKNOWN:
         return UNKNOWN
     if not isinstance(type_, Type):
-        return Wire(Adjacency.declared("A"), span)
+        return Wire(Adjacency.declared("A", type_.target, type_.source), span)
     return Wire(leaf("data", f"x_{position + 1}" if position else "x", type_), span)
 
 

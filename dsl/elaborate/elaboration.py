@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 from ...ir.leaves import leaf, noise
 from ...ir.network import Variable
 from ...ir.nodes import Node
+from ...ir.schema import Schema
 from ...ir.sizes import Size, symbol, symbols_of
-from ...ir.types import Type
+from ...ir.types import NODES, Axis, Edges, Type
+from ..resolve.node_types import SCHEMA
 from ..resolve.overrides import Overrides
 from ..resolve.paths import Scope
 from ..syntax import limits
@@ -26,6 +28,7 @@ from .effects import Effects, Step, changed
 from .solving import Sizes, Solved, root
 from .values import Binding, Value
 
+_ALL_EDGES = Edges("A")
 INITIAL_NOISE = "initial "  # begins the name of noise that an initialiser draws
 
 
@@ -54,6 +57,8 @@ class Elaboration:
     effects: Effects = field(default_factory=Effects)
     scope: Scope = field(default_factory=Scope)
     substitute: Value = None  # what `A` stands for inside `under`
+    nodes: Axis = NODES  # what `n` stands for: inside `per_type`, one type
+    edges: Axis = _ALL_EDGES  # those of `A` that are seen inside `per_type` and `per_relation`
     names_only: bool = False  # in a branch that is not taken: segments are counted, and nothing else happens
     initialising: Port | None = None
     optimising: Port | None = None
@@ -85,6 +90,10 @@ class Elaboration:
     _occurrences: Counter[str] = field(default_factory=Counter)
 
     changed = changed
+
+    @property
+    def schema(self) -> Schema:
+        return self.overrides.get(SCHEMA, Schema())
 
     def aside(self, **attributes: Any) -> AbstractContextManager[None]:
         """For what is evaluated when compiling: it leaves no box and takes no segment."""
@@ -201,4 +210,4 @@ def checked_type(type_: Type, span: Span) -> Type:
 
 
 def _wires(values: Sequence[Value]) -> tuple[Wire, ...]:
-    return tuple([value for value in values if isinstance(value, Wire)])
+    return tuple([value.narrow or value for value in values if isinstance(value, Wire)])

@@ -5,14 +5,15 @@ from typing import Any
 
 from ...ir.build import Adjacency
 from ...ir.leaves import leaf
+from ...ir.types import NODES, Edges, NodeType
 from ..resolve.modules import Entity
 from ..resolve.names import is_word, unknown_name
 from ..syntax import tree as s
 from ..syntax.diagnostics import ParaError, fault
 from ..syntax.source import Span
-from . import composition, settings, signatures
+from . import composition, per_type, settings, signatures
 from .arithmetic import as_range, as_size, folded
-from .boxes import ADJACENCY, Wire
+from .boxes import ADJACENCY, AdjacencyType, Wire
 from .builtins import BUILT_IN, PROPERTIES, operator_of
 from .effects import CONSTANT, DIM, Step, changed, read_of
 from .elaboration import Elaboration
@@ -61,7 +62,7 @@ def bound(run: Elaboration, node: s.Syntax, env: Env) -> Binding:
     """A value that is fixed when compiling, with what was read to get it."""
     if isinstance(node, s.Number):
         return Binding(node.value)
-    if isinstance(node, s.Name) and (local := env.local.get(node.text)) and not local.reads:
+    if isinstance(node, s.Name) and not node.is_node_type and (local := env.local.get(node.text)) and not local.reads:
         return Binding(folded(local.value))
     with run.aside(), run.effects.collecting() as reads:
         value = folded(unread(run, node, env))
@@ -72,6 +73,8 @@ def entity_value(run: Elaboration, entity: Entity, span: Span) -> Binding:
     definition = entity.definition
     if definition.kind == "broken":
         return Binding(UNKNOWN)
+    if definition.kind == "nodes":
+        return Binding(NodeType(definition.name))
     if definition.kind not in ("dim", "const"):
         return Binding(Function(*entity))
     if definition not in run.constants:
@@ -84,7 +87,7 @@ def read_context(run: Elaboration, context: Function, span: Span) -> Value:
     definition, name = context.definition, context.definition.name
     run.effects.note(read_of("context", name, span))
     assert isinstance(definition.body, s.Items)
-    with run.changed(substitute=None):
+    with run.changed(substitute=None, nodes=NODES, edges=Edges("A")):
         type_ = signatures.declared_type(run, definition.body, Env(context.module, {}))
     if type_ is UNKNOWN:
         return UNKNOWN
@@ -92,10 +95,15 @@ def read_context(run: Elaboration, context: Function, span: Span) -> Value:
         if run.substitute is UNKNOWN:
             return UNKNOWN
         wire = Wire(run.substitute.value, span)
+        if run.edges != Edges("A"):
+            run.contexts.setdefault(name, type_)
     else:
         if run.contexts.setdefault(name, type_) != type_:
             raise fault(f"two contexts are called `{name}`, one {run.contexts[name]} and one {type_}", span)
-        wire = Wire(Adjacency.declared(name) if type_ == ADJACENCY else leaf("context", name, type_), span)
+        if isinstance(type_, AdjacencyType):
+            wire = Wire(Adjacency.declared(name, type_.target, type_.source), span)
+        else:
+            wire = Wire(per_type.restricted(run, leaf("context", name, type_)), span)
     run.box_contexts[name] = None
     run.add_box("context", name, span, (), [wire], contexts=(name,))
     return wire
@@ -120,7 +128,7 @@ def _constant(run: Elaboration, entity: Entity) -> Binding:
 
 
 def _name(run: Elaboration, name: s.Name, env: Env) -> Value:
-    binding = env.local.get(name.text)
+    binding = None if name.is_node_type else env.local.get(name.text)
     if binding is None and (entity := env.module.find(name)):
         binding = entity_value(run, entity, name.span)
     if binding is None:

@@ -6,14 +6,14 @@ from ...ir.build import broadcast_to
 from ...ir.leaves import leaf, name_of, role_of
 from ...ir.network import Variable
 from ...ir.nodes import Node, substitution, topological
-from ...ir.types import IllTyped, Type
+from ...ir.types import IllTyped, NodeType, Type
 from ..resolve.names import once
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, counted, fault, suggestion
 from ..syntax.source import Span
 from . import composition, expressions, settings, signatures
 from .arithmetic import as_truth
-from .boxes import ADJACENCY, Port, Wire
+from .boxes import AdjacencyType, Port, Wire, WireType
 from .effects import INITIALISER, Read, read_of
 from .elaboration import Elaboration
 from .primitives import as_node, as_wire
@@ -60,13 +60,25 @@ def _take(run: Elaboration, definition: s.Definition, env: Env, wires: Wires, sp
     for declared, wire in zip(inputs, wires, strict=True):
         if declared.name:
             reads = (read_of(kind, declared.name.text, declared.name.span),) if kind else ()
-            env.local[declared.name.text] = Binding(wire, reads)
+            env.local[declared.name.text] = Binding(
+                signatures.widened(run, wire, declared.type) if declared.type else wire, reads
+            )
     typed = [(own.type, wire, place) for own, wire, place in zip(inputs, wires, places, strict=True) if own.type]
     for i, expected in signatures.mismatches(run, [(type_, wire) for type_, wire, _ in typed], env):
         type_, wire, place = typed[i]
+        hint = _hint_on_types(wire.type, expected)
         sides = Label(place, f"this gives {wire.type}"), Label(type_.span, "declared here")
-        raise fault(f"{name} expects {expected}, but gets {wire.type}", span, f"this takes {expected}", *sides)
+        raise fault(
+            f"{name} expects {expected}, but gets {wire.type}", span, f"this takes {expected}", *sides, hint=hint
+        )
     return wires
+
+
+def _hint_on_types(given: WireType, expected: str) -> str:
+    if isinstance(given, AdjacencyType):
+        return "`reverse` turns a relation round" * (expected == str(AdjacencyType(given.source, given.target)))
+    is_narrow = isinstance(given.rows, NodeType) and expected.startswith(("[n,", "[n]"))
+    return "`join` puts a value on all of `n`, and `per_type[f]` runs `f` on each type" * is_narrow
 
 
 def _results(run: Elaboration, definition: s.Definition, env: Env, wires: Wires) -> tuple[Wires, Span]:
@@ -122,7 +134,7 @@ def declare(run: Elaboration, node: s.Declare, path: str, env: Env) -> tuple[Typ
         raise fault(f"the state `{node.name.text}` needs a type", node.name.span, hint="as in `state m : [k] = zeros`")
     type_ = signatures.declared_type(run, node.type, env) if node.type else run.optimising and run.optimising.type
     written = (node.type or node.name).span
-    if type_ == ADJACENCY:
+    if isinstance(type_, AdjacencyType):
         hint = "give it a weight for each edge: `[edges(A)]`"
         raise fault(f"a {node.kind} cannot be an adjacency", written, hint=hint)
     if type_ is UNKNOWN:

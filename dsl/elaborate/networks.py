@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ...ir.leaves import leaf
+from ...ir.analysis.parts import Partition
+from ...ir.leaves import constant, leaf, role_of
 from ...ir.network import Network, Variable
 from ...ir.nodes import Node, topological
 from ...ir.sizes import product
@@ -37,6 +38,7 @@ def network_of(run: Elaboration, inputs: Sequence[Wire], outputs: Sequence[Wire]
         boxes={path: tuple(map(resolve, values)) for path, values in run.outputs_at.items()},
         merged={slot.path: resolve(slot.leaf) for slot in seen},
         origins={resolve(node): origin for node, origin in reversed(run.origins.items())},
+        schema=run.schema,
     )
 
 
@@ -79,8 +81,41 @@ def _parameters(run: Elaboration, slots: Iterable[Slot]) -> dict[str, Variable]:
     return {path: Variable(leaf("param", path, slot.leaf.type), slot.initial) for path, slot in first.items()}
 
 
+def without_unreached(networks: Sequence[Network]) -> list[Network]:
+    """Drops the variables that act only on types of nodes which no result reads, in any mode."""
+    if not (schema := networks[0].schema).types:
+        return list(networks)
+    following = [(piece.value, piece.next) for network in networks for piece in network.state.values() if piece.next]
+    roots = [node for network in networks for node in network.outputs]
+    read = topological([*roots, *(new for _, new in following)])
+    while True:
+        reached = Partition(roots, schema).computed
+        if not (more := [new for old, new in following if old in reached and new not in roots]):
+            break
+        roots += more
+    dropped = {
+        node: constant(0, node.type) for node in read if role_of(node) in ("param", "state") and node not in reached
+    }
+    return [_without(network, dropped) for network in networks]
+
+
+def _without(network: Network, dropped: Mapping[Node, Node]) -> Network:
+    resolve = _resolver(dropped, [])
+    state = {path: piece for path, piece in network.state.items() if piece.value not in dropped}
+    return replace(
+        network,
+        outputs=tuple(map(resolve, network.outputs)),
+        params={path: variable for path, variable in network.params.items() if variable.value not in dropped},
+        state={path: replace(piece, next=piece.next and resolve(piece.next)) for path, piece in state.items()},
+        boxes={path: tuple(map(resolve, values)) for path, values in network.boxes.items()},
+        merged={path: resolve(node) for path, node in network.merged.items() if node not in dropped},
+        origins={resolve(node): origin for node, origin in reversed(list(network.origins.items()))},
+    )
+
+
 def both_modes(networks: Sequence[Network], span: Span) -> tuple[Network, Network]:
     """The networks for evaluation and for training, each with the variables that only the other uses."""
+    networks = without_unreached(networks)
     ours, theirs = networks[0], networks[-1]
     for path, variable in (*ours.params.items(), *ours.state.items()):
         other = theirs.params.get(path) or theirs.state.get(path) or variable

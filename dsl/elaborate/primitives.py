@@ -7,7 +7,7 @@ from ...ir.build import Adjacency, expand
 from ...ir.dataflow import credit
 from ...ir.features import CONCAT
 from ...ir.nodes import Node
-from ...ir.types import GRAPHS, NODES, Edges, IllTyped
+from ...ir.types import GRAPHS, NODES, Edges, IllTyped, NodeType
 from ..syntax.diagnostics import Label, fault
 from ..syntax.source import Span
 from ..syntax.tokens import OPERATORS
@@ -43,7 +43,7 @@ def use(run: Elaboration, built_in: BuiltIn, values: Sequence[Value], places: Se
         _solve(run, name, arguments)
         wires = ((value, place) for value, place in zip(values, places, strict=True) if isinstance(value, Wire))
         sides = (Label(place, f"this is {wire.type}") for wire, place in wires if place != span)
-        raise fault(str(error), span, "", *sides, hint=_hint_on_rows(arguments)) from None
+        raise fault(str(error), span, "", *sides, hint=error.hint or _hint_on_rows(arguments)) from None
     outputs = [Wire(result, span) for result in (results if isinstance(results, tuple) else (results,))]
     for output in outputs:
         node = output.value if isinstance(output.value, Node) else output.value.weights
@@ -96,6 +96,11 @@ def _hint_on_rows(arguments: Sequence[Node | Adjacency]) -> str:
     for axis in edges:
         if axis.looped and Edges(axis.relation) in axes:
             return f"`pad_loops({axis.relation}, e, 0)` carries edge values onto `{axis}`, with 0 for the new loops"
+    if types := sorted(str(axis) for axis in axes if isinstance(axis, NodeType)):
+        if NODES in axes:
+            return f"`only[{types[0]}]` takes that type's rows of a value on `n`, and `join` goes the other way"
+        if types[1:]:
+            return "a relation carries values from one type to another with `@`, and its `reverse` carries them back"
     if {NODES, GRAPHS} <= axes:
         return "`unpool(g)` gives each node the value of its graph"
     if edges and NODES in axes and all(isinstance(argument, Node) for argument in arguments):

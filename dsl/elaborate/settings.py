@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...ir.types import NodeType
 from ..syntax import limits
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, choices, counted, fault, listed
@@ -12,7 +13,20 @@ from .arithmetic import as_count, as_size, scalar
 from .boxes import Wire
 from .builtins import INITIALISING
 from .elaboration import Elaboration
-from .values import DIAGRAMS, NUMBERS, UNKNOWN, Binding, BuiltIn, Env, Function, Passed, Value, describe, wrong_kind
+from .values import (
+    DIAGRAMS,
+    NUMBERS,
+    UNKNOWN,
+    Binding,
+    BuiltIn,
+    Each,
+    Env,
+    Function,
+    Passed,
+    Value,
+    describe,
+    wrong_kind,
+)
 
 
 def instantiate(run: Elaboration, node: s.Instantiate, env: Env) -> Value:
@@ -57,11 +71,17 @@ def _with_settings(run: Elaboration, target: Value, node: s.Instantiate, given: 
         case Function(settings=None):
             names = [setting.name.text for setting in target.definition.settings]
             return replace(target, settings=_by_name(target.definition.name, names, node, given))
+        case Each(diagram=None):
+            diagram = _lone_setting(target.name, "f", node, given, DIAGRAMS, "a diagram")
+            return diagram if diagram is UNKNOWN else replace(target, diagram=diagram, place=node.arguments[0].span)
+        case BuiltIn(name="only", settings=None):
+            type_ = _lone_setting(target.name, "type", node, given, (NodeType,), "a type of nodes")
+            return type_ if type_ is UNKNOWN else replace(target, settings=(type_,))
         case BuiltIn(settings=None):
             return _built_in(run, target, node, given)
         case tuple():
             return _item(run, target, node, given)
-        case Function() | BuiltIn():
+        case Function() | BuiltIn() | Each():
             raise fault(f"`{node.target.span.brief}` has its settings already", node.span)
     if target is UNKNOWN:
         return UNKNOWN
@@ -84,6 +104,16 @@ def _by_name(owner: str, names: Sequence[str], node: s.Instantiate, given: list[
         if settings.setdefault(name, binding) is not binding:
             raise fault(f"the setting `{name}` is given twice", argument.span)
     return settings
+
+
+def _lone_setting(
+    owner: str, name: str, node: s.Instantiate, given: list[Binding], kinds: tuple[type, ...], expected: str
+) -> Value:
+    if not _by_name(owner, [name], node, given):
+        raise fault(f"`{owner}` needs {expected}", node.span, hint=f"write `{owner}[{name}]`")
+    if (value := given[0].value) is not UNKNOWN and not isinstance(value, kinds):
+        raise wrong_kind(expected, value, node.arguments[0].span)
+    return value
 
 
 def _built_in(run: Elaboration, target: BuiltIn, node: s.Instantiate, given: list[Binding]) -> Value:

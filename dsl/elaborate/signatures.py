@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from ...ir.sizes import Size, symbol
-from ...ir.types import GRAPHS, NODES, SCALAR, Type
-from ..resolve.names import feature_axes, is_row_axis, is_word, names_a_size, size_names
+from ...ir.types import GRAPHS, NODES, SCALAR, Axis, NodeType, Type
+from ..resolve.names import feature_axes, is_nodes_axis, is_row_axis, is_word, names_a_size, size_names
 from ..syntax import tree as s
 from ..syntax.diagnostics import fault
 from . import expressions
 from .arithmetic import as_size
-from .boxes import ADJACENCY, Wire
+from .boxes import ADJACENCY, AdjacencyType, Wire
 from .elaboration import Elaboration, checked_type
 from .solving import root
 from .values import UNKNOWN, Binding, Env, Value, is_adjacency
@@ -18,7 +18,16 @@ LEADING = "..."  # the name under which an environment holds the leading axes, a
 
 
 def is_adjacency_type(type_: s.Items) -> bool:
-    return len(type_.items) == 2 and all(is_word(axis, str(NODES)) for axis in type_.items)
+    return len(type_.items) == 2 and all(map(is_nodes_axis, type_.items))
+
+
+def widened(run: Elaboration, wire: Value, type_: s.Items | None = None) -> Value:
+    """An adjacency as one on all of `n`, unless a type is written that is not `[n, n]`."""
+    if not is_adjacency(wire) or run.nodes != NODES or wire.type == ADJACENCY:
+        return wire
+    if type_ and not (is_adjacency_type(type_) and all(is_word(axis, str(NODES)) for axis in type_.items)):
+        return wire
+    return Wire(wire.value.widened(), wire.span, narrow=wire)
 
 
 def has_leading(type_: s.Items) -> bool:
@@ -32,9 +41,12 @@ def open_sizes(type_: s.Items, env: Env) -> list[str]:
 
 
 def declared_type(run: Elaboration, type_: s.Items, env: Env) -> Value:
-    """A Type, ADJACENCY or UNKNOWN."""
+    """A Type, an AdjacencyType or UNKNOWN."""
     if is_adjacency_type(type_):
-        return ADJACENCY
+        target, source = (_named_axis(run, axis) for axis in type_.items)
+        if (target == NODES) != (source == NODES):
+            raise fault("an adjacency joins two types, or is `[n, n]`", type_.span)
+        return AdjacencyType(target, source)
     leading = leading_axes(run, type_, env)
     sizes = [size_of(run, axis, env) for axis in feature_axes(type_)]
     if leading is UNKNOWN or UNKNOWN in sizes:
@@ -51,7 +63,7 @@ def leading_axes(run: Elaboration, type_: s.Items, env: Env) -> Value:
             raise fault("`...` stands for nothing here", axis.span, hint="it takes its meaning from an input's type")
         return env.local[LEADING].value
     if not isinstance(axis, s.Call):
-        return Type(NODES if is_word(axis, str(NODES)) else GRAPHS)
+        return Type(_named_axis(run, axis))
     if len(axis.arguments) != 1:
         raise fault("`edges` takes one adjacency", axis.span)
     with run.aside(), run.effects.ruled_by(None), run.effects.collecting(passes_on=False):
@@ -59,14 +71,25 @@ def leading_axes(run: Elaboration, type_: s.Items, env: Env) -> Value:
     return UNKNOWN if adjacency is UNKNOWN else Type(adjacency.value.axis)
 
 
+def _named_axis(run: Elaboration, axis: s.Syntax) -> Axis:
+    assert isinstance(axis, s.Name)
+    if axis.is_node_type:
+        return NodeType(axis.text.rpartition(".")[2])
+    return run.nodes if axis.text == str(NODES) else GRAPHS
+
+
 def size_of(run: Elaboration, axis: s.Syntax, env: Env) -> Value:
     for part in axis.nodes:
-        if isinstance(part, s.Name) and is_row_axis(part) and part.text not in env.local and not env.module.find(part):
+        if isinstance(part, s.Name) and is_row_axis(part) and (part.is_node_type or not _has_value(part, env)):
             hint = "the count of rows is known only when running, and a row axis can only come first"
             raise fault(f"`{part.text}` cannot be a feature size", part.span, hint=hint)
     if isinstance(axis, s.Call) and is_row_axis(axis):
         raise fault("a row axis can only come first", axis.span)
     return as_size(run, expressions.bound(run, axis, env).value, axis.span)
+
+
+def _has_value(name: s.Name, env: Env) -> bool:
+    return name.text in env.local or bool(env.module.find(name))
 
 
 def mismatches(run: Elaboration, pairs: Sequence[tuple[s.Items, Value]], env: Env) -> list[tuple[int, str]]:
@@ -116,8 +139,10 @@ def _infer_by_solving(run: Elaboration, type_: s.Items, wire: Value, env: Env) -
 
 
 def _expected_instead(run: Elaboration, type_: s.Items, wire: Value, env: Env) -> str:
-    if wire is UNKNOWN or (is_adjacency_type(type_) and is_adjacency(wire)):
+    if wire is UNKNOWN:
         return ""
+    if is_adjacency_type(type_) and is_adjacency(wire):
+        return "" if (ends := declared_type(run, type_, env)) == widened(run, wire, type_).type else str(ends)
     if _aligned(type_, wire) is None or open_sizes(type_, env):
         return type_.span.brief
     expected = declared_type(run, type_, env)

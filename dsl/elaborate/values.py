@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ...ir.build import Adjacency
 from ...ir.nodes import Node
 from ...ir.sizes import Polynomial
-from ...ir.types import Type
+from ...ir.types import NodeType, Type
 from ..resolve.modules import Module
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, fault
@@ -93,6 +93,15 @@ class BuiltIn:
 
 
 @dataclass(frozen=True)
+class Each:
+    """`per_type` or `per_relation`, with its diagram once it has one, and where that is written."""
+
+    name: str
+    diagram: Value = None
+    place: Span | None = None
+
+
+@dataclass(frozen=True)
 class Initialiser:
     """`draw(type, uniform)` makes the values; each call of `uniform` gives fresh noise of that type."""
 
@@ -100,7 +109,7 @@ class Initialiser:
     draw: Callable[[Type, Callable[[], Node]], Node]
 
 
-DIAGRAMS = (Function, Closure, Passed, BuiltIn)
+DIAGRAMS = (Function, Closure, Passed, BuiltIn, Each)
 _KINDS = {"optimizer": "an optimiser", "reparam": "a reparameterisation"}
 
 
@@ -139,6 +148,8 @@ def describe(value: Value) -> str:
             return "a list"
         case Initialiser():
             return "an initialiser"
+        case NodeType():
+            return f"the type `{value}`"
     kind = kind_of(value)
     return _KINDS.get(kind, f"a {kind or 'built-in function'}")
 
@@ -150,7 +161,7 @@ def shown(value: Value) -> str:
             return str(value).lower()
         case float():
             return f"{value:.4g}"
-        case int() | Polynomial():
+        case int() | Polynomial() | NodeType():
             return str(value)
         case tuple():
             return f"[{', '.join(map(shown, value))}]"
@@ -160,6 +171,8 @@ def shown(value: Value) -> str:
             return titled(value.definition.name, [binding.value for binding in (value.settings or {}).values()])
         case BuiltIn():
             return titled(value.name, list(value.settings or ()))
+        case Each():
+            return titled(value.name, [] if value.diagram is None else [value.diagram])
         case Closure():
             return value.node.span.brief
         case Initialiser():

@@ -33,7 +33,7 @@ def size_names(type_: s.Items) -> list[s.Name]:
     """The names that stand for sizes in a type."""
     called = {node.callee for node in type_.nodes if isinstance(node, s.Call)}
     names = (node for axis in feature_axes(type_) for node in axis.nodes if isinstance(node, s.Name))
-    return [name for name in names if name not in called and name.text not in ROW_WORDS]
+    return [name for name in names if name not in called and not is_row_axis(name)]
 
 
 def feature_axes(type_: s.Items) -> tuple[s.Syntax, ...]:
@@ -41,7 +41,13 @@ def feature_axes(type_: s.Items) -> tuple[s.Syntax, ...]:
 
 
 def is_row_axis(axis: s.Syntax) -> bool:
-    return is_word(axis.callee, "edges") if isinstance(axis, s.Call) else is_word(axis, *ROW_WORDS)
+    return (
+        is_word(axis.callee, "edges") if isinstance(axis, s.Call) else is_word(axis, *ROW_WORDS) or is_nodes_axis(axis)
+    )
+
+
+def is_nodes_axis(axis: s.Syntax) -> bool:
+    return isinstance(axis, s.Name) and (axis.is_node_type or axis.text == str(NODES))
 
 
 def is_word(node: s.Syntax, *words: str) -> bool:
@@ -172,7 +178,7 @@ class _Walker:
             self.visit(node)
 
     def _use(self, name: s.Name, role: Literal["value", "size", "maybe"]) -> None:
-        if name.text not in self.local:
+        if name.text not in self.local or name.is_node_type:
             self.found.append(Use(name, role))
 
     def _definition(self, node: s.Definition) -> None:

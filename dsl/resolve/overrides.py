@@ -13,7 +13,7 @@ from ..syntax.diagnostics import ParaError, choices, fault
 from ..syntax.source import Span
 from .modules import Module
 
-Overrides = Mapping[s.Definition, Any]  # what `constant` gives, for some dims and consts
+Overrides = Mapping[Any, Any]  # what `constant` gives, by the definition of a dim or const; and the `SCHEMA`
 
 
 def overridden(module: Module, name: str, value: Any, span: Span) -> dict[s.Definition, Any]:

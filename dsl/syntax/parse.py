@@ -1,7 +1,7 @@
 """Text to syntax tree."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial, reduce
 from itertools import pairwise
 from typing import Any
@@ -55,7 +55,12 @@ def parse(region: Span) -> list[s.Syntax]:
     except (UnexpectedCharacters, BadCharacter) as error:
         at = region.start + (error.position if isinstance(error, BadCharacter) else error.pos_in_stream or 0)
         raise bad_character(Span(region.source, at, at + 1)) from None
-    return [_build(statement, region, 0) for statement in tree.children]
+    return _flat(_build(statement, region, 0) for statement in tree.children)
+
+
+def _flat(statements: Iterable[Any]) -> list[s.Syntax]:
+    """`nodes` makes several definitions at once."""
+    return [node for statement in statements for node in (statement if isinstance(statement, list) else [statement])]
 
 
 @cache
@@ -106,6 +111,7 @@ def _layer(kind: str, span: Span, name: s.Name, settings: Any, wires: Any, outpu
 _RULES: dict[str, Callable[..., Any]] = {
     "dim": lambda span, name, value: s.Definition(span, "dim", name, value),
     "const": lambda span, name, value: s.Definition(span, "const", name, value),
+    "nodes": lambda span, *names: [s.Definition(span, "nodes", name) for name in names],
     "context": lambda span, name, type_: s.Definition(span, "context", name, type_),
     "layer": partial(_layer, "layer"),
     "optimizer": lambda span, name, settings, wires, body: _layer("optimizer", span, name, settings, wires, None, body),
@@ -116,7 +122,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "train": lambda span, name, *entries: s.Train(span, name, entries),
     "entry": s.Entry,
     "load": lambda span, quoted: s.Import(span, quoted[1:-1]),
-    "module": lambda span, name, *statements: s.InlineModule(span, name, statements),
+    "module": lambda span, name, *statements: s.InlineModule(span, name, tuple(_flat(statements))),
     **dict.fromkeys(("settings", "wires", "targets"), lambda span, *items: items),
     "setting": s.Setting,
     "wire": s.Input,

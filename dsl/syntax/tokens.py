@@ -9,7 +9,7 @@ from lark.lark import PostLex
 
 OPENERS = {"(": ")", "[": "]", "{": "}"}
 NAMELESS = ("assert", "cell", "train")  # these define no name that an expression can use
-_NAMING = ("const", "context", "diagram", "dim", "import", "layer", "module", "optimizer", "reparam")
+_NAMING = ("const", "context", "diagram", "dim", "import", "layer", "module", "nodes", "optimizer", "reparam")
 DEFINING = frozenset(NAMELESS + _NAMING)
 DECLARING = frozenset({"param", "state", "next", "get", "assert"})
 RESERVED = frozenset({"and", "as", "by", "else", "for", "if", "in", "not", "or", "return", "under", "with"})

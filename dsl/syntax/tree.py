@@ -41,6 +41,7 @@ class Name(Syntax):
     """A name, a dotted path, or the `...` of a type."""
 
     text: str
+    is_node_type = False  # set once names can be resolved, where it stands for a type of nodes
 
 
 class Number(Syntax):

@@ -9,7 +9,7 @@ from ..leaves import role_of
 from ..network import Network
 from ..nodes import Node, topological
 from ..rows import GATHER, SEGMENT, TOTAL, map_of
-from ..types import MEMBERSHIP, NODES, Dst, Edges, Src
+from ..types import Dst, Edges, Owner, Src, is_nodes
 from .findings import Finding, box_of
 
 
@@ -34,7 +34,7 @@ def reaches(results: Iterable[Node], of_leaf: Callable[[Node], Reach]) -> dict[N
     for node in topological(results):
         seen = Reach(*map(max, Reach(), *(found[arg] for arg in node.args))) if node.args else of_leaf(node)
         by = map_of(node)
-        if node.op is TOTAL or (node.op is SEGMENT and by == MEMBERSHIP):
+        if node.op is TOTAL or (node.op is SEGMENT and isinstance(by, Owner)):
             seen = Reach(math.inf) if max(seen) >= 0 else seen
         elif isinstance(by, Src | Dst) and isinstance(by.domain, Edges):
             at_target = isinstance(by, Dst)
@@ -61,7 +61,7 @@ def hops(network: Network, besides_data: Container[str] = ("param", "state", "co
 
 
 def _leaf_reach(leaf: Node, besides_data: Container[str]) -> Reach:
-    is_placed = leaf.type.rows == NODES or isinstance(leaf.type.rows, Edges)
+    is_placed = is_nodes(leaf.type.rows) or isinstance(leaf.type.rows, Edges)
     if role_of(leaf) != "data" and not (is_placed and (role_of(leaf) or "") in besides_data):
         return Reach()
     return Reach(src=0, dst=0) if isinstance(leaf.type.rows, Edges) else Reach(0)

@@ -43,17 +43,20 @@ class IndexedRelation(Relation):
 class MappedGraph(Graph):
     """A graph that keeps the arrays it is given, which must be sound, and copies none."""
 
-    def __init__(self, nodes: int, relations: Mapping[str, Any], contexts: Mapping[str, Any], sizes: Any) -> None:
+    def __init__(
+        self, nodes: int, relations: Mapping[str, Any], contexts: Mapping[str, Any], sizes: Any, types: Any = None
+    ) -> None:
         super().__init__(nodes, {}, None, sizes)
         kept = {name: ends if isinstance(ends, Relation) else Relation(*ends) for name, ends in relations.items()}
         arrays = {name: [numbers(f"the context `{name}`", array)] for name, array in contexts.items()}
         self._hold(nodes, kept, arrays, self.graph_sizes)
+        self.types = types
 
     def with_context(self, /, **contexts: Any) -> Graph:
         mapped = {name: value for name, value in contexts.items() if is_mapped(value)}
         graph = super().with_context(**{name: value for name, value in contexts.items() if name not in mapped})
         arrays = {name: graph.context(name) for name in graph.context_names}
-        return MappedGraph(graph.nodes, graph.relations, arrays | mapped, graph.graph_sizes)
+        return MappedGraph(graph.nodes, graph.relations, arrays | mapped, graph.graph_sizes, graph.types)
 
 
 def stored_relation(store: Store, nodes: int, source: Array, target: Array, weights: Array | None) -> Relation:

@@ -59,7 +59,14 @@ def is_explained(node: Node) -> bool:
 
 def probe(network: Network) -> Probe:
     inputs = [node for node in network.inputs if is_explained(node)]
-    network = Network(network.inputs, network.outputs[:1], network.params, network.state, origins=network.origins)
+    network = Network(
+        network.inputs,
+        network.outputs[:1],
+        network.params,
+        network.state,
+        origins=network.origins,
+        schema=network.schema,
+    )
     # An explanation is about the function itself, not about what training may change.
     program = program_of(network).rewrite(lambda node, args: args[0] if node.op is pointwise.DETACH else None)
     output = program.outputs[_OUTPUT]

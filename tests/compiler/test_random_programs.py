@@ -22,17 +22,18 @@ from paralang.runtime.patterns import Request
 SWITCHES = Optimisations._fields
 
 
-def graphs(seed):
+def graphs(seed, typed=False):
     rng = np.random.default_rng(seed)
-    return [graph_with_contexts(rng, *size) for size in ((23, 70), (5, 0), (0, 0), (400, 1500))]
+    return [graph_with_contexts(rng, *size, typed=typed) for size in ((23, 70), (5, 0), (0, 0), (400, 1500))]
 
 
 def check_model(seed, dtype="float64", optimisations=ALL_OPTIMISATIONS, **shape):
     network = random_network(seed, **shape)
     model = Model(lambda training: network, dtype, optimisations)
-    for graph in graphs(seed):
+    typed = shape.get("typed", False)
+    for graph in graphs(seed, typed):
         assert_matches_interpreter(model, graph, seed)
-    assert_matches_interpreter(model, graphs(seed)[0], seed, drawn=lambda x: 3 * x + 5)
+    assert_matches_interpreter(model, graphs(seed, typed)[0], seed, drawn=lambda x: 3 * x + 5)
 
 
 def check_training_step(seed, optimisations=ALL_OPTIMISATIONS, result="nodes", **shape):
@@ -45,7 +46,7 @@ def check_training_step(seed, optimisations=ALL_OPTIMISATIONS, result="nodes", *
     updates = {
         name: Update(v.value, pointwise("sub", v.value, gradient_of(v.value))) for name, v in network.params.items()
     }
-    graph = graph_with_contexts(rng, 150, 250)
+    graph = graph_with_contexts(rng, 150, 250, typed=shape.get("typed", False))
     x = scipy.sparse.random_array((graph.nodes, 40), density=0.15, rng=rng, format="csr")
     values = dict(zip(network.params, (0.5 * a for a in random_arrays(rng, graph, params)), strict=True))
     (labels,) = random_arrays(rng, graph, [target])
@@ -90,6 +91,16 @@ def test_single_precision(seed):
 )
 def test_training_step(seed, result):
     check_training_step(seed, result=result, steps=4)
+
+
+@pytest.mark.parametrize("seed", range(60, 64))
+def test_outputs_and_gradients_with_types(seed):
+    check_model(seed, steps=3, typed=True)
+
+
+@pytest.mark.parametrize(("seed", "result"), [(70, "type"), (71, "type"), (72, "nodes"), (73, "edges")])
+def test_training_step_with_types(seed, result):
+    check_training_step(seed, result=result, steps=3, typed=True)
 
 
 @pytest.mark.parametrize("seed", range(40, 52))

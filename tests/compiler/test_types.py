@@ -1,0 +1,119 @@
+"""Typed programs: against the interpreter and PyTorch Geometric, and with no work on types that do not need it."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from oracle import assert_matches_interpreter, random_typed_graph
+
+import paralang as para
+from paralang.compiler import engine
+from paralang.compiler.model import Model
+from paralang.runtime.key import Optimisations
+
+SCHEMA = """
+nodes paper, author, subject
+context writes : [paper, author]
+context about : [subject, paper]
+context cites : [paper, paper]
+context bond : [edges(A), 3]
+"""
+ACM = """
+nodes paper, author, subject
+context writes : [paper, author]
+context about : [subject, paper]
+layer start(words : [paper, k]) {
+  param authors : [author, 16] = normal[0.1]
+  param subjects : [subject, 16] = normal[0.1]
+  return join(linear[16](words), authors, subjects)
+}
+diagram main = start ; per_relation[sage[16]] ; relu ; dropout[0.5] ; per_relation[sage[3]] ; only[paper]
+"""
+
+
+def graph_for(diagram, seed=0, **sizes):
+    rng = np.random.default_rng(seed)
+    graph = random_typed_graph(rng, diagram.morphism.schema, **sizes)
+    return graph.with_context(bond=rng.normal(size=(graph.edges, 3)))
+
+
+def thinned(x):
+    return scipy.sparse.csr_array(x * (x > 1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "per_relation[gcn[4]] ; only[paper]",
+        "per_relation[gat[2, heads = 2, drop = 0.2]] ; only[author]",
+        "id | bond ; per_relation[gine[linear[2], project = true]] ; only[subject]",
+        "per_relation[sage[4]] under drop_edges[0.3](A) ; only[paper]",
+        "per_type[batch_norm ; gcn[4] ; graph_norm ; dropout[0.3]] ; per_type[pool_mean]",
+        "gcn[4] ; relu ; sage[3] under writes ; sage[2] under reverse(about) ; only[paper]",
+    ],
+)
+def test_layers_against_the_interpreter(text):
+    diagram = para.loads(f"{SCHEMA}diagram main = {text}")["main"]
+    model = diagram.compile(features=5, dtype="float64")
+    assert_matches_interpreter(model, graph_for(diagram, graphs=2), training=True)
+
+
+def test_splitting_changes_nothing():
+    diagram = para.loads(ACM)["main"]
+    model = Model(diagram.morphism.bind({"features": 5}).network, "float64", Optimisations(split_types=False))
+    assert_matches_interpreter(model, graph_for(diagram), training=True)
+
+
+@pytest.mark.parametrize("text", ["dropout[0.2] ; per_type[linear[4]]", "l1_normalize ; per_relation[gcn[4]]"])
+def test_a_sparse_input_on_all_nodes_stays_sparse_on_each_type(text):
+    diagram = para.loads(f"{SCHEMA}diagram main = {text}")["main"]
+    model = diagram.compile(features=40, dtype="float64")
+    assert_matches_interpreter(model, graph_for(diagram), training=True, drawn=thinned)
+    plan = engine.compile(engine.PlanKey(model.network(True), "vjp", sparse=("x",))).plan
+    assert [slot.sparse for slot in plan.slots if getattr(slot, "role", "") == "data"] == [True]
+
+
+def test_per_relation_is_to_hetero():
+    torch, geometric = pytest.importorskip("torch"), pytest.importorskip("torch_geometric")
+    diagram = para.loads(f"{SCHEMA}diagram main = per_relation[sage[6]] as one ; relu ; per_relation[sage[2]] as two")
+    model, rng = diagram["main"].compile(features=4, dtype="float64"), np.random.default_rng(0)
+    counts, data, relations = {"paper": 9, "author": 7, "subject": 4}, geometric.data.HeteroData(), {}
+    for name, count in counts.items():
+        data[name].x = torch.tensor(rng.normal(size=(count, 4)), requires_grad=True)
+    for relation in diagram["main"].morphism.schema.relations:
+        ends = torch.tensor(np.stack([rng.integers(counts[end] - 1, size=15) for end in relation[::2]]))
+        data[tuple(relation)].edge_index = ends
+    data = geometric.transforms.ToUndirected()(data)
+    relations = {each: data[each].edge_index for each in data.edge_types if not each[1].startswith("rev_")}
+
+    class Two(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.one, self.two = geometric.nn.SAGEConv(4, 6), geometric.nn.SAGEConv(6, 2)
+
+        def forward(self, x, edge_index):
+            return self.two(self.one(x, edge_index).relu(), edge_index)
+
+    theirs, tensors = geometric.nn.to_hetero(Two(), data.metadata()).double(), {}
+    for layer in ("one", "two"):
+        for each in data.edge_types:
+            conv, name = getattr(theirs, layer)["__".join(each)], each[1]
+            path = f"{layer}.{name[4:] + '_reverse' if name.startswith('rev_') else name}.sage"
+            tensors |= {
+                f"{path}.W": conv.lin_l.weight,
+                f"{path}.b": conv.lin_l.bias,
+                f"{path}.root.W": conv.lin_r.weight,
+            }
+    results = theirs(data.x_dict, data.edge_index_dict)
+    expected = torch.cat([results[name] for name in counts])
+    dy = rng.normal(size=expected.shape)
+    expected.backward(torch.tensor(dy))
+
+    params = {path: tensor.detach().numpy().T for path, tensor in tensors.items()}
+    x = np.concatenate([data[name].x.detach().numpy() for name in counts])
+    y, pullback = model.vjp(params, para.Graph.from_types(counts, relations), x)
+    dparams, dx = pullback(dy)
+    close = {"rtol": 0, "atol": 1e-9}
+    np.testing.assert_allclose(y, expected.detach(), **close)
+    np.testing.assert_allclose(dx, torch.cat([data[name].x.grad for name in counts]), **close)
+    for path, tensor in tensors.items():
+        np.testing.assert_allclose(dparams[path], tensor.grad.numpy().T, **close, err_msg=path)
