@@ -65,7 +65,7 @@ def density(value: Any) -> float:
 
 
 def is_well_spread(value: Any, graph: Graph, relation: str) -> bool:
-    """Whether no number of a matrix dwarfs what a typical edge's two rows differ by."""
+    """Whether no number of a matrix dwarfs what a typical edge's two rows differ by, overall or in its own column."""
     source, target, _ = graph.relation(relation)
     shape: Any = value.shape if is_sparse(value) or isinstance(value, np.ndarray) else ()
     if len(shape) != 2 or shape[0] != graph.nodes or not len(source) or value.dtype.kind not in "biuf":
@@ -75,7 +75,12 @@ def is_well_spread(value: Any, graph: Graph, relation: str) -> bool:
     rows = np.asarray(matrix[ends].toarray() if is_sparse(matrix) else matrix[ends], float).reshape(2, -1, shape[1])
     stored = matrix.data if is_sparse(matrix) else matrix
     largest = np.abs([float(stored.min(initial=0)), float(stored.max(initial=0))]).max()
-    return bool(np.isfinite(largest) and largest <= _MOST_SPREAD * np.median(np.abs(rows[0] - rows[1]).max(axis=1)))
+    if not np.isfinite(largest):
+        return False
+    gaps = np.abs(rows[0] - rows[1])
+    sizes, spreads = np.abs(rows[0]).sum(axis=0), gaps.sum(axis=0)
+    is_hidden = (sizes > _MOST_SPREAD * spreads) & (spreads > 0)  # an offset, beside a column in larger units
+    return bool(largest <= _MOST_SPREAD * np.median(gaps.max(axis=1)) and not is_hidden.any())
 
 
 def _compress(matrix: Any, values: Any, columns: Any, offsets: Any) -> int:

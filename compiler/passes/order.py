@@ -9,13 +9,13 @@ from .guards import extract_guards
 from .masks import masked_products, masks_from_activations
 from .place import place
 from .reassociate import reassociate
-from .simplify import narrow_products, prepare, tidy
+from .simplify import keep_epsilons, narrow_products, prepare, tidy
 from .sparsify import sparsify
 from .split import split_types
 
 Pass = Callable[[Dataflow, PlanKey], Dataflow]
 
-BEFORE_REVERSE: Sequence[Pass] = (extract_guards, prepare, split_types, reassociate, sparsify, narrow_products, place)
+BEFORE_REVERSE: Sequence[Pass] = (extract_guards, keep_epsilons, prepare, split_types, reassociate, sparsify, narrow_products, place)
 AFTER_REVERSE: Sequence[Pass] = (tidy, masks_from_activations, group, masked_products)
 
 

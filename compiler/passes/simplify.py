@@ -12,7 +12,7 @@ from ...ir.dataflow import Dataflow
 from ...ir.features import BROADCAST, CONCAT, TRANSPOSE, broadcast, reduce, reshape
 from ...ir.leaves import NOISE, constant, constant_of
 from ...ir.nodes import Node
-from ...ir.pointwise import ABS, ADD, DETACH, DIV, EQUAL, MUL, POW, SQRT, WHERE, like
+from ...ir.pointwise import ABS, ADD, DETACH, DIV, EQUAL, MAXIMUM, MUL, POW, SQRT, WHERE, like
 from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, gather, spread
 from ...ir.types import Looped, Type
 from ...runtime.key import PlanKey
@@ -21,6 +21,8 @@ from ..dialect.primitives import HASH, Hash, view
 from ..dialect.zeros import has_zeros, may_skip
 
 LocalRule = Callable[[Node], Node | None]
+
+_SMALLEST = {"float32": 2.0**-126, "float64": 2.0**-1022}  # kernels take what is smaller for 0
 
 
 def noise_by_original_row(node: Node) -> Node | None:
@@ -114,6 +116,17 @@ def zeros_first(node: Node) -> Node | None:
 
 def drop_detach(node: Node) -> Node | None:
     return node.args[0] if node.op is DETACH else None
+
+
+def keep_epsilons(program: Dataflow, key: PlanKey) -> Dataflow:
+    """The 1e-50 of `x / (y + 1e-50)` is there so as not to be 0. If the dtype cannot hold it, it takes the least."""
+    least = _SMALLEST[key.dtype]
+
+    def held(arg: Node) -> Node:
+        value = constant_of(arg)
+        return like(arg, math.copysign(least, value)) if value and abs(value) < least else arg
+
+    return program.rewrite(lambda node, args: node.with_args([*map(held, args)] if node.op in (ADD, MAXIMUM) else args))
 
 
 def _applying(*rules: LocalRule) -> Callable[[Dataflow, PlanKey], Dataflow]:

@@ -83,6 +83,23 @@ def test_a_difference_keeps_its_digits(difference, width):
     assert_matches_interpreter(model, random_graph(np.random.default_rng(0)), drawn=lambda x: 3 * x + 5e6, forward=True)
 
 
+def test_a_column_in_large_units_hides_no_offset_of_another():
+    model, rng = model_of("param W : [40, 2] = glorot\nreturn (src(A, x) - dst(A, x)) @ W", 40), np.random.default_rng(0)
+    source, target = rng.integers(50, size=(2, 200))
+    x, params = rng.normal(size=(50, 40)).astype(np.float32), model.init()
+    (weight,) = params.values()
+    x[:, 0] += 5e6
+    x[:, 1] *= 1e5
+    weight[1] /= 1e5
+    found = model.forward(params, para.Graph.from_edges(source, target, 50), x)
+    np.testing.assert_allclose(found, (x[source] - x[target]).astype(float) @ weight, atol=1e-4)
+
+
+def test_an_epsilon_below_the_dtype_still_guards():
+    model = model_of("return concat(x / (x + 1e-50), x * log(x + 1e-300), x / maximum(x, 1e-40))")
+    np.testing.assert_allclose(model.forward({}, apart(2), [[0], [2]]), [[0, 0, 0], [1, 2 * np.log(2), 1]], rtol=1e-6)
+
+
 def test_differences_move_to_the_nodes_unless_one_row_is_far_off():
     model, rng = model_of("return weight[4](src(A, x) - dst(A, x))", 40), np.random.default_rng(0)
     graph, x = random_graph(rng), rng.normal(size=(23, 40))
