@@ -84,7 +84,10 @@ def test_a_difference_keeps_its_digits(difference, width):
 
 
 def test_a_column_in_large_units_hides_no_offset_of_another():
-    model, rng = model_of("param W : [40, 2] = glorot\nreturn (src(A, x) - dst(A, x)) @ W", 40), np.random.default_rng(0)
+    model, rng = (
+        model_of("param W : [40, 2] = glorot\nreturn (src(A, x) - dst(A, x)) @ W", 40),
+        np.random.default_rng(0),
+    )
     source, target = rng.integers(50, size=(2, 200))
     x, params = rng.normal(size=(50, 40)).astype(np.float32), model.init()
     (weight,) = params.values()

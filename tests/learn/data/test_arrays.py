@@ -70,11 +70,9 @@ def test_ogbs_binary_layout_and_its_split_folders(tmp_path):
         assert np.array_equal(data.x, X + 0.5) and "notes.txt" in " ".join(data.notes)
 
 
-def test_one_triangle_of_edges_needs_a_direction(tmp_path):
+def test_edges_in_topological_order_are_as_listed(tmp_path):
     path = saved(tmp_path, edge_index=np.triu_indices(8, 1))
-    with pytest.raises(para.InputError, match="--directed or --undirected"):
-        para.read_data(path)
-    assert [para.read_data(path, directed=directed).graph.edges for directed in (True, False)] == [28, 56]
+    assert [para.read_data(path, directed=directed).graph.edges for directed in (None, False)] == [28, 56]
 
 
 def test_edges_of_which_none_is_mutual_get_advice(tmp_path):

@@ -214,3 +214,35 @@ def test_sif(tmp_path):
 )
 def test_a_hash_starts_an_id_or_a_comment(tmp_path, text, pairs):
     assert [" ".join(pair) for pair in edges_in(write(tmp_path, e_txt=text))] == pairs
+
+
+def test_cytoscapes_names_may_have_brackets(tmp_path):
+    pairs = [("Ca(2+)", "p53 (human)"), ("p53 (human)", "NF (kB) complex")]
+    (path := tmp_path / "e.csv").write_text("interaction,name\n" + "".join(f"pp,{a} (pp) {b}\n" for a, b in pairs))
+    data = para.read_data(path, directed=True)
+    assert list(zip(*(data.ids[end] for end in data.graph.relation("A")[:2]), strict=True)) == pairs
+
+
+def test_an_array_saved_through_pandas_has_a_header(tmp_path):
+    pd.DataFrame([[5, 6], [6, 7], [5, 7]]).to_csv(path := tmp_path / "e.csv")
+    data = para.read_data(path, directed=True)
+    assert (list(data.ids), data.graph.edges) == (["5", "6", "7"], 3)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_an_adjacency_matrix_is_no_list_of_edges(tmp_path, labelled):
+    pd.DataFrame(np.eye(5, k=1, dtype=int)).to_csv(path := tmp_path / "m.csv", index=labelled, header=labelled)
+    with pytest.raises(para.InputError, match="adjacency matrix"):
+        para.read_data(path, directed=True)
+
+
+def test_lines_of_json_are_no_table(tmp_path):
+    (path := tmp_path / "e.jsonl").write_text('{"source":1,"target":2}\n{"source":2,"target":3}\n')
+    with pytest.raises(para.InputError, match="are not read"):
+        para.read_data(path, directed=True)
+
+
+def test_parts_in_csv_are_not_taken_for_damaged_parquet(tmp_path):
+    (tmp_path / "part-0.csv").write_text("src,dst\n1,2\n")
+    with pytest.raises(para.InputError, match="Give a single file"):
+        para.read_data(edges=tmp_path, directed=True)

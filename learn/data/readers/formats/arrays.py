@@ -13,7 +13,7 @@ from .....runtime.errors import InputError
 from .....runtime.graph import batch_sizes, edge_ends, numbers, one_kind, plain, pyg_edges
 from .....runtime.serve.columns import listing
 from .....runtime.serve.direction import Links
-from .....runtime.serve.pieces import Store, pieces
+from .....runtime.serve.pieces import Store
 from ...columns import Array
 from ...dataset import checked_csr, is_pyg
 from ...source import Options, Source, reading, suffix
@@ -29,7 +29,6 @@ SPLIT_NAMES = {
     part: [spelling.format(word) for spelling in _SPELLINGS for word in words]
     for part, words in {"train": ["train"], "val": ["val", "valid", "validation"], "test": ["test"]}.items()
 }
-_BEYOND_CHANCE = 20  # so many edges do not all run towards higher numbers by accident
 
 
 def read_npz(path: Path, options: Options) -> Source:
@@ -143,7 +142,7 @@ def _stored_links(contents: Contents) -> tuple[Links | None, int | None]:
     if (ends := contents.take("edge_index")) is not None:
         start, end = edge_ends(f"{title}: edge_index", ends)
         weights = contents.take("edge_weight", "edge_weights")
-        return Links(title, start, end, directed=None if _is_triangle(start, end) else True, weights=weights), nodes
+        return Links(title, start, end, directed=True, weights=weights), nodes
     if "edges" in contents.parts and "node_features" in contents.parts:  # heterophilous-graphs lists each pair once
         start, end = edge_ends(f"{title}: the transpose of `edges`", contents.take("edges").T)
         return Links(title, start, end, directed=False), nodes
@@ -156,13 +155,6 @@ def _stored_links(contents: Contents) -> tuple[Links | None, int | None]:
     if not contents.name(*_X):
         raise InputError(f"{title} has {found}, but a data set needs the arrays `edge_index`, or `x`, and `y`")
     return None, nodes
-
-
-def _is_triangle(start: Array, end: Array) -> bool:
-    """Half of a symmetric matrix and a graph in topological order look alike, so only the user can tell."""
-    signs = [((start[rows] < end[rows]).sum(), (start[rows] > end[rows]).sum()) for rows in pieces(len(start))]
-    fewer, more = sorted(np.sum([(0, 0), *signs], axis=0))
-    return not fewer and more > _BEYOND_CHANCE
 
 
 def _join_sparse(contents: Contents, name: str) -> None:

@@ -28,6 +28,7 @@ from .streaming import streamed_columns
 from .workbook import sheet_as_csv
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
+_NO_TABLES = (".json", ".jsonl", ".ndjson", ".dot", ".gv", ".xml", ".xgmml")  # text, which might pass for one
 _SAMPLE_LINES = 200
 _ROWS_OF_NUMBERS = 1 << 15  # that are read at a time
 _MOST_TITLE_ROWS = 12
@@ -97,10 +98,13 @@ def read_sheet(
         return Sheet(read_parquet(path, options.store))
     if suffix(path) in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path} is a workbook of a kind that is not read. Save it as .xlsx or CSV")
+    if suffix(path) in _NO_TABLES:
+        raise InputError(f"{path}: files of the kind {suffix(path)} are not read. Save it as CSV, Parquet or GraphML")
     keys = {role_name(name) for name in known}
 
     def is_named(cells: list[str]) -> bool:
-        return header and _count_known(cells, keys) >= marks
+        is_from_pandas = len(cells) > 1 and cells == ["", *map(str, range(len(cells) - 1))]  # a frame of an array
+        return header and (is_from_pandas or _count_known(cells, keys) >= marks)
 
     cells, notes = sheet_as_csv(path, is_named) if suffix(path) in WORKBOOKS else (None, ())
     text = _Text(path, options.encoding, cells)

@@ -95,6 +95,7 @@ def read_edge_list(
         table = with_named_ends(table)
     ends = tuple(table.select(endpoints)) if endpoints else named_ends(table)
     if ends is None:
+        _refuse_matrix(table)
         ends = _first_two(table)
         if len(table.columns) > 2 or sheet.header_guessed:
             notes += (f"{table.title}: the ends of the edges are the columns {listing(end.name for end in ends)}",)
@@ -120,6 +121,18 @@ def numbered(ends: tuple[Column, Column], alone: tuple[str, ...] = ()) -> tuple[
         position, names = np.argsort(order)[position], names[order]
     position, taken = position.astype(np.int32), ends[0].store.taken
     return names, taken(position[: len(source_words)], source), taken(position[len(source_words) :], target)
+
+
+def _refuse_matrix(table: Table) -> None:
+    """A square of numbers, perhaps after a column of names. A small one must also have one number on its diagonal."""
+    square = table.columns[-table.rows :]
+    if table.rows < 4 or len(table.columns) - table.rows not in (0, 1) or not all(each.is_numeric for each in square):
+        return
+    if table.rows >= _TELLING_ROWS or len({column.texts()[i] for i, column in enumerate(square)}) == 1:
+        raise InputError(
+            f"{table.title} looks like an adjacency matrix, but a table of edges has a row for each edge. List the "
+            "edges, or save the matrix as .mtx. If these rows are edges, name their ends with --endpoints"
+        )
 
 
 def _first_two(table: Table) -> tuple[Column, ...]:

@@ -14,7 +14,7 @@ from ...columns import column_of
 from ...source import open_text, reading
 
 _NEO4J_ROLE = re.compile(r"[^:]*(:(?:start_|end_)?id)(\(.*?\))?(\{.*\})?")
-_INTERACTION = re.compile(r"(.+?) \((.+)\) (.+)")
+_INTERACTION = re.compile(r" \(.+?\) ")
 
 
 def role_name(name: str) -> str:
@@ -55,17 +55,18 @@ def only_rows_of(table: Table, edges: bool) -> Table:
 
 def with_named_ends(table: Table) -> Table:
     """Cytoscape's table of edges has their ends only in names such as `TP53 (pp) MDM2`."""
-    column = table.find("interaction", "shared interaction") and table.find("shared name", "name")
-    if not column:
+    kinds, column = table.find("shared interaction", "interaction"), table.find("shared name", "name")
+    if not kinds or not column:
         return table
-    codes, words = column.coded()
-    parts = [_INTERACTION.fullmatch(word) for word in words]
-    if not any(parts):
+    names = column.texts()  # the nodes' names may have brackets too, so only the row's own interaction parts them
+    parts = [name.split(f" ({kind}) ") for name, kind in zip(names, kinds.texts(), strict=True)]
+    parts = [part if len(part) > 1 else _INTERACTION.split(name) for part, name in zip(parts, names, strict=True)]
+    if all(len(part) < 2 for part in parts):
         return table
-    column.refuse(np.array([part is None for part in parts])[codes], "is not of the form SOURCE (INTERACTION) TARGET")
+    column.refuse(np.array([len(part) != 2 for part in parts]), "is not of the form SOURCE (INTERACTION) TARGET")
     ends = (
-        column_of(name, np.array([part and part[group] for part in parts], object)[codes], place=column.place)
-        for name, group in (("source", 1), ("target", 3))
+        column_of(name, cells, place=column.place)
+        for name, cells in zip(("source", "target"), np.array(parts, object).T, strict=True)
     )
     return table.using([*ends, *table.without([column]).columns])
 

@@ -13,7 +13,7 @@ from .....runtime.errors import InputError, optional
 from .....runtime.serve.columns import Column, Table, listing
 from .....runtime.serve.pieces import Store, piece_rows
 from ...columns import table_of, with_index
-from ...source import open_bytes, parts_in, reading
+from ...source import open_bytes, parts_in, reading, suffix
 from .streaming import streamed_columns
 
 
@@ -22,6 +22,8 @@ def read_parquet(path: Path, store: Store) -> Table:
     files = sorted(parts_in(path), key=_by_number) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} is a folder with no Parquet files")
+    if text := next((file for file in files if suffix(file) in (".csv", ".tsv", ".txt")), None):
+        raise InputError(f"{path} holds {text.name}, but only Parquet parts are read as one table. Give a single file")
     schema = _schema(files, arrow.ArrowException)
     described = schema.pandas_metadata or {}
 
