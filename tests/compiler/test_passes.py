@@ -16,7 +16,7 @@ from paralang.compiler.passes.sparsify import sparsify
 from paralang.ir.build import Adjacency, asked_rows, pointwise
 from paralang.ir.dataflow import Dataflow, Outlet, named_outputs
 from paralang.ir.features import REDUCE, TRANSPOSE, broadcast
-from paralang.ir.leaves import constant, leaf, noise, role_of
+from paralang.ir.leaves import constant, constant_of, leaf, noise, role_of
 from paralang.ir.pointwise import MUL, POW
 from paralang.ir.reverse import reverse
 from paralang.ir.rows import DENSE, NONNEGATIVE, Check, gather, segment
@@ -87,6 +87,13 @@ def test_sparsify_follows_what_keeps_zeros():
         return [node.rows for node in program.order if role_of(node) == "data"]
 
     assert (data_rows("tanh"), data_rows("exp")) == ([Entries("x", 64)], [NODES])
+
+
+def test_keep_epsilons_raises_only_a_term_that_would_be_zero():
+    def number(function, value):
+        return constant_of(result(order.keep_epsilons, pointwise(function, X, value)).args[1])
+
+    assert [number("add", 1e-50), number("add", 1e-30), number("mul", 1e-50)] == [2.0**-126, 1e-30, 1e-50]
 
 
 def test_narrow_products_makes_one_column_a_dot_product():
