@@ -36,8 +36,8 @@ _OF_CLASSES = ("accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision
 _OF_VALUES = ("mse", "rmse", "mae", "r2")
 METRICS = (*_OF_CLASSES, *_OF_VALUES, "loss")
 _KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout")
-# For a program that says nothing of how to optimise. Adam's own rate suits many steps, and a whole graph takes few.
-_RECIPE: dict[str, Any] = {"rate": 0.01, "epochs": 1000, "patience": 100}
+_RATE = 0.01  # for a program that names no optimiser: Adam's own rate suits many steps, and a graph takes few
+_LENGTH: dict[str, Any] = {"epochs": 1000, "patience": 100}  # if it says nothing of its steps either
 
 
 class _Undecided(ParaError):
@@ -133,8 +133,9 @@ def read_block(morphism: Morphism) -> tuple[Schedule, list[Diagnostic]]:
                 values[key] = entry.value if key == "loss" else _value(morphism, entry)
         except ParaError as error:
             diagnostics += error.diagnostics
-    if "" not in values["optimizers"] and not values.keys() & {"epochs", "batch", "fanout"}:
-        values = _RECIPE | values
+    if "" not in values["optimizers"]:
+        values["rate"] = _RATE
+        values = values if values.keys() & {"epochs", "batch", "fanout"} else _LENGTH | values
     return Schedule(**values, given=frozenset().union(*seen.values())), diagnostics
 
 

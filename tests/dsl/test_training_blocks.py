@@ -27,6 +27,12 @@ def test_everything_has_a_default():
     assert list(morphism.objective().updates["first.W"].state) == ["first.W:adam.m", "first.W:adam.v"]
 
 
+@pytest.mark.parametrize("entry", ["epochs = 200", "batch = 64", "fanout = [5]"])
+def test_only_an_optimiser_changes_the_default_rate(entry):
+    schedule = checked(MODEL + f"train main {{ {entry} }}").schedule
+    assert (schedule.rate, schedule.epochs, schedule.patience) == (0.01, 200, None)
+
+
 def test_entries():
     block = "const e = 5\ntrain main {\n epochs = 2 * e\n patience = 3\n metric = rmse\n batch = 8\n fanout = [4, 2]\n}"
     schedule = checked(MODEL + block).schedule
