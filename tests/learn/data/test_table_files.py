@@ -246,3 +246,9 @@ def test_parts_in_csv_are_not_taken_for_damaged_parquet(tmp_path):
     (tmp_path / "part-0.csv").write_text("src,dst\n1,2\n")
     with pytest.raises(para.InputError, match="Give a single file"):
         para.read_data(edges=tmp_path, directed=True)
+
+
+def test_one_end_saved_as_fractions_does_not_double_the_nodes(tmp_path):
+    pd.DataFrame({"source": [0, 1, 2], "target": [1.0, 2.0, 3.0]}).to_csv(path := tmp_path / "e.csv", index=False)
+    with pytest.raises(para.InputError, match=r"e.csv:2: `1.0`.*whole numbers"):
+        para.read_data(path, directed=True)

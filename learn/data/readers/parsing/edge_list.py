@@ -116,6 +116,10 @@ def numbered(ends: tuple[Column, Column], alone: tuple[str, ...] = ()) -> tuple[
         end.refuse(end.blank(), "is no id")
     (source, source_words), (target, target_words) = (end.coded() for end in ends)
     position, names = pd.factorize(np.concatenate([source_words, target_words, np.array(alone, object)]))
+    for end, words, others in zip(ends, (source_words, target_words), (target_words, source_words), strict=True):
+        if all(word.endswith(".0") for word in words):  # pandas writes so a column that once had a blank
+            twins = pd.Index([word[:-2] for word in words], object).isin(others)
+            end.refuse(twins[end.coded()[0]], "is elsewhere written without `.0`. Save both ends as whole numbers")
     if all(name.isdecimal() and len(name) < 19 for name in names):
         order = np.argsort(names.astype(np.int64), kind="stable")
         position, names = np.argsort(order)[position], names[order]
