@@ -15,7 +15,16 @@ from .split import split_types
 
 Pass = Callable[[Dataflow, PlanKey], Dataflow]
 
-BEFORE_REVERSE: Sequence[Pass] = (extract_guards, keep_epsilons, prepare, split_types, reassociate, sparsify, narrow_products, place)
+BEFORE_REVERSE: Sequence[Pass] = (
+    extract_guards,
+    keep_epsilons,
+    prepare,
+    split_types,
+    reassociate,
+    sparsify,
+    narrow_products,
+    place,
+)
 AFTER_REVERSE: Sequence[Pass] = (tidy, masks_from_activations, group, masked_products)
 
 
