@@ -20,6 +20,7 @@ class Choices:
     graphs: Any = _option("FILE", "A table with a row for each graph.")
     smiles: str | None = _option("COLUMN", "The graph table's column with a molecule in each row.")
     target: str | Sequence[str] | None = _option("COLUMNS", "What to predict.")
+    predict: str | None = _option("NAME", "The relation whose links to predict, if there are several.")
     id: str | None = _option("COLUMN", "The node table's column that edges refer to.")
     endpoints: str | Sequence[str] | None = _option("SOURCE,TARGET", "The columns with an edge's ends.")
     weight: str | None = _option("COLUMN", "The column with an edge's weight.")

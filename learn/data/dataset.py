@@ -37,7 +37,8 @@ class Data:
 
     `graph` is a Graph, a list of them, an adjacency matrix, or a NetworkX or PyG graph; None has no edges.
     `x` is an array or a sparse matrix, used as given, or a DataFrame, which is encoded; a tuple gives several inputs.
-    `y` has a row for each row of the diagram's result. `train`, `val` and `test` are masks or indices of those rows.
+    `y` has a row for each row of the diagram's result. `train`, `val` and `test` are masks or indices of those rows;
+    in link prediction, which has no `y`, of the edges.
     """
 
     graph: Any = None
@@ -47,6 +48,7 @@ class Data:
     val: Any = None
     test: Any = None
     ids: Any = None  # the nodes' names
+    predict: str | None = None  # the relation whose links are predicted, if there are several
 
     # The rest is what readers know beyond arrays.
     graph_ids: Array | None = None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from ...runtime.graph import Graph, Relation, numbers
+from ...runtime.graph import Graph, Relation, numbers, sound_graph
 from ...runtime.jit import READ, WRITTEN, index_loop
 from ...runtime.serve.pieces import DISK, MEMORY, PIECE, Pile, Store, is_mapped, pieces_of
 from .columns import Array
@@ -57,6 +57,14 @@ class MappedGraph(Graph):
         graph = super().with_context(**{name: value for name, value in contexts.items() if name not in mapped})
         arrays = {name: graph.context(name) for name in graph.context_names}
         return MappedGraph(graph.nodes, graph.relations, arrays | mapped, graph.graph_sizes, graph.types)
+
+
+def same_kind(graph: Graph, relations: dict[str, Relation], contexts: Mapping[str, Array]) -> Graph:
+    """A graph on the same nodes with these sound arrays, which is large if this one is."""
+    if is_large(graph):
+        return MappedGraph(graph.nodes, relations, contexts, graph.graph_sizes, graph.types)
+    arrays = {name: [array] for name, array in contexts.items()}
+    return sound_graph(graph.nodes, relations, arrays, graph.graph_sizes, graph.types)
 
 
 def stored_relation(store: Store, nodes: int, source: Array, target: Array, weights: Array | None) -> Relation:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -12,7 +12,6 @@ from ...ir.types import GRAPHS, Axis
 from ...runtime.patterns import Portion
 from ..data.columns import Array
 from .feeds import Feed, GraphSet
-from .links import LinkSplit
 from .splits import Split
 
 Share = Callable[[Array], Array]  # this process's part of a batch
@@ -91,21 +90,3 @@ class GraphBatches:
             return Batch(feed, self._target[rows], None)
         order = np.argsort(rows)
         return Batch(feed, self._target[rows], order[np.searchsorted(rows, wanted, sorter=order)])
-
-
-@dataclass(frozen=True)
-class LinkBatches:
-    feed: Feed
-    relation: str
-    links: LinkSplit
-    targets: Mapping[str, Array]
-    fixed: bool = False
-
-    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
-        yield self._batch("train", self.links.training_pairs(rng))
-
-    def whole(self, part: str) -> Batch:
-        return self._batch(part, self.links.held_out[part])
-
-    def _batch(self, part: str, pairs: Array) -> Batch:
-        return Batch(self.feed.with_pairs(self.relation, *pairs), self.targets[part], None)

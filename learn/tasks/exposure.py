@@ -15,10 +15,13 @@ from ...ir.types import GRAPHS, NODES, Axis
 from ...runtime.serve.columns import Table
 from ..data.columns import Array
 from ..data.dataset import PARTS, Data
+from ..data.hashing import mixed
 
 UNSEEN = len(PARTS)  # in the place of an index into PARTS
 _PART_BITS = np.uint64(3)
 _HASHED_COLUMNS, _PROBED_ROWS = 16, 1000
+MOST_LINKS = 2**22  # that training has, for them to be listed
+_UNLISTED = np.array([UNSEEN], np.uint64)  # an entry that says that they are not
 
 
 def row_keys(data: Data, axis: Axis, rows: Array) -> list[Array]:
@@ -26,23 +29,30 @@ def row_keys(data: Data, axis: Axis, rows: Array) -> list[Array]:
     if axis == NODES:
         return _node_keys(data, rows)
     if axis == GRAPHS and data.graph_ids is not None:
-        return [_mixed(_hashed(data.graph_ids[rows]))]
+        return [mixed(_hashed(data.graph_ids[rows]))]
     nodes = _node_keys(data, np.arange(data.graph.nodes))
     if axis == GRAPHS:
         bounds = np.append(0, np.cumsum(data.graph.graph_sizes))
         totals = (np.insert(np.cumsum(keys), 0, 0) for keys in nodes[:-1])
-        return [*(_mixed(np.diff(total[bounds])[rows]) for total in totals), _mixed(~rows.astype(np.uint64))]
+        return [*(mixed(np.diff(total[bounds])[rows]) for total in totals), mixed(~rows.astype(np.uint64))]
     source, target = rows if rows.ndim == 2 else (ends[rows] for ends in data.graph.relation(axis.relation)[:2])
-    return [_mixed(keys[source] + keys[target]) for keys in nodes]  # an edge and its reverse are one
+    return [mixed(keys[source] + keys[target]) for keys in nodes]  # an edge and its reverse are one
 
 
 def exposure_of(data: Data, axis: Axis, split: Mapping[str, Array], earlier: Array | None) -> Array:
     """A row that has been in several parts counts as in the first of them."""
+    others = [] if earlier is None else [earlier]
+    if split["train"].ndim == 2 and split["train"].shape[1] > MOST_LINKS:
+        split, others = {**split, "train": split["train"][:, :0]}, [*others, _UNLISTED]
     keys = row_keys(data, axis, np.concatenate([split[part] for part in PARTS], axis=-1))
     parts = np.repeat(np.arange(len(PARTS), dtype=np.uint8), [split[part].shape[-1] for part in PARTS])
-    entries = np.concatenate([*(kind & ~_PART_BITS | parts for kind in keys), *([] if earlier is None else [earlier])])
+    entries = np.concatenate([*(kind & ~_PART_BITS | parts for kind in keys), *others])
     entries.sort()
     return entries[np.append(True, (entries[1:] ^ entries[:-1]) > _PART_BITS)]
+
+
+def lists_training_rows(exposure: Array | None) -> bool:
+    return exposure is None or not np.array_equal(exposure[:1], _UNLISTED)
 
 
 def earlier_parts(exposure: Array | None, data: Data, axis: Axis, rows: Array, surely: bool = False) -> Array:
@@ -59,12 +69,12 @@ def _node_keys(data: Data, nodes: Array) -> list[Array]:
     if data.ids is not None:
         keys = _hashed(data.ids[nodes])
         if data.graph_ids is not None and len(data.graph_ids) > 1:  # graphs may reuse ids
-            keys += _mixed(np.repeat(_hashed(data.graph_ids), data.graph.graph_sizes)[nodes])
+            keys += mixed(np.repeat(_hashed(data.graph_ids), data.graph.graph_sizes)[nodes])
         return [keys]
     positions, probed = nodes.astype(np.uint64), np.arange(min(data.graph.nodes, _PROBED_ROWS))
     if len(np.unique(_by_features(data, probed))) <= 0.9 * len(probed):  # they do not tell rows apart
-        return [_mixed(positions)]
-    return [_by_features(data, nodes), _mixed(positions + np.uint64(data.graph.nodes << 32))]
+        return [mixed(positions)]
+    return [_by_features(data, nodes), mixed(positions + np.uint64(data.graph.nodes << 32))]
 
 
 def _by_features(data: Data, nodes: Array) -> Array:
@@ -76,18 +86,10 @@ def _by_features(data: Data, nodes: Array) -> Array:
     keys = np.zeros(len(nodes), np.uint64)
     for column in columns[:_HASHED_COLUMNS]:
         with np.errstate(over="ignore"):
-            keys = _mixed(keys + column[nodes].astype(np.float32).view(np.uint32))
+            keys = mixed(keys + column[nodes].astype(np.float32).view(np.uint32))
     return keys
 
 
 def _hashed(ids: Iterable[object]) -> Array:
     digests = (hashlib.blake2b(str(name).encode(errors="replace"), digest_size=8).digest() for name in ids)
     return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
-
-
-def _mixed(keys: Array) -> Array:
-    """The output function of SplitMix64. Saved models depend on it."""
-    keys = keys + np.uint64(0x9E3779B97F4A7C15)
-    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return keys ^ keys >> np.uint64(31)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, sound_graph
 from ...runtime.jit import READ, WRITTEN, index_loop
 from ...runtime.patterns import Index, Portion, group_by
+from ...runtime.serve.pieces import MEMORY, Store
 from ..data.columns import Array
-from ..data.dataset import EDGES
+from ..data.incoming import same_kind, store_for
 
 Rows = Mapping[Axis | None, Array]
 
@@ -35,10 +37,14 @@ class Feed:
         pairs = Graph.from_edges(source, target, self.graph.nodes)
         return replace(self, graph=self.graph.with_context(**{name: pairs}))
 
-    def with_edges(self, rows: Array) -> Feed:
-        """Only these edges of A, and of everything that lies on them."""
-        relations = {**self.graph.relations, "A": Relation(*(rows_at(part, rows) for part in self.graph.relation("A")))}
-        return self.rebuilt(self.graph.nodes, relations, self.graph.graph_sizes, self.contexts(), {EDGES: rows})
+    def with_edges(self, kept: Mapping[str, Array]) -> Feed:
+        """Only these rows of each relation that is named, and of everything that lies on them."""
+        graph, taken = self.graph, partial(rows_at, store=store_for(self.graph))
+        rows: Rows = {Edges(name): chosen for name, chosen in kept.items()}
+        relations = {name: Relation(*(taken(part, kept[name]) for part in graph.relation(name))) for name in kept}
+        arrays = {name: taken(array, rows.get(self.context_axes[name])) for name, array in self.contexts().items()}
+        inputs = tuple(taken(x, rows.get(axis)) for x, axis in zip(self.inputs, self.input_axes, strict=True))
+        return replace(self, graph=same_kind(graph, {**graph.relations, **relations}, arrays), inputs=inputs)
 
     def rebuilt(
         self, nodes: int, relations: dict[str, Relation], sizes: Array, contexts: Mapping[str, Array], rows: Rows
@@ -128,7 +134,9 @@ def _copy_chosen(values: Any, offsets: Any, chosen: Any, shifts: Any, stacked: A
     return position
 
 
-def rows_at(array: Any, rows: Array | None) -> Any:
+def rows_at(array: Any, rows: Array | None, store: Store = MEMORY) -> Any:
     if array is None or rows is None:
         return array
-    return array.take(rows, axis=0) if isinstance(array, np.ndarray) else array[rows]
+    if not isinstance(array, np.ndarray):
+        return array[rows]
+    return store.taken(array, rows) if store.on_disk else array.take(rows, axis=0)

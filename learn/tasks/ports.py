@@ -142,11 +142,12 @@ def encode(
     encodings: Mapping[str, Encoding],
     dtype: str,
     report: Report,
-    edges: Array | None = None,
+    edges: Mapping[str, Array] | None = None,
 ) -> Feed:
-    """If `edges` is given, A has only those, and degrees are counted without the others."""
+    """Each relation in `edges` has only those rows, and degrees are counted without the others."""
     ports, graph = ports_of(diagram), data.graph
-    visible = graph if edges is None else Feed(graph, (), (), {}).with_edges(edges).graph
+    counts_degrees = any(encoding.kind == "degrees" for encoding in encodings.values())
+    visible = Feed(graph, (), (), {}).with_edges(edges).graph if edges and counts_degrees else graph
     inputs, contexts = [], {}
     for port in ports:
         encoding, axis = encodings[port.key], port.type.rows
@@ -164,7 +165,7 @@ def encode(
     input_axes = tuple(port.type.rows for port in ports if port.is_input)
     context_axes = {port.name: port.type.rows for port in ports if not port.is_input}
     feed = Feed(graph.with_context(**contexts) if contexts else graph, tuple(inputs), input_axes, context_axes)
-    return feed if edges is None else feed.with_edges(edges)
+    return feed.with_edges(edges) if edges else feed
 
 
 def sizes_from(diagram: Morphism, feed: Feed) -> dict[str, int]:

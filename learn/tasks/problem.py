@@ -7,7 +7,6 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -21,11 +20,13 @@ from ...runtime.serve.encoding import Encoding, Report
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
+from ..links.holdout import LinkSplit
+from ..links.leaks import hide_labelled_pairs, hide_links
+from ..links.predicted import Predicted
 from . import ports
-from .batches import Batches, FullBatch, GraphBatches, LinkBatches, Share
-from .exposure import earlier_parts
+from .batches import Batches, FullBatch, GraphBatches, Share
 from .feeds import Feed, GraphSet
-from .links import LinkSplit
+from .links import LinkBatches, split_links, splits_links
 from .splits import Split, drawn_split, given_split, has_split
 from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task
 
@@ -44,7 +45,7 @@ class Problem:
     labels: Mapping[str, Array]  # by part
     split: Mapping[str, Array]  # each part's rows, or for links the ends of its edges
     feed: Feed
-    is_drawn: bool  # whether another seed would give another split
+    is_drawn: bool  # whether another seed would give another split, or other negatives
 
 
 class Start(Protocol):
@@ -73,31 +74,35 @@ def pose(
     if init is not None and init.exposure is None:
         cause = "the model to start from has format version 1, which does not say what it trained on"
         warnings.warn(f"{cause}. If that was this data, keep its seed or split, or train it again", stacklevel=1)
-    links = _held_out_links(diagram, data, rng, init) if predicts_links else None
-    if links:
-        task, split = link_task(axis, _width(shape)), links.positives
+    if predicts_links:
+        links = _held_out_links(diagram, data, rng, init, report)
+        task, split, kept = link_task(axis, _width(shape)), links.ends(), hide_links(links, report).kept
         check_loss(task, _loss_name(diagram))
-        labels = {part: links.labels(part) for part in PARTS}
-        training: Mapping[Axis, Array] = {EDGES: links.edges}
+        training: dict[Axis, Array] = {Edges(name): rows for name, rows in kept.items()}
     else:
         task, all_labels, split = _labelled(diagram, data, rng, init, report)
-        labels = {part: all_labels[split[part]] for part in PARTS}
-        training = _training_rows(data, axis, split["train"])
+        training, kept = _training_rows(data, axis, split["train"]), {}
+        if isinstance(axis, Edges) and axis != EDGES and task.has_classes and len(task.names) == 2:
+            held_out = np.concatenate([split["val"], split["test"]])
+            kept = hide_labelled_pairs(data.graph, axis.relation, held_out, all_labels[held_out], report)
     encodings = ports.fit_encodings(diagram, data, training, init.encodings if init else None)
-    feed = ports.encode(diagram, data, encodings, dtype, report, links.edges if links else None)
+    feed = ports.encode(diagram, data, encodings, dtype, report, kept)
     diagram, store = _sized(diagram, feed, task), store_for(data.graph)
-    if links:
-        targets = {part: _target(diagram, task.target(labels[part], dtype, store)) for part in PARTS}
-        batches: Batches = LinkBatches(feed, axis.relation, links, targets)
+    if predicts_links:
+        targets = _target(diagram, task.target(np.arange(2), dtype))
+        batches: Batches = (pairs := LinkBatches(feed, axis.relation, links, targets, 1, None, share))
+        labels = {part: pairs.labels(part) for part in PARTS}
     else:
         batches = _batches(diagram, feed, axis, _target(diagram, task.target(all_labels, dtype, store)), split, share)
+        labels = {part: all_labels[split[part]] for part in PARTS}
 
     for port in ports.ports_of(diagram):
         report(f"{str(port).removeprefix('the ')}: {encodings[port.key]}")
     report(f"task: {task}")
     if unread := list(ports.unread(diagram, data)):
         warnings.warn(f"unused, since no box of `{diagram.name}` reads them: {listing(unread)}", stacklevel=1)
-    sizes, is_drawn = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS), predicts_links or not has_split(data)
+    sizes = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS)
+    is_drawn = not (splits_links if predicts_links else has_split)(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
     if is_drawn and init is not None and init.exposure is not None:
         origin += ", but for those that keep their part from the saved model"
@@ -110,11 +115,13 @@ def pose(
         labels=labels,
         split=split,
         feed=feed,
-        is_drawn=is_drawn,
+        is_drawn=is_drawn or predicts_links,
     )
 
 
-def _held_out_links(diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None) -> LinkSplit:
+def _held_out_links(
+    diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None, report: Report
+) -> LinkSplit:
     if data.target_axis == EDGES:
         raise InputError(
             f"the target lies on the edges of A, but the result on `{ports.result_of(diagram)[0].relation}`. "
@@ -122,7 +129,9 @@ def _held_out_links(diagram: Morphism, data: Data, rng: np.random.Generator, ini
         )
     if diagram.schedule.batch and not diagram.schedule.fanout:
         raise InputError("`batch` counts graphs, but link prediction trains on one. Add `fanout` to sample it")
-    return LinkSplit(data.graph, rng, partial(earlier_parts, init.exposure, data, EDGES) if init else None)
+    scored = ports.result_of(diagram)[0].relation
+    ends = next(((source, target) for source, name, target in diagram.schema.relations if name == scored), None)
+    return split_links(data, Predicted.of(data, ends=ends), rng, init.exposure if init else None, report)
 
 
 def _labelled(

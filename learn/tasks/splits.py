@@ -30,7 +30,7 @@ def given_split(data: Data, task: Task, labels: Array, exposure: Array | None = 
 
     A row is not held out if it is in an earlier part too, here or in the `exposure` of a model to start from.
     """
-    masks = {part: _mask(part, getattr(data, part), len(labels), row_noun(task.axis)) for part in PARTS}
+    masks = {part: part_mask(part, getattr(data, part), len(labels), row_noun(task.axis)) for part in PARTS}
     if data.train is None:
         masks["train"] = ~(masks["val"] | masks["test"])
     masks = {part: mask & task.labelled(labels) for part, mask in masks.items()}
@@ -88,12 +88,12 @@ def _strata(task: Task, labels: Array) -> Array:
     return np.where(positive.any(axis=1), rarity.argmin(axis=1), -1)
 
 
-def _mask(part: str, given: Any, count: int, noun: str) -> Array:
+def part_mask(part: str, given: Any, count: int, noun: str) -> Array:
     rows = numbers(part, () if given is None else plain(given))
     if rows.dtype == bool or (rows.shape == (count,) and count > 2 and np.isin(rows, (0, 1)).all()):
         if rows.shape != (count,):
             raise InputError(f"the mask `{part}` has the shape {rows.shape}, but the result has {counted(count, noun)}")
-        return rows.astype(bool)
+        return rows.astype(bool, copy=False)
     mask = np.zeros(count, bool)
     mask[row_indices(part, rows, count)] = True
     return mask

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.types import NODES, Axis
+from ....ir.types import GRAPHS, NODES, Axis, Edges
 from ....runtime.errors import InputError
 from ....runtime.graph import Graph
 from ....runtime.serve.columns import Column, Table, counted, folded, listing, no_such_column, split_names
@@ -34,9 +34,9 @@ def assemble(source: Source, options: Options) -> Data:
     in_contexts = [table for _, table in source.context_tables.values()]
     _named([*source.tables().values(), from_file, *in_contexts], options.categorical)  # each must exist
     ignored = _named([*source.tables().values(), from_file], options.ignore)
-    split, split_columns = _split(
-        source, source.tables().get(axis) if axis else None, options, [*ignored, *_columns(y)]
-    )
+    split_axis = Edges(options.predict or "A") if y is None else axis  # with no target, links are what can be predicted
+    source.split = {} if y is None else source.split
+    split, split_columns = _split(source, split_axis, options, [*ignored, *_columns(y)])
     weight = _weight(links, options, y)
     taken = [weight, *split_columns, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
     x = _node_features(source, from_file, options, _columns(y), taken)
@@ -49,10 +49,10 @@ def assemble(source: Source, options: Options) -> Data:
         source.notes += _unread(tables, options)
 
     values = _edge_values(source, y if axis == EDGES else None)
-    if axis == EDGES and split and options.direction.asked is False:  # or an edge could both train and be tested
+    if split_axis == EDGES and split and options.direction.asked is False:  # or an edge could both train and be tested
         values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
     edges = orient(links, source.nodes, options.direction, values, options.store)
-    if axis == EDGES:
+    if split_axis == EDGES:
         y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
     listed: dict[Axis, Array | slice] = {EDGES: slice(edges.listed)}
     remembered = {
@@ -67,6 +67,7 @@ def assemble(source: Source, options: Options) -> Data:
         y,
         **split,
         ids=source.ids,
+        predict=options.predict,
         graph_ids=source.graph_ids,
         target_axis=axis,
         tables={at: edges.carry(table) if at == EDGES else table for at, table in tables.items()},
@@ -137,10 +138,40 @@ def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
 
 
 def _split(
+    source: Source, axis: Axis | None, options: Options, taken: list[Column]
+) -> tuple[dict[str, Array], list[Column]]:
+    """The split of the rows of `axis`, or else of their graphs; and the columns that hold this split or any other."""
+    tables: dict[Any, Table] = source.tables()
+    marks = {at: _split_columns(table.without(taken), options) for at, table in tables.items()}
+    by_graph = bool(marks.get(GRAPHS)) and not marks.get(axis) and not source.split
+    split, columns = _split_in(source, tables.get(GRAPHS if by_graph else axis), options, taken)
+    if by_graph and axis and source.graph_sizes is not None:
+        owners = np.repeat(np.arange(len(source.graph_sizes)), source.graph_sizes)
+        if axis != NODES:
+            relations = source.relations | ({"A": (source.links.source,)} if source.links else {})
+            owners = owners[relations[axis.relation][0] if axis.relation in relations else []]
+        split = {part: mask[owners] for part, mask in split.items()}
+    others = [each for at, found in marks.items() for each in found if at != axis and each not in columns]
+    if options.remembered:  # an older model may read them
+        return split, columns
+    if others:
+        names = listing(column.name for column in others)
+        source.notes.append(f"left out, as a split of other rows than those predicted: {names}")
+    return split, [*columns, *others]
+
+
+def _split_columns(table: Table, options: Options) -> list[Column]:
+    column = table.find(options.split or "split")
+    if column and (options.split or any(folded(word) in PART_NAMES["train"] for word in column.coded()[1])):
+        return [column]
+    return [] if options.split else [column for columns in mask_columns(table).values() for column in columns]
+
+
+def _split_in(
     source: Source, table: Table | None, options: Options, taken: list[Column]
 ) -> tuple[dict[str, Array], list[Column]]:
     if options.split and table is None:
-        raise InputError("--split names a column of the table that has the target. Give --target too")
+        raise InputError("--split names a column of the table that has the target, or for links of the edges")
     column = None if table is None else table.one(options.split) if options.split else table.find("split")
     if column is None:
         return _masked_split(source, table and table.without(taken))

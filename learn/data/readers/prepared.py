@@ -49,11 +49,15 @@ def prepare(read: Callable[[Store], Data], folder: Path) -> Data:
 
 
 def read_prepared(folder: Path, options: Options) -> Data:
-    """Of the options, only further contexts are still open."""
+    """Of the options, only further contexts and the relation to predict are still open."""
     for field in fields(Choices):
-        if field.name not in ("context", "encoding") and getattr(options, field.name) is not field.default:
+        if field.name not in ("context", "encoding", "predict") and getattr(options, field.name) is not field.default:
             raise InputError(f"{folder} is prepared, so `{field.name}` is settled: give it to `para prepare`")
     data = _read(folder)
+    if options.predict not in (None, data.predict):
+        if data.y is None and data.train is not None:
+            raise InputError(f"{folder} has the split of another relation: give `predict` to `para prepare`")
+        data = replace(data, predict=options.predict)
     if not options.context:
         return data
     from .contexts import add_contexts

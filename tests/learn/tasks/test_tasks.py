@@ -13,7 +13,6 @@ from paralang.learn.data.dataset import EDGES
 from paralang.learn.fitting.loop import Progress, fit
 from paralang.learn.tasks import metrics
 from paralang.learn.tasks.feeds import Feed, GraphSet
-from paralang.learn.tasks.links import LinkSplit
 from paralang.learn.tasks.splits import drawn_split
 from paralang.learn.tasks.task import CLASSES, Task, infer_task
 from paralang.runtime.serve.decoding import LABELS, VALUES
@@ -115,27 +114,6 @@ def test_metrics_on_worked_examples():
         Task(VALUES, ("y",), 1, axis=NODES), np.array([[1], [2], [9]]), np.array([[0], [4], [NAN]])
     )
     assert values == pytest.approx({"rmse": 2.5**0.5, "mae": 1.5, "r2": 1 - 2.5 / 4, "mse": 2.5})
-
-
-def test_held_out_links_leave_the_graph_and_training_negatives_know_only_training_edges():
-    source, target, _, _ = two_communities(30)
-    graph, rng = para.Graph.from_edges(np.r_[source, target, 0], np.r_[target, source, 0], 30), np.random.default_rng(0)
-    split, every = LinkSplit(graph, rng), set(pair_keys(source, target, 30))
-    train, val, test = (set(pair_keys(*split.positives[part], 30)) for part in ("train", "val", "test"))
-    assert train | val | test == every and len(train) + len(val) + len(test) == len(every)
-    visible = pair_keys(*(end[split.edges] for end in graph.relation("A")[:2]), 30)
-    assert sorted(visible) == sorted([0, *train, *train])
-    assert every.isdisjoint(pair_keys(*split.held_out["test"][:, len(test) :], 30))
-    negatives = np.hstack([split.training_pairs(rng)[:, len(train) :] for _ in range(60)])
-    assert set(pair_keys(*negatives, 30)) == set(pair_keys(*np.triu_indices(30, 1), 30)) - train
-
-
-def test_a_complete_graph_is_an_error_and_a_nearly_complete_one_is_not():
-    source, target = np.triu_indices(40, 1)
-    with pytest.raises(para.InputError, match="complete"):
-        LinkSplit(para.Graph.from_edges(source, target), np.random.default_rng(0))
-    split = LinkSplit(para.Graph.from_edges(source[1:], target[1:]), np.random.default_rng(0))
-    assert {frozenset(pair) for pair in split.held_out["val"].T[split.labels("val") == 0]} == {frozenset([0, 1])}
 
 
 def test_a_selected_batch_equals_its_graphs_joined():

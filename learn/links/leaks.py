@@ -1,0 +1,109 @@
+"""Takes what is held out from every relation that would give it away."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...runtime.graph import Graph
+from ...runtime.serve.columns import counted
+from ...runtime.serve.encoding import Report
+from ...runtime.serve.pairs import PairSet, turned
+from ...runtime.serve.pieces import pieces, pieces_of
+from ..data.columns import Array
+from ..data.incoming import store_for
+from .holdout import LinkSplit
+
+Kept = dict[str, Array]  # the rows that stay, of each relation that loses some
+_TELLING = 0.95
+
+
+class Hidden(NamedTuple):
+    kept: Kept
+    overlapping: list[str]  # the relations that stay whole, although they have some held-out pairs
+
+
+def hide_links(split: LinkSplit, report: Report) -> Hidden:
+    """From the predicted relation, and from any that is its copy or its reverse."""
+    predicted, graph = split.predicted, split.predicted.graph
+    held_out = np.concatenate(list(split.held_out.values()), axis=1)
+    exactly, either_way = predicted.set_of([held_out]), _both_ways(graph, held_out)
+    hidden = Hidden({predicted.name: _rows_without(graph, predicted.name, exactly, predicted.pairs)}, [])
+    for name in (name for name in _own_relations(graph) if name != predicted.name):
+        if not (found := int(joined_by(graph, name, held_out).sum())):
+            continue
+        if found == held_out.shape[1] and _has_only_links(split, name):
+            hidden.kept[name] = _rows_without(graph, name, either_way)
+            report(f"`{name}` repeats `{predicted.name}`, so the held-out links leave it too")
+        else:
+            hidden.overlapping.append(name)
+            report(f"`{name}` has {found:,} of the {counted(held_out.shape[1], 'held-out link')}, and keeps them")
+    return hidden._replace(kept=_with_A(graph, hidden.kept))
+
+
+def hide_labelled_pairs(graph: Graph, scored: str, rows: Array, labels: Array, report: Report) -> Kept:
+    """From each relation of which the two classes of these held-out rows say whether it has the pair."""
+    pairs, kept = np.array([end[rows] for end in graph.relation(scored)[:2]]), {}
+    for name in (name for name in _own_relations(graph) if name != scored):
+        for is_in in (joined_by(graph, name, pairs), joined_by(graph, name, pairs, either_way=False)):
+            if is_in.any() and not is_in.all() and name not in kept:
+                inside, outside = labels[is_in].mean(), labels[~is_in].mean()
+                if max(inside, 1 - inside) >= _TELLING and abs(inside - outside) >= 1 - _TELLING:
+                    kept[name] = _rows_without(graph, name, _both_ways(graph, pairs))
+                    gone = counted(int(is_in.sum()), "held-out pair")
+                    report(f"the labels say whether `{name}` has a pair, so it loses {gone}")
+    return _with_A(graph, kept)
+
+
+def joined_by(graph: Graph, name: str, pairs: Array, either_way: bool = True) -> Array:
+    """Whether a relation has an edge between the ends of each pair."""
+    asked = _both_ways(graph, pairs)
+    found = PairSet((ends[:, asked.has(ends)] for ends in _ends(graph, name)), graph.nodes)
+    return found.has(pairs) | (either_way and found.has(turned(pairs)))
+
+
+def _own_relations(graph: Graph) -> list[str]:
+    """A typed graph's `A` is made of its other relations."""
+    return [name for name in graph.relations if name != "A" or not graph.types]
+
+
+def _with_A(graph: Graph, kept: Kept) -> Kept:
+    """In a typed graph, `A` loses what its relations do."""
+    if not graph.types or not kept:
+        return kept
+
+    def rows_of_A() -> Iterator[Array]:
+        start = 0
+        for source, name, target in graph.types.in_A if graph.types else ():
+            count = len(graph.relation(name).source)
+            for _ in range(1 + (source != target)):
+                every = (np.arange(rows.start, rows.stop, dtype=np.int32) for rows in pieces(count))
+                yield from (start + rows for rows in (pieces_of(kept[name]) if name in kept else every))
+                start += count
+
+    return kept | {"A": store_for(graph).stacked(rows_of_A())}
+
+
+def _has_only_links(split: LinkSplit, name: str) -> bool:
+    graph = split.predicted.graph
+    links = PairSet(_ends(graph, split.predicted.name), graph.nodes, store=store_for(graph))
+    return all(((ends[0] == ends[1]) | links.has(ends) | links.has(turned(ends))).all() for ends in _ends(graph, name))
+
+
+def _both_ways(graph: Graph, pairs: Array) -> PairSet:
+    return PairSet([pairs, turned(pairs)], graph.nodes)
+
+
+def _ends(graph: Graph, name: str) -> Iterator[Array]:
+    source, target, _ = graph.relation(name)
+    return (np.array([source[rows], target[rows]]) for rows in pieces(len(source)))
+
+
+def _rows_without(graph: Graph, name: str, gone: PairSet, pairs: Callable[[slice], Array] | None = None) -> Array:
+    parts = pieces(len(graph.relation(name).source))
+    listed = zip(parts, map(pairs, parts) if pairs else _ends(graph, name), strict=True)
+    return store_for(graph).stacked(
+        (rows.start + np.flatnonzero(~gone.has(ends))).astype(np.int32) for rows, ends in listed
+    )
