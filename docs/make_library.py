@@ -15,6 +15,7 @@ TOPICS = {
     "messages": "Message passing",
     "relational": "Several kinds of edge or node",
     "points": "Point clouds and meshes",
+    "time": "Time",
     "adjacency": "Adjacencies",
     "aggregations": "Aggregations",
     "readouts": "Readouts and link decoders",

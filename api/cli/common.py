@@ -93,7 +93,7 @@ def model_and_data(file: Path, source: DataOptions, assignments: Sequence[str] |
     """New data seldom has the columns that only training needs."""
     trained = open_model(file, assignments)
     settled: dict[str, Any] = {
-        name: None for name in ("target", "split", "ignore", "categorical") if getattr(source, name)
+        name: None for name in ("target", "split", "ignore", "categorical", "windows") if getattr(source, name)
     }
     if settled:
         typer.echo(f"not used, as the model says which columns it reads: --{', --'.join(settled)}", err=True)

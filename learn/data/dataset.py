@@ -56,6 +56,7 @@ class Data:
     tables: Mapping[Axis, Table] = field(default_factory=dict)  # the columns that describe nodes, edges and graphs
     contexts: Mapping[str, tuple[Axis, Table]] = field(default_factory=dict)  # those that still need encoding
     listed: Mapping[Axis, Array | slice] = field(default_factory=dict)  # the user's rows, where they differ
+    times: Mapping[Axis, Array] = field(default_factory=dict)  # when each row came to be, on the axes that say
     options: Mapping[str, Any] = field(default_factory=dict)  # how to read more files like these
     notes: tuple[str, ...] = ()
 

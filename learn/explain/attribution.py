@@ -21,6 +21,7 @@ from ..data.columns import Array
 from ..data.dataset import Data
 from ..saving.trained import Trained
 from ..tasks.feeds import Feed
+from ..tasks.history import Past
 from ..tasks.naming import nodes_named
 from ..tasks.task import LINKS, Task
 from .explanation import EdgeEffect, Explanation, Term
@@ -52,6 +53,8 @@ def explain(
     """
     feed, names, task = model.feed(data, report), _node_names(data), model.task
     feed, subject = _find_subject(task, data, feed, names, {"node": node, "graph": graph, "edge": edge})
+    if (past := model.past(data, feed)) and task.axis in past.history.times:
+        feed, names, subject = _in_its_window(past, names, subject)
     probed = probe(model.diagram.network(False))
     weights = feed.graph.relation("A").weights
     weights = weights if probed.reads_weights and weights is not None else np.ones(feed.graph.edges)
@@ -96,6 +99,12 @@ def explain(
     )
 
 
+def _in_its_window(past: Past, names: Array, subject: _Subject) -> tuple[Feed, Array, _Subject]:
+    snapshot = past.snapshot(next(rows for rows in past.history.windows() if subject.row in rows))
+    row = int(snapshot.places(past.history.axis, np.array(subject.row)))
+    return snapshot.feed, names[snapshot.rows[NODES]], subject._replace(row=row)
+
+
 def _check_finite(subject: _Subject, terms: Iterable[Term], *gradients: Array) -> None:
     broken = next((term.node for term in terms if not math.isfinite(term.contribution)), None)
     if broken is not None or not all(np.isfinite(gradient).all() for gradient in gradients):
@@ -134,6 +143,8 @@ def _find_subject(task: Task, data: Data, feed: Feed, names: Array, asked: dict[
     ends = names[source], names[target]
     if not len(rows := np.flatnonzero((sources == source) & (targets == target))):
         raise InputError(f"`{relation}` has no edge from `{ends[0]}` to `{ends[1]}`")
+    if task.axis in data.times:  # the latest event of the pair
+        rows = rows[np.argsort(-data.times[task.axis][rows], kind="stable")]
     return feed, _Subject(kind, " -> ".join(ends), int(rows[0]), ends)
 
 

@@ -33,6 +33,7 @@ from ..scale.sampling import SampledBatches
 from ..tasks import metrics
 from ..tasks.batches import Batch, Batches, GraphBatches
 from ..tasks.exposure import exposure_of
+from ..tasks.history import for_training, joined, windows_of
 from ..tasks.naming import nodes_named, row_name
 from ..tasks.problem import Problem, pose
 from ..tasks.task import LINKS, spreads
@@ -139,7 +140,7 @@ class Session:
             params=outcome.kept.values,
             task=problem.task,
             encodings=problem.encodings,
-            options=self._data.options,
+            options={**self._data.options, **(vars(problem.calendar) if problem.calendar else {})},
             anchor=Anchor.of(problem.diagram, self._data),
             metrics=measured,
             baseline={
@@ -240,9 +241,11 @@ class _Bound:
         self._batches: Batches = problem.batches
         objective = programs.objective
         if problem.diagram.schedule.fanout:
-            self._batches = SampledBatches(problem.diagram, objective, problem.batches, programs.dtype, cluster)
-            objective = self._batches.objective
-        self.is_shared = isinstance(self._batches, SampledBatches | GraphBatches)
+            sampled = partial(SampledBatches, problem.diagram, objective, dtype=programs.dtype, cluster=cluster)
+            self._batches = for_training(self._batches, sampled)
+        if isinstance(first := windows_of(self._batches, "train")[0], SampledBatches):
+            objective = first.objective
+        self.is_shared = isinstance(first, SampledBatches | GraphBatches)
         self._trainer = programs.trainer(objective, cluster if self.is_shared else ALONE)
         self.validation = _Validation(problem, programs, cluster) if len(problem.labels["val"]) else None
         # Binding compiles, which is then no part of the first epoch's time.
@@ -265,8 +268,8 @@ class _Bound:
             return {}
         if part == "val" and self.validation:
             return self.validation.measure(values)
-        batch = self.problem.batches.whole(part)
-        predict = self.programs.predictor.bind(batch.feed, batch.rows, reused=False)
+        batches = [window.whole(part) for window in windows_of(self.problem.batches, part)]
+        predict = joined([self.programs.predictor.bind(each.feed, each.rows, reused=False) for each in batches])
         return metrics.measure(task, task.scores(predict(values)[0]), labels)
 
     def _bound(self, batch: Batch) -> tuple[Any, int]:
@@ -284,10 +287,11 @@ class _Validation:
         self._metric, self._tie_breaker = known.get(self.name), list(known.values())[-1]
         is_mixed = self._task.kind == VALUES and self._task.width > 1
         self._units = np.array(spreads(problem.labels["train"])) if is_mixed else None
-        feed, target, rows, *_ = problem.batches.whole("val")
-        self._predict = programs.predictor.bind(feed, rows)
+        batches = [window.whole("val") for window in windows_of(problem.batches, "val")]
+        self._predict = joined([programs.predictor.bind(each.feed, each.rows) for each in batches])
         if self.name == "loss":
-            self._losses = programs.loss.bind(replace(feed, inputs=(*feed.inputs, target)), rows)
+            with_target = [replace(each.feed, inputs=(*each.feed.inputs, each.target)) for each in batches]
+            self._losses = joined(list(map(programs.loss.bind, with_target, [each.rows for each in batches])))
 
     def rank(self, values: Values, best: Rank) -> tuple[Record, Rank]:
         value, rank = self._cluster.decided(lambda: self._rank(values, best))

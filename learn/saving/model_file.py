@@ -18,6 +18,7 @@ from ..data.columns import Array
 from ..tasks.ports import ports_of, result_of
 from ..tasks.problem import tied_to_rows
 from ..tasks.task import CLASSES, LINKS
+from ..tasks.timeline import Calendar
 from .storage import Format, as_json, malformed, restored
 from .trained import Anchor, Description, Trained
 
@@ -29,6 +30,7 @@ _OPTIONS = {  # each may be absent
     **dict.fromkeys(("id", "graph", "weight", "smiles"), str | None),
     **dict.fromkeys(("endpoints", "target", "molecule_features"), list[str]),
     **dict.fromkeys(("directed", "asked_directed"), Literal[True, False, None]),
+    **{"time": list[str], "windows": int, "dated": bool, "day_first": bool | None, **get_type_hints(Calendar)},
 }
 
 

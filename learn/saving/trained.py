@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from ...compiler.report import KernelProfile
 from ...dsl.morphism import Morphism
 from ...ir.interpret import RowCounts, interpret
-from ...ir.types import NODES, Edges
+from ...ir.types import GRAPHS, NODES, Edges
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import listing
 from ...runtime.serve.encoding import Encoding, Report
@@ -24,9 +24,11 @@ from ..data.incoming import is_large
 from ..scale.blockwise import Evaluator
 from ..tasks import ports
 from ..tasks.feeds import Feed
+from ..tasks.history import Past, history_of, with_ages
 from ..tasks.naming import nodes_named, row_name
 from ..tasks.problem import tied_to_rows
 from ..tasks.task import LINKS, Task
+from ..tasks.timeline import Calendar
 
 Record = dict[str, int | float]  # of one epoch
 HELD_OUT = ("val", "test")
@@ -120,8 +122,12 @@ class Trained(Description):
             self._predictors[at] = Evaluator(network, self.dtype, None if at is None else network.boxes[at])
         if report and is_large(feed.graph) and (obstacle := self._predictors[at].obstacle):
             report(f"the model is evaluated on the whole graph at once, and not in blocks: {obstacle}")
+        predictor, values = self._predictors[at], self.values_on(data)
         with nodes_named(data):
-            first, *others = self._predictors[at].bind(feed, reused=False)(self.values_on(data))
+            results: Sequence[Any] = predictor.bind(feed, reused=False)(values)
+        if past := self.past(data, feed):
+            results = past.by_window(results, predictor.axes, lambda then: predictor.bind(then, reused=False)(values))
+        first, *others = results
         first = self.task.in_units(first) if at is None else first
         return (first, *others) if others else first
 
@@ -142,10 +148,19 @@ class Trained(Description):
             raise InputError(f"expected a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
         pairs = self.task.axis.relation if self.task.kind == LINKS else None
         ports.check_relations(self.diagram, data, pairs)
-        feed = ports.encode(self.diagram, data, self.encodings, self.dtype, report or _warn)
-        if pairs is None or pairs in feed.graph.relations:
-            return feed
-        return feed.with_pairs(pairs, *feed.graph.relation("A")[:2])
+        feed = ports.encode(self.diagram, with_ages(self.diagram, data), self.encodings, self.dtype, report or _warn)
+        if pairs is not None and pairs not in feed.graph.relations:
+            feed = feed.with_pairs(pairs, *feed.graph.relation("A")[:2])
+        return past.present() if (past := self.past(data, feed)) else feed
+
+    def past(self, data: Data, feed: Feed) -> Past | None:
+        """What each window of the data sees of its feed, if the model trained with times."""
+        calendar = Calendar.saved(self.options)
+        if self.task.axis != GRAPHS and bool(data.times) != bool(calendar):
+            advice = "so the data needs times too: give --time, or `like=model`" if calendar else "so leave it out"
+            raise InputError(f"the model trained {'with' if calendar else 'without'} --time, {advice}")
+        history = history_of(self.diagram, data, self.task.axis, calendar)
+        return Past(history, self.diagram, feed, self.encodings, self.dtype) if history else None
 
     def values_on(self, data: Data, merged: bool = False) -> dict[str, Array]:
         """The parameters, with the rows of any that belong to nodes in the order of this data's."""

@@ -68,7 +68,7 @@ class Evaluator:
         self._outputs = network.outputs if outputs is None else outputs
         self._at_once = predictor(network, dtype, outputs)
         self._blockwise: dict[Any, _Blockwise] = {}
-        self.obstacle = obstacle(self._outputs)
+        self.obstacle, self.axes = obstacle(self._outputs), [output.type.rows for output in self._outputs]
 
     def bind(self, feed: Feed, rows: Array | None = None, reused: bool = True) -> Callable[[Values], tuple[Any, ...]]:
         if self.obstacle or not is_large(feed.graph):

@@ -128,10 +128,13 @@ def fit_encodings(
 
     def fitted(port: Port) -> Encoding:
         rows = training.get(port.type.rows) if port.type.rows else None
-        if saved is None:
-            return fit_encoding(_features(port, ports, data), rows)
-        kept = saved[port.key]
-        return revived(kept, _features(port, ports, data, kept), rows) if kept.columns else kept
+        kept = saved and saved[port.key]
+        if kept and not kept.columns:
+            return kept
+        features = _features(port, ports, data, kept or None)
+        if data.times and isinstance(features, Table) and rows is not None:  # later rows have no say at all
+            features, rows = features.take(rows), None
+        return revived(kept, features, rows) if kept else fit_encoding(features, rows)
 
     return {port.key: fitted(port) for port in ports}
 
@@ -151,7 +154,7 @@ def encode(
     inputs, contexts = [], {}
     for port in ports:
         encoding, axis = encodings[port.key], port.type.rows
-        features = None if encoding.kind == "degrees" else _features(port, ports, data, encoding)
+        features = None if encoding.reads_graph else _features(port, ports, data, encoding)
         array = apply_encoding(encoding, str(port), features, visible, dtype, report, store_for(graph))
         array = with_row_axes(array, port.row_axes)
         if axis is not None and not axis.looped and array.shape[0] != data.count(axis):
@@ -166,6 +169,19 @@ def encode(
     context_axes = {port.name: port.type.rows for port in ports if not port.is_input}
     feed = Feed(graph.with_context(**contexts) if contexts else graph, tuple(inputs), input_axes, context_axes)
     return feed.with_edges(edges) if edges else feed
+
+
+def from_own_edges(diagram: Morphism, feed: Feed, encodings: Mapping[str, Encoding], dtype: str) -> Feed:
+    """The feed with what is computed from edges, such as degrees, computed from just those that it has."""
+    inputs, contexts = list(feed.inputs), {}
+    for i, port in enumerate(ports_of(diagram)):
+        if (encoding := encodings[port.key]).reads_graph:
+            array = encoding.apply(str(port), None, feed.graph, dtype, lambda note: None)
+            if port.is_input:
+                inputs[i] = array
+            else:
+                contexts[port.name] = array
+    return replace(feed, graph=feed.graph.with_context(**contexts) if contexts else feed.graph, inputs=tuple(inputs))
 
 
 def sizes_from(diagram: Morphism, feed: Feed) -> dict[str, int]:

@@ -7,7 +7,8 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -26,9 +27,11 @@ from ..links.predicted import Predicted
 from . import ports
 from .batches import Batches, FullBatch, GraphBatches, Share
 from .feeds import Feed, GraphSet
+from .history import Past, history_of, labelled_windows, with_ages
 from .links import LinkBatches, split_links, splits_links
 from .splits import Split, drawn_split, given_split, has_split
 from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task
+from .timeline import Calendar, calendar_of, timed_split
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -46,6 +49,7 @@ class Problem:
     split: Mapping[str, Array]  # each part's rows, or for links the ends of its edges
     feed: Feed
     is_drawn: bool  # whether another seed would give another split, or other negatives
+    calendar: Calendar | None = None
 
 
 class Start(Protocol):
@@ -54,6 +58,7 @@ class Start(Protocol):
     task: Task
     encodings: Mapping[str, Encoding]
     exposure: Array | None
+    options: Mapping[str, Any]
 
 
 def pose(
@@ -66,7 +71,7 @@ def pose(
     share: Share,
 ) -> Problem:
     """A model to start from keeps its encodings, and its classes if it has all of the data's."""
-    axis, shape = ports.result_of(diagram)
+    (axis, shape), data = ports.result_of(diagram), with_ages(diagram, data)
     predicts_links = isinstance(axis, Edges) and axis.relation not in data.graph.relations
     ports.check_relations(diagram, data, axis.relation if predicts_links else None)
     if init is not None and init.encodings.keys() != {port.key for port in ports.ports_of(diagram)}:
@@ -85,6 +90,10 @@ def pose(
         if isinstance(axis, Edges) and axis != EDGES and task.has_classes and len(task.names) == 2:
             held_out = np.concatenate([split["val"], split["test"]])
             kept = hide_labelled_pairs(data.graph, axis.relation, held_out, all_labels[held_out], report)
+    calendar = calendar_of(data, axis, split, init.options if init else {})
+    if history := history_of(diagram, data, axis, calendar):
+        history.check_timed(kept)
+        training, kept = history.training_rows(split["train"]), {}
     encodings = ports.fit_encodings(diagram, data, training, init.encodings if init else None)
     feed = ports.encode(diagram, data, encodings, dtype, report, kept)
     diagram, store = _sized(diagram, feed, task), store_for(data.graph)
@@ -93,7 +102,10 @@ def pose(
         batches: Batches = (pairs := LinkBatches(feed, axis.relation, links, targets, 1, None, share))
         labels = {part: pairs.labels(part) for part in PARTS}
     else:
-        batches = _batches(diagram, feed, axis, _target(diagram, task.target(all_labels, dtype, store)), split, share)
+        target = _target(diagram, task.target(all_labels, dtype, store))
+        batched = partial(_batches, diagram, axis, share)
+        past = Past(history, diagram, feed, encodings, dtype) if history else None
+        batches = labelled_windows(past, split, target, batched) if past else batched(feed, target, split)
         labels = {part: all_labels[split[part]] for part in PARTS}
 
     for port in ports.ports_of(diagram):
@@ -104,7 +116,10 @@ def pose(
     sizes = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS)
     is_drawn = not (splits_links if predicts_links else has_split)(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
-    if is_drawn and init is not None and init.exposure is not None:
+    if calendar:
+        report(calendar.describe(axis, data.options["dated"]))
+        origin, is_drawn = "by time" if is_drawn else origin, False
+    elif is_drawn and init is not None and init.exposure is not None:
         origin += ", but for those that keep their part from the saved model"
     report(f"train / val / test: {sizes} {row_noun(EDGES if predicts_links else axis)}s, {origin}")
     return Problem(
@@ -116,12 +131,15 @@ def pose(
         split=split,
         feed=feed,
         is_drawn=is_drawn or predicts_links,
+        calendar=calendar,
     )
 
 
 def _held_out_links(
     diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None, report: Report
 ) -> LinkSplit:
+    if data.times:
+        raise InputError("link prediction does not take --time")
     if data.target_axis == EDGES:
         raise InputError(
             f"the target lies on the edges of A, but the result on `{ports.result_of(diagram)[0].relation}`. "
@@ -141,9 +159,12 @@ def _labelled(
     _check_target(data, axis, init)
     task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
     exposure = init.exposure if init else None
-    split = (
-        given_split(data, task, labels, exposure) if has_split(data) else drawn_split(data, task, labels, rng, exposure)
-    )
+    if data.times:
+        split = timed_split(data, task, labels, exposure, init.options if init else {})
+    elif has_split(data):
+        split = given_split(data, task, labels, exposure)
+    else:
+        split = drawn_split(data, task, labels, rng, exposure)
     if not len(split["train"]):
         raise InputError("no training row has a label")
     # A program's own loss may need an array's values as they are, such as counts.
@@ -157,7 +178,7 @@ def _labelled(
     return task, labels, split
 
 
-def _batches(diagram: Morphism, feed: Feed, axis: Axis, target: Array, split: Split, share: Share) -> Batches:
+def _batches(diagram: Morphism, axis: Axis, share: Share, feed: Feed, target: Array, split: Split) -> Batches:
     size, sizes = diagram.schedule.batch or (DEFAULT_BATCH if axis == GRAPHS else None), feed.graph.graph_sizes
     if size is None or diagram.schedule.fanout or (axis == GRAPHS and len(sizes) == 1):
         return FullBatch(feed, target, split)

@@ -35,7 +35,8 @@ def given_split(data: Data, task: Task, labels: Array, exposure: Array | None = 
         masks["train"] = ~(masks["val"] | masks["test"])
     masks = {part: mask & task.labelled(labels) for part, mask in masks.items()}
     taken = dict(masks)
-    if task.axis == EDGES and data.options.get("directed") is False:  # an edge gives its reverse away
+    # An edge gives its reverse away. With times, the two have the same.
+    if task.axis == EDGES and data.options.get("directed") is False and not data.times:
         source, target, _ = data.graph.relation("A")
         keys = pair_keys(source, target, data.graph.nodes)
         taken = {part: np.isin(keys, keys[mask]) for part, mask in masks.items()}

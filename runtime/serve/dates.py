@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import InputError
 from .columns import MISSING_NUMBER, Column, folded
 
 DATE_PARTS = ("time", "week_sin", "week_cos", "year_sin", "year_cos")
@@ -59,6 +60,16 @@ def days_of(column: Column, day_first: bool | None) -> NDArray[Any]:
     days = np.array([_written_days(word, day_first) for word in words])[codes]
     column.refuse(np.isinf(days), "is not a date like the others. Write it as 2024-01-31, or leave it blank")
     return days
+
+
+def moments_of(column: Column, dated: bool, day_first: bool | None) -> NDArray[Any]:
+    """The times of rows, none of which may lack one."""
+    try:
+        moments = days_of(column, day_first) if dated else column.numbers()
+    except InputError as error:
+        raise InputError(str(error).removesuffix(", or leave it blank")) from None
+    column.refuse(np.isnan(moments), "is no time")
+    return moments
 
 
 def date_part(days: NDArray[Any], part: str) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,7 @@ class Oriented(NamedTuple):
     directed: bool
     note: str
     store: Store
+    event_places: NDArray[Any] | slice | None = None  # as ends do not tell events apart
 
     def carry(self, value: Any) -> Any:
         """An array or a table with a row for each of the file's rows, as one with a row for each edge."""
@@ -63,15 +64,27 @@ class Oriented(NamedTuple):
         """For each of the file's rows, repeats included, its place among the edges."""
         if self.rows is None:
             return slice(None)
+        if self.event_places is not None:
+            return self.event_places
         own = edge_keys(self.source, self.target, nodes)
         order = np.argsort(own)
         return order[np.searchsorted(own, edge_keys(links.source, links.target, nodes), sorter=order)]
 
 
 def orient(
-    links: Links, nodes: int, direction: Direction, values: Mapping[str, NDArray[Any]], store: Store = MEMORY
+    links: Links,
+    nodes: int,
+    direction: Direction,
+    values: Mapping[str, NDArray[Any]],
+    store: Store = MEMORY,
+    times: NDArray[Any] | None = None,
 ) -> Oriented:
-    """Both ways of an undirected edge must agree on its weight and `values`. If nothing else tells, training does."""
+    """Both ways of an undirected edge must agree on its weight and `values`. If nothing else tells, training does.
+
+    With `times` each row is an event, so none is dropped as a repeat.
+    """
+    if times is not None and not direction.asked:
+        return _oriented_events(links, nodes, direction, values, store, times)
     values = values if links.weights is None else {"weight": links.weights, **values}
     for name, array in values.items():
         if len(array) != len(links.source):
@@ -125,6 +138,28 @@ def orient(
     note = ", ".join([counted((len(ends[0]) + loops) // 2, "undirected edge"), *extras])
     origins = store.joined(kept, lonely)
     return Oriented(ends[0], ends[1], rows=origins, listed=len(kept), directed=False, note=note, store=store)
+
+
+def _oriented_events(
+    links: Links, nodes: int, direction: Direction, values: Mapping[str, Any], store: Store, times: NDArray[Any]
+) -> Oriented:
+    """Gives each event two nodes of its own. The k-th listings of a pair's two ways at one time are one event."""
+    source, target = (store.indices_below(f"{links.title}: ends", end, nodes) for end in (links.source, links.target))
+    keys = edge_keys(source, target, nodes)
+    order = np.lexsort((keys, times))
+    steps, is_later = _key_steps(keys[order]), np.diff(times[order]) != 0
+
+    def run_starts(differs: NDArray[Any]) -> NDArray[Any]:
+        return np.maximum.accumulate(np.arange(len(order)) * np.append(True, differs | is_later)[: len(order)])
+
+    event = np.empty(len(order), np.int64)
+    event[order] = run_starts(steps > 1) + np.arange(len(order)) - run_starts(steps > 0)
+    apart = replace(links, source=2 * event + (source > target), target=2 * event + (target > source))
+    own = np.zeros(2 * len(event), source.dtype)
+    own[apart.source], own[apart.target] = source, target
+    edges = orient(apart, len(own), direction, values, store)
+    places = edges.places(apart, len(own))
+    return edges._replace(source=own[edges.source], target=own[edges.target], event_places=places)
 
 
 @dataclass

@@ -92,6 +92,11 @@ class Encoding:
         return [name for code in self.columns for name in code.names] or list(map(str, range(self.width)))
 
     @property
+    def reads_graph(self) -> bool:
+        """Whether it is computed from the edges, and so changes when some are held out."""
+        return self.kind == "degrees"
+
+    @property
     def width(self) -> int:
         return int(np.prod(self.shape))
 

@@ -18,6 +18,7 @@ from ..incoming import MappedGraph, stored_relation
 from ..relevance import PART_NAMES, features_of, mask_columns
 from ..source import Options, Source, names_a_file
 from .stored_splits import stored_split
+from .times import read_times
 
 
 def assemble(source: Source, options: Options) -> Data:
@@ -38,7 +39,8 @@ def assemble(source: Source, options: Options) -> Data:
     source.split = {} if y is None else source.split
     split, split_columns = _split(source, split_axis, options, [*ignored, *_columns(y)])
     weight = _weight(links, options, y)
-    taken = [weight, *split_columns, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
+    times = read_times(source.tables(), options, _columns(y))
+    taken = [weight, *times.columns, *split_columns, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
     x = _node_features(source, from_file, options, _columns(y), taken)
     tables = {at: table.without(taken) for at, table in source.tables().items()}
     if isinstance(x, Table) and from_file is None:
@@ -51,7 +53,7 @@ def assemble(source: Source, options: Options) -> Data:
     values = _edge_values(source, y if axis == EDGES else None)
     if split_axis == EDGES and split and options.direction.asked is False:  # or an edge could both train and be tested
         values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
-    edges = orient(links, source.nodes, options.direction, values, options.store)
+    edges = orient(links, source.nodes, options.direction, values, options.store, times.values.get(EDGES))
     if split_axis == EDGES:
         y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
     listed: dict[Axis, Array | slice] = {EDGES: slice(edges.listed)}
@@ -76,7 +78,8 @@ def assemble(source: Source, options: Options) -> Data:
             for name, (at, table) in source.context_tables.items()
         },
         listed=listed if source.node_order is None else {**listed, NODES: source.node_order},
-        options={**source.options, **remembered},
+        times={at: edges.carry(own) if at == EDGES else own for at, own in times.values.items()},
+        options={**source.options, **remembered, **times.options},
         notes=(_summary(source, edges), *source.notes),
     )
 

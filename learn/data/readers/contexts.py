@@ -22,6 +22,7 @@ from .formats.arrays import read_matrix
 from .formats.tables import GRAPH_NAMES
 from .parsing.delimited import read_sheet
 from .parsing.edge_list import ENDPOINT_NAMES, ID_NAMES, HashedIds, named_ends, read_edge_list
+from .times import order_in
 
 
 def add_contexts(source: Source, options: Options) -> None:
@@ -81,7 +82,7 @@ def _add_relation(source: Source, name: str, file: Any, columns: Any, options: O
     if options.result == Edges(name) or (options.result is None and name == "pairs"):
         source.relations[name] = links.source, links.target, weights  # pairs to score stay as they are listed
     else:
-        oriented = orient(links, source.nodes, options.direction, {}, options.store)
+        oriented = orient(links, source.nodes, options.direction, {}, options.store, order_in(table, options))
         source.relations[name] = oriented.source, oriented.target, oriented.carry(weights)
         table = oriented.carry(table)
         source.notes.append(f"`{name}` from {links.title}: {oriented.note}")

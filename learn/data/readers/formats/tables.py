@@ -26,7 +26,7 @@ _PLAIN_ID = re.compile(r"\S*\w\S*")
 
 
 def read_tables(options: Options) -> Source:
-    given = [options.target, options.id, options.split, options.weight, *options.remembered.values()]
+    given = [options.target, options.id, options.split, options.weight, options.time, *options.remembered.values()]
     known = [name for names in given if isinstance(names, str | list | tuple) for name in split_names(names)]
     if options.nodes is None and options.graphs is not None:
         raise InputError("--graphs needs --nodes too, with a column that gives each node's graph, or else --smiles")

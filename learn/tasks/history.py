@@ -1,0 +1,229 @@
+"""The graph as it stood at some moment, and the batches and predictions of windows that each see their own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ...ir.analysis.reach import hops
+from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...runtime.errors import InputError
+from ...runtime.graph import Relation
+from ...runtime.serve.encoding import Encoding
+from ..data.columns import Array
+from ..data.dataset import EDGES, PARTS, Data
+from . import ports
+from .batches import Batch, Batches
+from .feeds import Feed, rows_at
+from .splits import Split
+from .timeline import Calendar, predicted_times, sees_own_window, times_on
+
+if TYPE_CHECKING:
+    from ...dsl.morphism import Morphism
+
+AGE = "age"
+
+
+class Snapshot(NamedTuple):
+    """`rows` has, for each axis, the sorted rows of the whole that are there."""
+
+    feed: Feed
+    rows: Mapping[Axis, Array]
+
+    def places(self, axis: Axis, rows: Array) -> Array:
+        return self.rows[axis].searchsorted(rows)
+
+
+def with_ages(diagram: Morphism, data: Data) -> Data:
+    """Holds the place of the context `age`, which only a moment can fill."""
+    if (axis := aged_axis(diagram, data)) is None:
+        return data
+    return replace(data, graph=data.graph.with_context(**{AGE: np.zeros(data.count(axis), np.float32)}))
+
+
+def history_of(diagram: Morphism, data: Data, axis: Axis, calendar: Calendar | None) -> History | None:
+    """Graphs do not see each other, so times only split them."""
+    if calendar is None or axis == GRAPHS:
+        return None
+    predicted_times(data, axis)
+    return History(diagram, data, axis, calendar)
+
+
+def aged_axis(diagram: Morphism, data: Data) -> Axis | None:
+    type_ = ports.array_contexts(diagram).get(AGE)
+    if not data.times or type_ is None or not isinstance(type_.rows, Edges) or AGE in data.contexts:
+        return None
+    if ports.result_of(diagram)[0] == GRAPHS:
+        raise InputError(f"`{AGE}` needs a moment, but the times of graphs only split them")
+    if type_.rows.looped or type_.rows.relation not in data.graph.relations or times_on(data, type_.rows) is None:
+        raise InputError(f"`context {AGE} : {type_}` must lie on edges that have times, such as [edges(A)]")
+    return type_.rows
+
+
+class History:
+    """Which rows of the data there are when some rows of `axis` are predicted."""
+
+    def __init__(self, diagram: Morphism, data: Data, axis: Axis, calendar: Calendar) -> None:
+        self._graph, self.axis, self.calendar, self.aged = data.graph, axis, calendar, aged_axis(diagram, data)
+        axes = [NODES, *map(Edges, data.graph.relations)]
+        self.times = {each: times for each in axes if (times := times_on(data, each)) is not None}
+        network = diagram.network(True)
+        variables = {**network.params, **network.state}
+        tied = {path: rows for path, each in variables.items() if (rows := each.value.type.rows)}
+        for path in (path for path, rows in tied.items() if rows.relation):
+            raise InputError(f"`{path}` has a row for each edge, but with --time each window has other edges")
+        self._keeps_nodes = bool(tied)
+        if tied and NODES in self.times and (reach := hops(network)).value == math.inf:
+            raise InputError(
+                f"with --time this model would see later nodes: `{next(iter(tied))}` keeps them all in the graph, "
+                f"and {reach.reason}"
+            )
+
+    def check_timed(self, telling: Iterable[str]) -> None:
+        """These relations would give the answers away, if they were not cut by time."""
+        for name in (name for name in telling if Edges(name) not in self.times):
+            raise InputError(f"`{name}` has the very pairs that are predicted, but no times. Give it the time column")
+
+    def rows_for(self, predicted: Array) -> tuple[dict[Axis, Array], float]:
+        """The rows of each axis that a window sees, and its moment."""
+        times = self.times[self.axis][predicted]
+        if sees_own_window(self.axis):
+            return self.rows_until(times.max(), times.max(), predicted), times.max()
+        rows = self.rows_until(np.nextafter(times.min(), -np.inf), times.max(), predicted)
+        rows[self.axis] = np.sort(predicted)
+        return rows, self.latest(rows)
+
+    def rows_until(self, edges: float, nodes: float, predicted: Array, every_node: bool = True) -> dict[Axis, Array]:
+        """A node with no time of its own is there from its first edge on."""
+        graph, rows = self._graph, dict[Axis, Array]()
+        is_there = self.times[NODES] <= nodes if NODES in self.times else np.zeros(graph.nodes, bool)
+        for name, (source, target, _) in graph.relations.items():
+            times = self.times.get(axis := Edges(name))
+            rows[axis] = np.arange(len(source)) if times is None else np.flatnonzero(times <= edges)
+            for linked in (rows[axis], predicted) if axis == self.axis else (rows[axis],):
+                is_there[source[linked]] = is_there[target[linked]] = True
+        rows[NODES] = np.flatnonzero(is_there | (every_node and self._keeps_nodes))
+        return rows
+
+    def latest(self, rows: Mapping[Axis, Array]) -> float:
+        """The time of the last edge that carries messages."""
+        carrying = [axis for axis in self.times if axis.relation and (axis == EDGES or axis != self.axis)]
+        return max((float(self.times[axis][rows[axis]].max(initial=-np.inf)) for axis in carrying), default=-np.inf)
+
+    def training_rows(self, predicted: Array) -> dict[Axis, Array]:
+        """Those that there are when training ends, to fit encodings on."""
+        end = self.times[self.axis][predicted].max()
+        return self.rows_until(end, end, predicted, every_node=False)
+
+    def windows(self, predicted: Array | None = None) -> list[Array]:
+        times = self.times[self.axis]
+        return self.calendar.windows(times, np.arange(len(times)) if predicted is None else predicted)
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a diagram reads of a `whole` feed at any moment of its history."""
+
+    history: History
+    diagram: Morphism
+    whole: Feed
+    encodings: Mapping[str, Encoding]
+    dtype: str
+
+    def snapshot(self, predicted: Array) -> Snapshot:
+        rows, moment = self.history.rows_for(predicted)
+        feed = ports.from_own_edges(self.diagram, _part_of(self.whole, rows), self.encodings, self.dtype)
+        return Snapshot(self._aged(feed, rows, moment), rows)
+
+    def present(self) -> Feed:
+        """All of the data, at the moment of its last row."""
+        history = self.history
+        rows = {axis: np.arange(len(times)) for axis, times in history.times.items()}
+        own = history.times[NODES].max(initial=-np.inf) if history.axis == NODES else -np.inf
+        return self._aged(self.whole, rows, max(history.latest(rows), own))
+
+    def _aged(self, feed: Feed, rows: Mapping[Axis, Array], moment: float) -> Feed:
+        if (axis := self.history.aged) is None:
+            return feed
+        ages = np.maximum(moment - self.history.times[axis][rows[axis]], 0) / self.history.calendar.window_length
+        ages = ages.astype(self.dtype).reshape(feed.graph.context(AGE).shape)
+        return replace(feed, graph=feed.graph.with_context(**{AGE: ages}))
+
+    def by_window(
+        self, present: Sequence[Array], axes: Sequence[Axis | None], evaluate: Callable[[Feed], Sequence[Array]]
+    ) -> list[Array]:
+        """Of the values at `present`, those on the predicted rows are replaced by what each row's window gives."""
+        axis, results = self.history.axis, [np.array(value) for value in present]
+        for rows in self.history.windows() if axis in axes else ():
+            snapshot = self.snapshot(rows)
+            for result, own, value in zip(results, axes, evaluate(snapshot.feed), strict=True):
+                if own == axis:
+                    result[rows] = value[snapshot.places(axis, rows)]
+        return results
+
+
+def _part_of(whole: Feed, rows: Mapping[Axis, Array]) -> Feed:
+    graph, nodes = whole.graph, rows[NODES]
+    position = np.zeros(graph.nodes, np.int32)
+    position[nodes] = np.arange(len(nodes))
+    relations = {}
+    for name, (source, target, weights) in graph.relations.items():
+        kept = rows[Edges(name)]
+        relations[name] = Relation(position[source[kept]], position[target[kept]], rows_at(weights, kept))
+    sizes = np.diff(nodes.searchsorted(np.append(0, np.cumsum(graph.graph_sizes)))).astype(np.int32)
+    for axis in (axis for axis in (*whole.input_axes, *whole.context_axes.values()) if axis and axis.looped):
+        raise InputError(f"the data lies on {axis}, but with --time each window adds other loops")
+    return whole.rebuilt(len(nodes), relations, sizes, whole.contexts(), dict(rows.items()))
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Each window has batches of its own, and rows in one part only. An epoch takes the windows in a new order."""
+
+    parts: Mapping[str, Sequence[Batches]]
+    fixed: bool = False
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
+        for window in rng.permutation(len(self.parts["train"])):
+            yield from self.parts["train"][window].epoch(rng)
+
+    def whole(self, part: str) -> Batch:
+        """Only the latest window's, as no one graph serves them all: see `windows_of`."""
+        return self.parts[part][-1].whole(part)
+
+
+def for_training(batches: Batches, changed: Callable[[Batches], Batches]) -> Batches:
+    """With other batches for each window that trains."""
+    if not isinstance(batches, Windows):
+        return changed(batches)
+    return Windows({**batches.parts, "train": list(map(changed, batches.parts["train"]))})
+
+
+def windows_of(batches: Batches, part: str) -> Sequence[Batches]:
+    """Together and in this order, they have the rows of a part. Data with no times is one window."""
+    return batches.parts[part] if isinstance(batches, Windows) else [batches]
+
+
+def joined(calls: Sequence[Callable[[Any], Sequence[Array]]]) -> Callable[[Any], Sequence[Array]]:
+    """One call that gives the rows of several windows' calls."""
+    if len(calls) == 1:
+        return calls[0]
+    return lambda values: [np.concatenate(parts) for parts in zip(*(call(values) for call in calls), strict=True)]
+
+
+def labelled_windows(
+    past: Past, split: Split, target: Array, batches: Callable[[Feed, Array, Split], Batches]
+) -> Windows:
+    """`batches` serves one state of the graph, with its target and its split."""
+    axis = past.history.axis
+
+    def window(part: str, rows: Array) -> Batches:
+        snapshot = past.snapshot(rows)
+        own = {name: snapshot.places(axis, rows if name == part else rows[:0]) for name in PARTS}
+        return batches(snapshot.feed, target[snapshot.rows[axis]], own)
+
+    return Windows({part: [window(part, rows) for rows in past.history.windows(split[part])] for part in PARTS})

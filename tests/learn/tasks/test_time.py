@@ -1,0 +1,202 @@
+"""Splits by time, and that no prediction sees a later row."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from learning import para_cli, rows_of, write
+
+import paralang as para
+from paralang.learn.data.dataset import EDGES
+
+# Each reads all that could leak: degrees, ages, and statistics over all rows.
+ON_NODES = """
+dim classes
+context age : [edges(A)]
+layer aged(x) { return concat(x, sum_in(A, time_encoding[4](age)), unpool(pool_mean(x))) }
+diagram main = aged ; gcn[8] ; batch_norm ; relu ; gcn[classes]
+"""
+ON_EDGES = """
+dim classes
+context age : [edges(A)]
+context paid : [edges(A), k]
+dim k
+layer ends(z) { return concat(src(A, z), dst(A, z - unpool(pool_mean(z))), paid, time_encoding[4](age)) }
+diagram main = gcn[8] ; batch_norm ; relu ; ends ; linear[classes]
+"""
+SAMPLED = """
+dim classes
+diagram main = gcn[8] ; relu ; sage[classes]
+train main {
+  fanout = [3, 3]
+  batch = 8
+}
+"""
+
+
+def tables(seed=0, people=120, events=400):
+    rng = np.random.default_rng(seed)
+    nodes = pd.DataFrame({"id": np.arange(people), "joined": np.arange(people) * events // people})
+    nodes = nodes.assign(size=rng.normal(size=people), kind=rng.choice(["a", "b"], people))
+    when = np.arange(events) + 4
+    source, target = (rng.integers(np.minimum(when * people // events, people)) for _ in range(2))
+    edges = pd.DataFrame({"source": source, "target": target, "when": when, "amount": rng.normal(size=events)})
+    return nodes, edges.assign(flag=rng.choice(["no", "yes"], events))
+
+
+def rewritten_after(moment, nodes, edges):
+    """The same past, and as many later rows at the same times, with all else drawn again."""
+    new_nodes, new_edges = tables(1)
+    new_nodes["size"] *= 50
+    new_edges["amount"] *= 50
+    return nodes.where(nodes.joined <= moment, new_nodes), edges.where(edges.when <= moment, new_edges)
+
+
+def read(nodes, edges, on, **more):
+    more = {"directed": True} | more
+    if on == "edges":
+        return para.read_data(edges=edges, time="when", target="flag", context={"paid": (edges, "amount")}, **more)
+    return para.read_data(nodes=nodes, edges=edges, time="joined,when", target="kind", **more)
+
+
+@pytest.mark.parametrize(("text", "on"), [(ON_NODES, "nodes"), (ON_EDGES, "edges"), (SAMPLED, "nodes")])
+def test_another_future_leaves_training_and_earlier_predictions_as_they_were(text, on):
+    nodes, edges = tables()
+    data = read(nodes, edges, on)
+    trained = para.train(para.loads(text), data, epochs=3)
+    times = nodes.joined.to_numpy() if on == "nodes" else edges.when.to_numpy()
+    moment = times[trained.split["val"]].max()
+    other = read(*rewritten_after(moment, nodes, edges), on)
+    again = para.train(para.loads(text), other, epochs=3)
+    assert again.metrics["val"] == trained.metrics["val"] and again.metrics["test"] != trained.metrics["test"]
+    assert all(np.array_equal(again.params[path], value) for path, value in trained.params.items())
+
+    for end in trained.options["window_ends"][3::7]:
+        earlier, changed = times <= end, read(*rewritten_after(end, nodes, edges), on)
+        shorter = read(nodes[nodes.joined <= end], edges[edges.when <= end], on)
+        expected = trained.predict(data)
+        assert np.array_equal(trained.predict(changed)[earlier], expected[earlier])
+        assert np.array_equal(trained.predict(shorter), expected[earlier])
+        assert not np.allclose(trained.predict(changed)[~earlier], expected[~earlier])
+
+
+def test_the_split_is_by_time_and_the_test_metric_is_that_of_the_saved_model(tmp_path):
+    nodes, edges = tables()
+    edges = edges.sample(frac=1, random_state=0, ignore_index=True)
+    data = read(nodes, edges, "edges", windows=10)
+    para.train(para.loads(ON_EDGES), data, epochs=2).save(tmp_path / "m")
+    trained, model = para.train(para.loads(ON_EDGES), data, epochs=2), para.load_model(tmp_path / "m")
+    when = [sorted(edges.when[trained.split[part]]) for part in ("train", "val", "test")]
+    assert when == [list(range(4, 284)), list(range(284, 344)), list(range(344, 404))]
+    test = trained.split["test"]
+    guesses = np.array(model.classes)[model.predict(data).argmax(axis=1)]
+    assert (guesses == edges.flag)[test].mean() == model.metrics["test"]["accuracy"]
+
+
+def test_equal_times_stay_together():
+    nodes, edges = tables()
+    edges["when"] //= 50
+    split = para.train(para.loads(ON_EDGES), read(nodes, edges, "edges"), epochs=0).split
+    assert [sorted(set(edges.when[rows])) for rows in split.values()] == [[0, 1, 2, 3, 4, 5], [6], [7, 8]]
+
+
+def test_ages_count_windows_from_the_last_row_of_each():
+    text = "context age : [edges(A)]\nlayer own(x) { return expand(age) + 0 * src(A, linear[1](x)) }\n"
+    edges = pd.DataFrame({"source": 0, "target": 1, "when": np.arange(20) * 10, "y": np.arange(20) + 0.5})
+    data = para.read_data(edges=edges, time="when", windows=7, target="y", directed=True)
+    trained = para.train(para.loads(text + "diagram main = own as own"), data, epochs=0)
+    assert trained.options["window_ends"] == [20, 50, 70, 100, 130, 160, 190]
+    ends = np.repeat(trained.options["window_ends"], [3, 3, 2, 3, 3, 3, 3])
+    assert trained.predict(data, at="own")[:, 0] == pytest.approx((ends - edges.when) / (130 / 5))
+
+
+def test_an_undirected_pair_counts_each_time(tmp_path):
+    file = write(tmp_path, edges_csv="source,target,when\na,b,1\nb,a,1\na,b,2\nb,a,3\na,b,3\na,b,3\nc,c,3\n")
+    data = para.read_data(file, time="when", undirected=True)
+    source, target, _ = data.graph.relation("A")
+    found = sorted(zip(data.times[EDGES], data.ids[source] + data.ids[target], strict=True))
+    assert found == sorted([*((when, ends) for when in (1, 2, 3, 3) for ends in ("ab", "ba")), (3, "cc")])
+
+
+def test_dates_are_remembered_and_a_window_is_reported(tmp_path):
+    _, edges = tables()
+    edges["when"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(edges.when, "D")).dt.strftime("%d/%m/%Y")
+    edges.to_csv(file := tmp_path / "edges.csv", index=False)
+    program, model = write(tmp_path, model_para=ON_EDGES), tmp_path / "m.safetensors"
+    given = [file, "--context", f"paid={file}:amount"]
+    options = ["--time", "when", "--target", "flag", "--directed", "--epochs", 2, "--json"]
+    run = para_cli("train", program, *given, *options, "-o", model)
+    assert "20 windows, in training 19.9 days long" in run.stderr and "280 / 60 / 60 edges, by time" in run.stderr
+    rows = rows_of(para_cli("predict", model, *given).stdout)
+    right = [row["prediction"] == flag for row, flag in zip(rows, edges.flag, strict=True)]
+    assert np.mean(right[340:]) == json.loads(run.stdout)["test"]["accuracy"]
+
+
+def test_an_explanation_sees_what_the_prediction_saw():
+    nodes, edges = tables()
+    trained = para.train(para.loads(ON_NODES), data := read(nodes, edges, "nodes"), epochs=2)
+    explanation = trained.explain(data, 40, target="a")
+    assert explanation.prediction == pytest.approx(trained.predict(data)[40, 0], abs=1e-4)
+    assert 40 <= max(map(int, explanation.by_neighbour)) < 46
+
+
+def test_a_model_that_is_trained_further_is_not_tested_on_what_it_learned():
+    nodes, edges = tables()
+    first = para.train(para.loads(ON_EDGES), read(nodes, edges, "edges"), epochs=1)
+    same = para.train(para.loads(ON_EDGES), read(nodes, edges, "edges"), epochs=1, init=first)
+    assert all(np.array_equal(same.split[part], rows) for part, rows in first.split.items())
+    with pytest.warns(UserWarning, match="has learned from"):
+        shorter = para.train(para.loads(ON_EDGES), read(nodes, edges[:360], "edges"), epochs=1, init=first)
+    assert shorter.split["val"].min() == 280 and shorter.split["test"].min() == 340
+
+
+def test_graphs_are_only_split_by_their_times():
+    nodes = pd.DataFrame({"id": range(40), "graph": np.arange(40) // 2, "size": np.arange(40) % 7})
+    graphs = pd.DataFrame({"graph": range(20), "year": 2020 - np.arange(20), "y": np.arange(20) % 2})
+    data = para.read_data(nodes=nodes, graphs=graphs, time="year", target="y")
+    trained = para.train(para.loads("dim classes\ndiagram main = linear[classes] ; pool_mean"), data, epochs=1)
+    assert sorted(trained.split["test"]) == [0, 1, 2] and trained.predict(data).shape == (20, 2)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        ("2024-01-01 2024-01-02 soon 2024-01-04", "--time when", "csv:4: `soon` in the column `when` is not a date"),
+        ("1 2 3 4x", "--time when", "csv:5: `4x` in the column `when` is not a number"),
+        ("1 NA 3 4", "--time when", "csv:3: `NA` in the column `when` is no time"),
+        ("1 1 2 2", "--time when", "at least 3 distinct times"),
+        ("1 2 3 4", "--time wehn", "Did you mean `when`"),
+        ("1 2 3 4", "--windows 3", "give --time too"),
+        ("1 2 3 4", "--time when --windows 0", "at least 1"),
+        ("1 2 3 4", "--time y", "`y` is the target"),
+        ("1 2 3 4", "--time when,part", "a row has one time"),
+        ("4 3 2 1", "--time when --split part", "not one by time"),
+    ],
+)
+def test_bad_times_are_named(tmp_path, cells, options, message):
+    parts = ["train", "train", "val", "test"]
+    lines = "".join(f"a,b,{cell},{i % 2},{parts[i]}\n" for i, cell in enumerate(cells.split()))
+    program, file = write(
+        tmp_path,
+        model_para="dim classes\nlayer ends(x) { return src(A, x) }\ndiagram main = linear[classes] ; ends",
+        edges_csv=f"source,target,when,y,part\n{lines}",
+    )
+    assert message in para_cli("train", program, file, "--directed", "--target", "y", *options.split(), status=1).output
+
+
+def test_what_has_no_meaning_over_time_is_refused():
+    nodes, edges = tables()
+    data = read(nodes, edges, "nodes")
+    for body, message in [
+        ("learn_edges[gcn[classes]]", "each window has other edges"),
+        ("embedding[4] ; batch_norm ; gcn[classes]", "would see later nodes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            para.train(para.loads(f"dim classes\ndiagram main = {body}"), data, epochs=1)
+    with pytest.raises(ValueError, match="only other rows have times"):
+        para.train(
+            para.loads(SAMPLED), para.read_data(nodes=nodes, edges=edges, time="when", target="kind", directed=True)
+        )
+    with pytest.raises(ValueError, match="needs times too"):
+        para.train(para.loads(SAMPLED), data, epochs=0).predict(para.read_data(nodes=nodes, edges=edges, directed=True))
