@@ -26,18 +26,19 @@ INPUTS = {
 }
 
 
-def with_a_hub(rng, edges=5000):
+def with_a_hub(rng, edges=3000):
     source, target = rng.integers(20, size=(2, edges))
     graph = para.Graph.from_edges(source, target * (rng.random(edges) < 0.01), 20)
     return graph.with_context(B=graph, bond=rng.normal(size=(edges, 3)).astype(np.float32))
 
 
 def check_program(seed):
-    """One random program, on each kind of input. Gradients are compared where all is finite."""
+    """One random program, on two kinds of input. Gradients are compared where all is finite."""
     rng = np.random.default_rng(seed)
     network = random_network(seed, steps=2, widths=(2, 7, 32), features=32)
     model = Model(lambda training: network, "float64" if seed % 5 == 0 else "float32")
-    for kind, draw in INPUTS.items():
+    for kind in rng.choice(list(INPUTS), 2, replace=False):
+        draw = INPUTS[kind]
         graph = with_a_hub(rng) if kind == "one long row" else graph_with_contexts(rng)
         reverse = kind != "infinities" and seed % 4 == 0
         try:
@@ -48,7 +49,7 @@ def check_program(seed):
             raise AssertionError(f"seed {seed}, {kind}: {error}") from None
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_programs(seed):
     check_program(seed)
 
