@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from ..ir.analysis.dependence import varying
 from ..ir.analysis.reach import reads_senders
 from ..ir.build import asked_rows
+from ..ir.computed import computes_with
 from ..ir.dataflow import Dataflow, Outlet, named_outputs
 from ..ir.leaves import INPUT, name_of, role_of
 from ..ir.network import Network
 from ..ir.nodes import Node, topological
 from ..ir.pointwise import SUB
+from ..ir.recipes import is_computed
 from ..ir.rows import DENSE, GATHER, SEGMENT, TOTAL, map_of
 from ..ir.types import NODES, Dst, Included, Looped, NodeType, is_nodes
 from ..runtime.binder import Binder
@@ -23,6 +25,7 @@ from ..runtime.runner import Runner
 from ..runtime.target import Target
 from .cpu.cache import cached_code
 from .cpu.steps import CpuAssembly
+from .dialect.axes import is_all_pairs
 from .dialect.primitives import OUTPUT, Output, varying_between_calls
 from .passes.lift import lift
 from .passes.order import AFTER_REVERSE, BEFORE_REVERSE, apply_passes
@@ -80,6 +83,8 @@ def load(key: PlanKey) -> Runner:
 def binder(key: PlanKey) -> Binder:
     network, results = (key.network.network, [key.network.loss]) if key.call == "step" else (key.network, None)
     signature = signature_of(replace(network, outputs=tuple(results or network.outputs)))
+    if any(is_all_pairs(node.type.rows) for node in topological(results or network.outputs)):
+        key = key._replace(optimisations=key.optimisations._replace(skip_rows=False))  # pairs are counted in order
     takes_rows = key.fixed_inputs and signature.on_nodes
     depth = deepest_level(_forward_map(key._replace(some_rows=True)), _MOST_LEVELS) if takes_rows else -1
     return Binder(key, signature, load, depth)
@@ -90,7 +95,8 @@ def signature_of(network: Network) -> Signature:
     products = [node for node in order if node.op is DENSE and node.type.rows]
     sums = [node for node in varying(order) if node.op in (SEGMENT, TOTAL)]
     rows = network.outputs[0].type.rows if network.outputs else None
-    on_nodes = is_nodes(rows)
+    on_nodes, declared = is_nodes(rows), [node for node in order if not is_computed(node.type.rows)]
+    sums_in_order = all(isinstance(map_of(node), Dst | Looped | Included) for node in sums)
     return Signature(
         inputs=tuple(map(name_of, network.inputs)),
         outputs=len(network.outputs),
@@ -103,13 +109,13 @@ def signature_of(network: Network) -> Signature:
         },
         differenced={
             name_of(x): node.rows.relation
-            for node in order
+            for node in declared
             if node.op is SUB and all(arg.op is GATHER for arg in node.args) and node.rows.relation
             if (x := node.args[0].args[0]) is node.args[1].args[0] and x in network.inputs and can_stay_sparse(x)
         },
         on_nodes=on_nodes,
-        follows=tuple(sorted({node.rows.relation for node in order if reads_senders(node)})),
-        same_in_any_order=on_nodes and all(isinstance(map_of(node), Dst | Looped | Included) for node in sums),
+        follows=tuple(sorted({node.rows.relation for node in declared if reads_senders(node)})),
+        same_in_any_order=on_nodes and sums_in_order and not any(map(computes_with, order)),
         schema=_schema(network, order),
         result_type=rows.name if isinstance(rows, NodeType) else None,
     )
@@ -144,7 +150,8 @@ def _lower(key: PlanKey, program: Dataflow, stages: dict[Outlet, int]) -> Compil
     program = apply_passes(AFTER_REVERSE, program, key)
     moving, outputs = varying_between_calls(program, key), {}
     for outlet, node in program.outputs.items():
-        stage = GRAPH if outlet.role == "guard" and node not in moving else stages.get(outlet, CALL)
+        is_early = outlet.role == "fixed operand" or (outlet.role == "guard" and node not in moving)
+        stage = GRAPH if is_early else stages.get(outlet, CALL)
         outputs[outlet] = OUTPUT(node, attrs=Output(stage, outlet))
     last = max([PULLBACK if key.call == "vjp" else CALL, *stages.values()])
     return BACKENDS[key.target].assembly(lift(Dataflow(outputs, program.origins), key), key).result(last)

@@ -60,7 +60,7 @@ def profile(compiled: Compiled, frame: Frame, seconds: float) -> list[KernelProf
     while len(times[0]) < 3 or time.perf_counter() < end:
         for (_, _, steps), taken in zip(calls, times, strict=True):
             start = time.perf_counter()
-            frame.launcher.repeat(CALL, steps)
+            frame.repeat(CALL, steps)
             taken.append(time.perf_counter() - start)
     itemsize = np.dtype(compiled.plan.dtype).itemsize
     profiles = []

@@ -142,7 +142,10 @@ class Run:
         return wired
 
     def _wire(self, batch: Bound) -> _Wired:
-        frame, stages = Frame(batch.runner), [batch.runner.stages[number] for number in _step_stages(batch.runner)]
+        frame, stages = (
+            Frame(batch.runner),
+            [batch.runner.stages[number].first for number in _step_stages(batch.runner)],
+        )
         own: dict[str, int] = {}
         shares = []
         for stage in stages[:-1]:  # its totals lie side by side, for one exchange
@@ -171,7 +174,7 @@ class Run:
         frame.attach(batch)
         self._check_shapes(frame, wired.with_rows)
         for number in _step_stages(batch.runner):
-            frame.make_room(number)
+            frame.make_room(number, batch.runner.stages[number].first)
 
     def _check_shapes(self, frame: Frame, variables: Sequence[Argument]) -> None:
         for slot in variables:

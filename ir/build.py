@@ -9,6 +9,7 @@ from .features import TRANSPOSE, broadcast, reduce, reshape
 from .leaves import constant, leaf
 from .nodes import Node
 from .pointwise import ADD, POINTWISE
+from .recipes import COMPLETE
 from .rows import DENSE, gather, segment, spread
 from .schema import only, widened
 from .types import (
@@ -100,7 +101,7 @@ def asked_rows(x: Node) -> Node:
 
 @dataclass(frozen=True)
 class Adjacency:
-    """A declared relation's pattern, perhaps looped or reversed, with a weight for each edge.
+    """A relation's pattern, perhaps looped or reversed, with a weight for each edge.
 
     Its index maps lead to `n`. The types of `source` and `target` are those of the values that it takes and gives.
     """
@@ -111,6 +112,7 @@ class Adjacency:
     reversed: bool = False
     source: Axis = NODES
     target: Axis = NODES
+    drawn: tuple[IndexMap, ...] = ()  # its `src` and `dst`, if `resample` has replaced either
 
     @staticmethod
     def declared(relation: str, target: Axis = NODES, source: Axis = NODES) -> Adjacency:
@@ -122,14 +124,14 @@ class Adjacency:
 
     @property
     def src(self) -> IndexMap:
-        return (Dst if self.reversed else Src)(self.axis, NODES)
+        return self.drawn[0] if self.drawn else (Dst if self.reversed else Src)(self.axis, NODES)
 
     @property
     def dst(self) -> IndexMap:
-        return (Src if self.reversed else Dst)(self.axis, NODES)
+        return self.drawn[1] if self.drawn else (Src if self.reversed else Dst)(self.axis, NODES)
 
     def reverse(self) -> Adjacency:
-        return replace(self, reversed=not self.reversed, source=self.target, target=self.source)
+        return replace(self, reversed=not self.reversed, source=self.target, target=self.source, drawn=self.drawn[::-1])
 
     def widened(self) -> Adjacency:
         return replace(self, source=NODES, target=NODES)
@@ -140,7 +142,8 @@ class Adjacency:
     def loops(self) -> Adjacency:
         """A relation between two types has no room for loops, so it is widened."""
         square = self if self.source == self.target else self.widened()
-        return replace(square, looped=True, weights=self.pad_loops(self.weights, constant(1)))
+        weights = self.pad_loops(self.weights, constant(1))
+        return replace(square, looped=weights.rows.looped, weights=weights)
 
     def pad_loops(self, values: Node, fill: Node) -> Node:
         """Edge values on the looped pattern. New loops take `fill`: a node value, or one without rows."""
@@ -148,7 +151,9 @@ class Adjacency:
             raise IllTyped(f"expected {values.type.on(self.axis)}, not {values.type}")
         rows = self.target if self.source == self.target else NODES
         fill = widened(broadcast_to(fill, values.type.on(rows)))
-        if self.looped:
+        if self.drawn and not self.looped:
+            raise IllTyped("resampled edges take no loops: add them first, as in `resample(loops(M))`")
+        if self.looped or self.relation is COMPLETE:
             return values
         added, looped = NewLoops(self.relation), Edges(self.relation, looped=True)
         on_loops = gather(Dst(added, NODES), fill)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from .leaves import INPUT
 from .nodes import Node, Primitive, substitution, topological, users_of
+from .recipes import Recipe
 from .types import IndexMap, Type
 
 Rule = Callable[[Node, Sequence[Node]], Node | None]
@@ -17,7 +18,7 @@ Rule = Callable[[Node, Sequence[Node]], Node | None]
 class Outlet(NamedTuple):
     """What a program's output is for: a result, a variable's `next` value, the gradient of a `param` or of `data`..."""
 
-    role: Literal["output", "next", "param", "data", "loss", "share", "guard"]
+    role: Literal["output", "next", "param", "data", "loss", "share", "guard", "operand", "fixed operand"]
     name: str = ""
     what: str = ""  # a guard's numbers are, such as "degree"
 
@@ -54,9 +55,14 @@ class Dataflow:
     def rewrite(self, rule: Rule) -> Dataflow:
         """Replaces each node, operands first, by `rule(old node, new operands)`. None keeps its operation."""
         new: dict[Node, Node] = {}
+        recipes: dict[Recipe, Recipe] = {}
         for node in self.order:
             args = [new[arg] for arg in node.args]
-            new[node] = rule(node, args) or node.with_args(args)
+            if any(new[value] is not value for value in node.needs[: len(node.needs) - len(args)]):
+                new[node] = node.image(new, recipes)  # its rows have changed, so the rule sees it on the new ones
+                new[node] = rule(new[node], new[node].args) or new[node]
+            else:
+                new[node] = rule(node, args) or node.with_args(args)
         return self.becomes(new)
 
     def substitute(self, replacements: Mapping[Node, Node]) -> Dataflow:
@@ -94,4 +100,4 @@ def _operation(node: Node, names: Mapping[Node, str]) -> str:
         for attr in node.attrs
         if attr not in (node.type, node.type.shape, node.type.rows) and not isinstance(attr, Type)
     ]
-    return " ".join([node.op.name + (f"[{', '.join(shown)}]" if shown else ""), *(names[arg] for arg in node.args)])
+    return " ".join([node.op.name + (f"[{', '.join(shown)}]" if shown else ""), *(names[arg] for arg in node.needs)])

@@ -1,16 +1,19 @@
 """The meaning of the IR, in plain NumPy: slow, and the oracle that kernels are tested against."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .computed import MEANINGS, Made
 from .nodes import Node, topological
+from .recipes import Computed, Kind, Recipe, is_computed
 from .schema import Schema, relations_in
 from .types import (
+    MEMBERSHIP,
     Asked,
     Axis,
     Dst,
@@ -45,6 +48,7 @@ class World:
     seed: int = 0
     schema: Schema = field(default_factory=Schema)
     members: Mapping[str, Indices] = field(default_factory=dict)
+    _known: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def count(self, axis: Axis) -> int:
         match axis:
@@ -62,6 +66,13 @@ class World:
         match by:
             case Src() | Dst():
                 return self._ends(by.domain)[isinstance(by, Dst)]
+            case Computed():
+                return self._made(by.recipe).rows
+            case Kind():
+                types = np.zeros(self.nodes, np.int64)
+                for code, members in enumerate(self.members.values()):
+                    types[members] = code
+                return np.unique(self._owners * (1 + len(self.members)) + types, return_inverse=True)[1]
             case Owner(NodeType(name)):
                 return self._owners[self.members[name]]
             case Owner():
@@ -82,12 +93,30 @@ class World:
         role, name, type_ = node.attrs
         if role == "weights" and (role, name) not in self.inputs:
             return np.ones(self.shape(type_))
+        if is_computed(type_.rows) and np.shape(self.inputs[role, name]) != self.shape(type_):
+            raise ValueError(f"`{name}` does not have a row for each of {type_.rows}")
         return self.inputs[role, name]
 
     def require_nonnegative(self, node: Node, values: NDArray[Any]) -> NDArray[Any]:
         if (values < 0).any():
             raise ValueError(f"row {np.argwhere(np.atleast_1d(values) < 0)[0, 0]} has a negative {node.attrs.what}")
         return values
+
+    def evaluate(self, outputs: Sequence[Node]) -> list[NDArray[np.float64]]:
+        values = self._known
+        with np.errstate(all="ignore"):
+            for node in topological(outputs, values):
+                assert node.op.evaluate
+                value = np.asarray(node.op.evaluate(self, node, *(values[arg] for arg in node.args)), np.float64)
+                assert value.shape == self.shape(node.type), f"{node} came out with the shape {value.shape}"
+                values[node] = value
+        return [np.array(values[node]) for node in outputs]
+
+    def _made(self, recipe: Recipe) -> Made:
+        if recipe not in self._known:
+            operands = (*recipe.constants, *map(self.index, recipe.maps), *self.evaluate(recipe.values))
+            self._known[recipe] = MEANINGS[recipe.kind](self.index(MEMBERSHIP), *operands)
+        return self._known[recipe]
 
     @property
     def _graph_sizes(self) -> Sequence[int]:
@@ -116,7 +145,8 @@ class World:
         return [end[rows] for end in self._whole_graph[:2]]
 
     def _ends(self, axis: Axis) -> tuple[Indices, Indices]:
-        source, target = (np.asarray(end, np.int64) for end in self._relation(axis.relation))
+        ends = self._made(name)[1:] if isinstance(name := axis.relation, Recipe) else self._relation(name)
+        source, target = (np.asarray(end, np.int64) for end in ends)
         if axis == Edges(axis.relation):
             return source, target
         loops = np.setdiff1d(np.arange(self.nodes), source[source == target])
@@ -136,11 +166,4 @@ class RowCounts(World):
 
 
 def interpret(outputs: Sequence[Node], world: World) -> list[NDArray[np.float64]]:
-    values: dict[Node, NDArray[np.float64]] = {}
-    with np.errstate(all="ignore"):
-        for node in topological(outputs):
-            assert node.op.evaluate
-            value = np.asarray(node.op.evaluate(world, node, *(values[arg] for arg in node.args)), np.float64)
-            assert value.shape == world.shape(node.type), f"{node} came out with the shape {value.shape}"
-            values[node] = value
-    return [np.array(values[node]) for node in outputs]
+    return replace(world).evaluate(outputs)  # a copy remembers nothing, and the inputs may have changed

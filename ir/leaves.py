@@ -9,7 +9,20 @@ from .nodes import Node, Primitive
 from .sizes import Size
 from .types import SCALAR, Type
 
-Role = Literal["data", "param", "state", "context", "weights", "target", "cotangent", "gradient", "step", "share"]
+Role = Literal[
+    "data",
+    "param",
+    "state",
+    "context",
+    "weights",
+    "target",
+    "cotangent",
+    "gradient",
+    "step",
+    "share",
+    "operand",
+    "fixed operand",
+]
 
 
 class Input(NamedTuple):

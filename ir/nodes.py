@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
+from .recipes import Recipe, needs_of, with_values
 from .types import Axis, Type
 
 
@@ -47,12 +48,16 @@ class Primitive:
 
 
 class Node:
-    """One value. Made by calling a `Primitive`, and never changed."""
+    """One value. Made by calling a `Primitive`, and never changed.
 
-    __slots__ = ("__weakref__", "args", "attrs", "op", "type")
+    It `needs` its operands, and the values from which its edges or its index map are computed.
+    """
+
+    __slots__ = ("__weakref__", "args", "attrs", "needs", "op", "type")
 
     def __init__(self, op: Primitive, args: tuple[Node, ...], attrs: Any, type_: Type) -> None:
         self.op, self.args, self.attrs, self.type = op, args, attrs, type_
+        self.needs = (*hidden, *args) if attrs and (hidden := needs_of(attrs)) else args
 
     @property
     def rows(self) -> Axis:
@@ -62,6 +67,13 @@ class Node:
 
     def with_args(self, args: Sequence[Node]) -> Node:
         return self if tuple(args) == self.args else self.op(*args, attrs=self.attrs)
+
+    def image(self, new: Mapping[Node, Node], recipes: dict[Recipe, Recipe]) -> Node:
+        """This operation on the `new` form of all that it needs. `recipes` is for `with_values`."""
+        args = [new[arg] for arg in self.args]
+        if self.needs is self.args:
+            return self.with_args(args)
+        return self.op(*args, attrs=with_values(self.attrs, new, recipes))
 
     def __repr__(self) -> str:
         return f"<{self.op.name} : {self.type}>"
@@ -81,7 +93,7 @@ def topological(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node
             done[node] = None
         elif node not in done and node not in known:
             stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+            stack.extend((arg, False) for arg in reversed(node.needs))
     return list(done)
 
 
@@ -97,14 +109,14 @@ def dependents(order: Sequence[Node], is_source: Callable[[Node], bool]) -> set[
     """The nodes of a topological order that are sources or read one, however indirectly."""
     found: set[Node] = set()
     for node in order:
-        if is_source(node) or not found.isdisjoint(node.args):
+        if is_source(node) or not found.isdisjoint(node.needs):
             found.add(node)
     return found
 
 
 def substitution(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> dict[Node, Node]:
     """What each node under `roots` becomes when the given nodes are replaced, all at once."""
-    new = dict(replacements)
+    new, recipes = dict(replacements), dict[Recipe, Recipe]()
     for node in topological(roots, replacements):
-        new[node] = node.with_args([new[arg] for arg in node.args])
+        new[node] = node.image(new, recipes)
     return new

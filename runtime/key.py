@@ -43,7 +43,7 @@ class PlanKey(NamedTuple):
     @property
     def fixed_roles(self) -> tuple[str, ...]:
         """Those of the arrays that are bound with the graph."""
-        return ("context", "weights", "data", "target") if self.fixed_inputs else ("context", "weights")
+        return ("context", "weights", "fixed operand", *(("data", "target") if self.fixed_inputs else ()))
 
 
 class Signature(NamedTuple):

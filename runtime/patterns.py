@@ -117,8 +117,8 @@ def _of_type(request: Request, name: str, nodes: Index) -> Index:
     return nodes[types.codes[nodes] == types.code(name)]
 
 
-def _loopless(request: Request, source: Index, target: Index) -> Index:
-    lacking = np.ones(request.graph.nodes, bool)
+def _loopless(request: Request, source: Index, target: Index, nodes: int) -> Index:
+    lacking = np.ones(nodes, bool)
     lacking[source[source == target]] = False
     return lacking.nonzero()[0].astype(np.int32)
 

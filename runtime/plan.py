@@ -12,6 +12,7 @@ from .errors import InputError
 
 # When a slot is filled or a kernel runs: once per plan, per graph, per call, and per call of a pullback.
 STATIC, GRAPH, CALL, PULLBACK = -1, 0, 1, 2
+OPERAND_ROLES = ("operand", "fixed operand")  # of the results that are only for recipes to read
 
 
 class Pattern(NamedTuple):
@@ -111,6 +112,7 @@ class Step(NamedTuple):
     row_scratch_bytes: int = 0
     adds_partials: bool = False  # of the last step that does not
     boxes: tuple[str, ...] = ()
+    gives: tuple[int, ...] = ()  # the slots that it completes for recipes, which must run before the next step
 
 
 class Plan(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .filling import Stage
+from .filling import Leg, Stage
 from .key import PlanKey
 from .patterns import Request
 from .plan import CALL, GRAPH, STATIC, Argument, Buffer, Constant, Plan, Result, Seed
@@ -29,6 +29,8 @@ class Runner:
         self.stages: dict[int, Stage] = {}
         for number in reversed(range(STATIC, len(plan.stages))):
             self.stages[number] = Stage(plan, number, list(self.stages.values()))
+        further = [leg.steps for stage in self.stages.values() for leg in stage.rest]
+        self.launches = (*(self.stages[number].first.steps for number in range(len(plan.stages))), *further)
         self.seed = next((i for i, slot in enumerate(plan.slots) if isinstance(slot, Seed)), None)
         constants = {i: slot.value for i, slot in enumerate(plan.slots) if isinstance(slot, Constant)}
         self._constants, address = target.allocate(len(constants), self.dtype)
@@ -92,14 +94,14 @@ class Frame:
         # It keeps no reference to the runner, so that both are freed as soon as the model is.
         self._stages, self._dtype, self._target = runner.stages, runner.dtype, runner.target
         self._seed, self._bound_slots = runner.seed, runner.bound_slots
-        self.launcher = runner.target.launcher(runner.plan, runner.kernels)
+        self.launcher = runner.target.launcher(runner.plan._replace(stages=runner.launches), runner.kernels)
         self.words = runner.words.copy()
         self.values: dict[int, Any] = {}
         self.attached: NDArray[np.int64] | None = None  # the words of the `Bound` that it last served
         self._buffers: dict[int, NDArray[Any]] = {}
         self._room: dict[int, list[int]] = {}
         self._most_rows: dict[int, int] = {}
-        self._fill(self._stages[STATIC], None)
+        self._fill(self._stages[STATIC].first, None)
         self._static = dict(self.values)
 
     def attach(self, bound: Bound) -> None:
@@ -113,15 +115,10 @@ class Frame:
 
     def run(self, number: int, request: Request) -> Results:
         stage = self._stages[number]
-        self._fill(stage, request)
-        self.make_room(number)
-        for i, result in stage.results:
-            shape = self.shape(result)
-            array, self.words[i] = self._target.allocate(math.prod(shape), self._dtype)
-            self.values[i] = array.reshape(shape)
-        self.execute(number)
+        self._begin(number, stage.first, request)
+        self.execute(number, request=request)
         results: Results = defaultdict(dict)
-        for i, result in stage.results:
+        for i, result in stage.returned:
             results[result.role][result.name] = self.values[i]
             if result.guard:
                 result.guard.check(self.values[i])
@@ -131,32 +128,52 @@ class Frame:
         if self._seed is not None:
             self.words[self._seed] = (seed + 2**63) % 2**64 - 2**63
 
-    def make_room(self, number: int) -> None:
-        stage, room = self._stages[number], self._room.get(number)
-        needed = [self.values[i] for i in stage.sizes]
-        self._most_rows[number] = max(needed, default=0)
+    def make_room(self, number: int, leg: Leg) -> None:
+        room, needed = self._room.get(leg.table), [self.values[i] for i in leg.sizes]
+        self._most_rows[leg.table] = max(needed, default=0)
         if room is None or any(map(int.__gt__, needed, room)):
             # Sizes that have varied once, as those of batches do, will vary again.
             spare = [max(old, new + new // 4) for old, new in zip(room, needed, strict=True)] if room else needed
-            counts = dict(zip(stage.sizes, spare, strict=True))
-            self.launcher.make_room(number, counts)
+            counts = dict(zip(leg.sizes, spare, strict=True))
+            self.launcher.make_room(leg.table, counts)
             if number != GRAPH:
-                self._allocate(stage.buffers, counts, self._buffers)
-            self._room[number] = spare
+                self._allocate(leg.buffers, counts, self._buffers)
+            self._room[leg.table] = spare
         if number == GRAPH:  # these belong to the `Bound`
-            self._allocate(stage.buffers, self.values, self.values)
+            self._allocate(leg.buffers, self.values, self.values)
 
-    def execute(self, number: int, meanwhile: Callable[[], None] | None = None) -> None:
-        """Runs a stage's kernels on the slots as they stand."""
-        if meanwhile or self._stages[number].steps:
-            self.launcher.run(number, self.words, self._most_rows[number], meanwhile)
+    def execute(self, number: int, meanwhile: Callable[[], None] | None = None, request: Any = None) -> None:
+        """Runs a stage's kernels, given the slots of its first leg."""
+        leg = (stage := self._stages[number]).first
+        for following in stage.rest:
+            if leg.steps:
+                self.launcher.run(leg.table, self.words, self._most_rows[leg.table], None)
+            self._begin(number, leg := following, request)
+        if meanwhile or leg.steps:
+            self.launcher.run(leg.table, self.words, self._most_rows[leg.table], meanwhile)
+
+    def repeat(self, number: int, steps: slice) -> None:
+        """Runs one kernel's steps of the last run again, to time them."""
+        start, stop = steps.start, steps.stop
+        for leg in self._stages[number].rest or [self._stages[number].first]:
+            if 0 <= start < len(leg.steps):
+                self.launcher.repeat(leg.table, slice(start, stop))
+            start, stop = start - len(leg.steps), stop - len(leg.steps)
 
     def shape(self, slot: Argument | Result) -> tuple[int, ...]:
         return slot.shape if slot.rows is None else (self.values[slot.rows], *slot.shape)
 
-    def _fill(self, stage: Stage, request: Any) -> None:
+    def _begin(self, number: int, leg: Leg, request: Any) -> None:
+        self._fill(leg, request)
+        self.make_room(number, leg)
+        for i, result in leg.results:
+            shape = self.shape(result)
+            array, self.words[i] = self._target.allocate(math.prod(shape), self._dtype)
+            self.values[i] = array.reshape(shape)
+
+    def _fill(self, leg: Leg, request: Any) -> None:
         values, words, address = self.values, self.words.data, self._target.address
-        for i, make, is_wired, dropped in stage.makers:
+        for i, make, is_wired, dropped in leg.makers:
             values[i] = value = make(request, values)
             if is_wired:
                 words[i] = (

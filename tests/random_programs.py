@@ -3,6 +3,7 @@
 import numpy as np
 from oracle import random_graph, random_typed_graph
 
+from paralang.ir import computed
 from paralang.ir.build import Adjacency, expand, matmul, pointwise, reduce_last
 from paralang.ir.features import CONCAT, TRANSPOSE, reshape, slice_last
 from paralang.ir.leaves import constant, leaf, noise
@@ -26,8 +27,9 @@ def graph_with_contexts(rng, nodes=23, edges=70, graphs=2, typed=False):
     return graph.with_context(B=other, bond=rng.normal(size=(graph.edges, 3)).astype(np.float32))
 
 
-def random_network(seed, steps=6, widths=WIDTHS, features=None, result=None, typed=False):
-    builder = (_TypedBuilder if typed else _Builder)(np.random.default_rng(seed), widths)
+def random_network(seed, steps=6, widths=WIDTHS, features=None, result=None, typed=False, computing=False):
+    bases = (*[_ComputingBuilder] * computing, _TypedBuilder if typed else _Builder)
+    builder = type("Builder", bases, {})(np.random.default_rng(seed), widths)
     x = leaf("data", "x", Type(NODES, (features or builder.width(),)))
     builder.seen.append(x)
     for _ in range(steps):
@@ -233,3 +235,56 @@ class _TypedBuilder(_Builder):
         matrix = Adjacency(self.part.relation, gather(Included(self.part, weights.rows), weights))
         matrix = matrix.loops() if self.rng.random() < 0.5 else matrix
         return matrix.reverse() if self.rng.random() < 0.2 else matrix
+
+
+class _ComputingBuilder(_Builder):
+    """Its relations, orders and indices are computed from the values that it has seen."""
+
+    def __init__(self, rng, widths):
+        super().__init__(rng, widths)
+        self.node_steps += [self.propagate, self.aggregate, self.attend, self.ranked, self.shuffled, self.looked_up]
+
+    def draw(self, type_):
+        return self.jitter(constant(0, type_))
+
+    def untied(self, x):
+        return pointwise("add", pointwise("tanh", x), self.jitter(x))
+
+    def points(self):
+        x = self.choose(self.seen)
+        return self.choose([lambda: self.seen[0], lambda: self.untied(x), lambda: self.untied(self.product(x, 2))])()
+
+    def adjacency(self):
+        matrix = self.choose(
+            [
+                super().adjacency,
+                computed.complete,
+                lambda: computed.nearby("knn", self.choose([1, 4]), self.points()),
+                lambda: computed.nearby("radius", 0.9, self.points()),
+            ]
+        )()
+        for _ in range(self.rng.integers(3)):
+            matrix = self.choose([self.selection, self.selection, self.resampled, self.looped, Adjacency.reverse])(
+                matrix
+            )
+        return matrix
+
+    def selection(self, matrix):
+        score = reduce_last("max", gather(matrix.src, self.untied(self.choose(self.seen))))
+        return computed.select(matrix, pointwise("less", computed.rank(matrix.dst, score), 3))
+
+    def resampled(self, matrix):
+        return computed.resample(matrix, self.draw)
+
+    def looped(self, matrix):
+        return matrix if matrix.drawn else matrix.loops()
+
+    def ranked(self, x):
+        return pointwise("mul", x, pointwise("cos", computed.rank(MEMBERSHIP, self.untied(x))))
+
+    def shuffled(self, x):
+        return pointwise("add", x, computed.shuffle(x, self.draw))
+
+    def looked_up(self, x):
+        index = pointwise("floor", pointwise("add", self.untied(reduce_last("max", x)), 1))
+        return pointwise("mul", x, computed.lookup(self.param(4, x.type.width), index))

@@ -14,7 +14,9 @@ from paralang.compiler.transforms.localise import contexts_of, localised
 from paralang.compiler.transforms.vjp import program_of
 from paralang.export.torch_graphs import LastGraph, Topology, as_array, entries_of, is_adjacency
 from paralang.export.torch_limits import FIRST_ONLY, refuse_batched, refuse_tracing, refuse_transforms
+from paralang.ir.computed import computes_with
 from paralang.ir.leaves import NOISE, name_of, role_of
+from paralang.ir.recipes import is_computed
 from paralang.ir.types import GRAPHS, NODES, Edges
 from paralang.runtime.errors import InputError
 from paralang.runtime.graph import Graph
@@ -27,9 +29,10 @@ class _Models:
         self._model = model
         self.network = network = model.network
         self.contexts = contexts_of(network(True)) | contexts_of(network(False))
-        axes = {node.type.rows for training in (False, True) for node in program_of(network(training)).order}
-        self.relations = {axis.relation for axis in axes if axis and isinstance(axis, Edges)}
-        self.pools = GRAPHS in axes
+        nodes = [node for training in (False, True) for node in program_of(network(training)).order]
+        axes = {node.type.rows for node in nodes}
+        self.relations = {axis.relation for axis in axes if isinstance(axis, Edges) and not is_computed(axis)}
+        self.pools = GRAPHS in axes or any(map(computes_with, nodes))
         self.names = sorted({*self.contexts, *self.relations})
         self.random = {training: bool(program_of(network(training)).nodes(NOISE)) for training in (False, True)}
         self._models: dict[tuple[Any, ...], Model] = {}

@@ -2,8 +2,9 @@
 a kernel. A map between such axes is the map of its kind between their bases, renumbered.
 """
 
+from ...ir.recipes import COMPLETE
 from ...ir.sizes import Size
-from ...ir.types import NODES, Axis, Edges, IndexMap, NodeType
+from ...ir.types import NODES, Axis, Dst, Edges, IndexMap, NodeType, Src
 
 
 class Fixed(Axis):
@@ -78,6 +79,18 @@ def base(axis: Axis) -> Axis:
     if isinstance(axis, Grouped):
         return base(axis.by.domain)
     return NODES if isinstance(axis, Near | NodeType) else axis
+
+
+def is_all_pairs(axis: Axis | None) -> bool:
+    """Whether these are the edges of `complete()`, in any order: too many to store even one number for each."""
+    return axis is not None and base(axis) == Edges(COMPLETE)
+
+
+def is_counted(axis: Axis) -> bool:
+    """Whether these are all pairs, sorted by one end and then by the other, so that a kernel can count out both."""
+    if not isinstance(axis, Grouped) or not isinstance(axis.by, Src | Dst) or axis.by.codomain != NODES:
+        return False
+    return axis.by.domain == Edges(COMPLETE) or is_counted(axis.by.domain)
 
 
 def is_edge_like(axis: Axis | None) -> bool:

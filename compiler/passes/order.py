@@ -9,6 +9,7 @@ from .guards import extract_guards
 from .masks import masked_products, masks_from_activations
 from .place import place
 from .reassociate import reassociate
+from .recipes import extract_operands
 from .simplify import keep_epsilons, narrow_products, prepare, tidy
 from .sparsify import sparsify
 from .split import split_types
@@ -16,6 +17,7 @@ from .split import split_types
 Pass = Callable[[Dataflow, PlanKey], Dataflow]
 
 BEFORE_REVERSE: Sequence[Pass] = (
+    extract_operands,
     extract_guards,
     keep_epsilons,
     prepare,

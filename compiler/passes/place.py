@@ -10,10 +10,11 @@ from ...ir.analysis.reach import levels_needed, reads_senders
 from ...ir.dataflow import Dataflow, credit
 from ...ir.leaves import INPUT
 from ...ir.nodes import Node
+from ...ir.recipes import is_computed
 from ...ir.rows import GATHER, SEGMENT, segment
 from ...ir.types import NODES, Axis, Dst, Included, IndexMap, Picked, is_nodes
 from ...runtime.key import PlanKey
-from ..dialect.axes import Grouped, Near, Row, Same, grouped, grouping, is_edge_like
+from ..dialect.axes import Grouped, Near, Row, Same, grouped, grouping, is_all_pairs, is_edge_like
 from ..dialect.primitives import MOVES, select_rows, with_rows
 
 
@@ -42,7 +43,8 @@ class _Placement:
     def __init__(self, program: Dataflow, levels: int | None) -> None:
         self._program, self._reordered, self._top = program, levels is not None, levels or 0
         moving = varying(program.order)
-        self._pinned = {n for n in program.order if n.op is INPUT or (n not in moving and n.op not in MOVES)}
+        fixed = (n for n in program.order if n not in moving and n.op not in MOVES and not is_all_pairs(n.type.rows))
+        self._pinned = {*program.nodes(INPUT), *fixed}
         self._placed: dict[tuple[Node, int], Node] = {}
         needed = levels_needed(program.results, self._top, self._computed_at, self._operand_level, self._pinned)
         self.levels = {node: levels for node, levels in needed.items() if node not in self._pinned}
@@ -67,7 +69,7 @@ class _Placement:
             return level
         if isinstance(by, Picked) and is_nodes(by.codomain):
             return 0
-        return min(level + 1, self._top) if reads_senders(node) else self._top
+        return min(level + 1, self._top) if reads_senders(node) and not is_computed(node.rows) else self._top
 
     def _axis(self, axis: Axis, level: int) -> Axis:
         if is_edge_like(axis):

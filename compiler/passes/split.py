@@ -14,12 +14,14 @@ from ...ir.rows import DENSE, GATHER, SEGMENT, map_of, segment
 from ...ir.schema import join, only
 from ...ir.types import NODES, Axis, Included, NodeType
 from ...runtime.key import PlanKey
-from ..dialect.axes import Grouped
+from ..dialect.axes import Grouped, is_all_pairs
 from ..dialect.primitives import MOVES, schema_of, select_rows, with_rows
 
 
 def split_types(program: Dataflow, key: PlanKey) -> Dataflow:
     if not (schema := schema_of(key)).types or not key.optimisations.split_types:
+        return program
+    if any(is_all_pairs(node.type.rows) for node in program.order):  # those of one type would have to be listed
         return program
     moving = varying(program.order)
     fixed = (node for node in program.order if node not in moving and node.op not in MOVES)

@@ -12,7 +12,7 @@ from ...ir.dataflow import Dataflow
 from ...ir.nodes import Node
 from ...ir.noise import salt
 from ...runtime.key import PlanKey
-from ...runtime.plan import Constant, Plan, Seed, Step
+from ...runtime.plan import OPERAND_ROLES, Constant, Plan, Seed, Step
 from ..dialect.primitives import MOVES
 from .buffers import Memory
 from .codegen import KernelText, Operand, write_kernel
@@ -34,7 +34,9 @@ class Assembly(ABC):
         self._program, self._key = program, key
         self._itemsize = np.dtype(key.dtype).itemsize
         self._schedule = schedule(program, key)
-        self._slots = Slots(key)
+        self._slots = Slots(
+            key, {output.attrs.outlet: output.attrs.stage for output in self._schedule.results.values()}
+        )
         types = {name: node.type for name, node in program.outputs.items()}
         self._memory = Memory(self._slots, self._schedule, types, key.optimisations.reuse_buffers)
         self._names: dict[str, str] = {}
@@ -44,7 +46,8 @@ class Assembly(ABC):
         for kernel in self._schedule.kernels:
             text = write_kernel(kernel)
             self._memory.claim(kernel, text.loops)
-            stages[kernel.stage] += self.steps(kernel, text)
+            *steps, last = self.steps(kernel, text)
+            stages[kernel.stage] += [*steps, last._replace(gives=self._given(kernel))]
             self._memory.release(kernel)
         plan = Plan(self._key.dtype, tuple(self._slots.all), tuple(map(tuple, stages)))
         return Compiled(plan, {name: body for body, name in self._names.items()}, self._schedule.kernels)
@@ -52,6 +55,10 @@ class Assembly(ABC):
     @abstractmethod
     def steps(self, kernel: Kernel, text: KernelText) -> list[Step]:
         """How the target runs a kernel: in what pieces, and with what to finish its totals."""
+
+    def _given(self, kernel: Kernel) -> tuple[int, ...]:
+        outlets = {node: output.attrs.outlet for node in kernel.writes if (output := self._schedule.results.get(node))}
+        return tuple(self._memory.slot(node) for node, outlet in outlets.items() if outlet.role in OPERAND_ROLES)
 
     def _operand(self, operand: Operand, partials: dict[Node, int]) -> list[int]:
         slots, (kind, subject) = self._slots, operand
@@ -64,6 +71,8 @@ class Assembly(ABC):
                 return [slots.index(subject)]
             case "edges":
                 return [slots.offsets(subject)]
+            case "pairs":
+                return [slots.offsets(subject), slots.graph_starts()]
             case "constant":
                 return [slots.shared(Constant(float(subject)))]
         return [slots.shared(Seed()), slots.number(salt(subject))]

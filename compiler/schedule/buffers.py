@@ -6,6 +6,7 @@ from typing import Any
 from ...ir.dataflow import Outlet
 from ...ir.leaves import INPUT
 from ...ir.nodes import Node
+from ...ir.recipes import recipes_in
 from ...ir.types import Type
 from ...runtime.plan import Buffer, Guard, Result
 from ..dialect.axes import Fixed, base
@@ -29,7 +30,7 @@ class Memory:
             stage, (role, name, what) = output.attrs
             type_ = types[output.attrs.outlet]
             guard = Guard(type_.rows.noun if type_.rows else "entry", what) if role == "guard" else None
-            self._slot_of[value] = slots.fresh(Result(stage, role, name, *slots.extent(type_), guard))
+            self._slot_of[value] = slots.shared(Result(stage, role, name, *slots.extent(type_), guard))
 
     def slot(self, node: Node) -> int:
         return self._slots.argument(node) if node.op is INPUT else self._slot_of[node]
@@ -71,7 +72,8 @@ class Memory:
     def _take(self, stage: int, type_: Type) -> int:
         if isinstance(type_.rows, Fixed):
             type_ = Type(None, (type_.rows.count * type_.width,))
-        kind = (stage, type_.rows and base(type_.rows))
+        # Rows that a recipe has a part in are counted only once it has run.
+        kind = (stage, type_.rows and base(type_.rows), *recipes_in(type_.rows))
         if self._free[kind]:
             slot = min(self._free[kind], key=lambda slot: self._misfit(slot, type_.width))
             self._free[kind].remove(slot)

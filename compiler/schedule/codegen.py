@@ -10,8 +10,8 @@ from ...ir.leaves import CONSTANT
 from ...ir.nodes import Node
 from ...ir.pointwise import MUL
 from ...ir.rows import GATHER, SEGMENT, SPREAD, TOTAL
-from ...ir.types import Axis, IndexMap
-from ..dialect.axes import grouping
+from ...ir.types import NODES, Axis, Dst, IndexMap, Src
+from ..dialect.axes import Grouped, Same, base, grouping, is_counted
 from ..dialect.primitives import HASH, OUTPUT, PRODUCTS, storage, unshaped
 from ..dialect.zeros import may_skip
 from .kernels import TOTALS, Kernel, loop_axis, operands
@@ -51,6 +51,7 @@ class _Writer:
         self._operands: dict[tuple[Operand, tuple[int, ...]], str] = {}
         self._counts: Counter[str] = Counter()
         self._scratch: dict[Node, str] = {}
+        self._counted: dict[IndexMap, str] = {}
         self._spare: dict[tuple[Axis, int], list[str]] = defaultdict(list)
         self._scratch_widths: Counter[Axis] = Counter()
 
@@ -80,6 +81,20 @@ class _Writer:
 
     def memory(self, node: Node) -> str:
         return self._scratch.get(node) or self.operand("array", storage(node), node.type.width)
+
+    def indices(self, by: IndexMap) -> str:
+        """Those of all pairs are never stored: each tile counts out its own."""
+        axis = by.domain
+        is_end = isinstance(by, Src | Dst) and by.codomain == NODES
+        if not (is_counted(axis) and (is_end or by == Same(axis, base(axis)))):
+            return self.operand("indices", by)
+        assert isinstance(axis, Grouped)
+        if by not in self._counted:
+            pairs, self._counted[by] = self.operand("pairs", axis), self.fresh("indices")
+            end = f"ends({type(by) is type(axis.by)})" if is_end else f"places({isinstance(axis.by, Dst)})"
+            self._declarations.append(f"{self._counted[by]} = {pairs}.{end}")
+            self._scratch_widths[axis] += 1
+        return self._counted[by]
 
     def is_kept(self, node: Node) -> bool:
         return node in self._scratch or node in self._kernel.writes
@@ -208,7 +223,7 @@ class _Body:
         if node.op is SPREAD:
             return f"{writer.memory(node.args[0])}.spread({at})"
         if node.op is GATHER:
-            row = "at" if node.attrs.by == self._owner else f"{writer.operand('indices', node.attrs.by)}[{at}]"
+            row = "at" if node.attrs.by == self._owner else f"{writer.indices(node.attrs.by)}[{at}]"
             return f"{writer.memory(operands(node)[0])}[{row}]"
         return self._operation(node, [self._names[arg] for arg in operands(node)])
 
@@ -234,7 +249,7 @@ class _Body:
     def _numbers(self, by: IndexMap) -> str:
         if by.domain == by.codomain:
             return f"{self._cursor}.row_numbers()"
-        return f"{self._writer.operand('indices', by)}.numbers({self._cursor})"
+        return f"{self._writer.indices(by)}.numbers({self._cursor})"
 
 
 def _strip_width(loop: Loop) -> int:

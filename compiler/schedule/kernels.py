@@ -14,6 +14,7 @@ from ...ir.dataflow import Dataflow
 from ...ir.features import RESHAPE
 from ...ir.leaves import INPUT
 from ...ir.nodes import Node, topological
+from ...ir.recipes import needs_of
 from ...ir.rows import GATHER, OUTER_SUM, SEGMENT, TOTAL
 from ...ir.types import Axis
 from ...runtime.key import PlanKey
@@ -78,7 +79,9 @@ def schedule(program: Dataflow, key: PlanKey) -> Schedule:
     needs = {node: _needs(node, repeated, fuse) for node in anchored}
     position = {node: i for i, node in enumerate(program.order)}
 
-    groups = [part for group in _levels(needs, stages) for part in _independent_parts(group, needs)]
+    groups = [
+        part for group in _levels(_with_waits(needs, results), stages) for part in _independent_parts(group, needs)
+    ]
     home = {node: i for i, group in enumerate(groups) for node in group}
     kernels = [Kernel(stages[group[0]], _kernel_rows(group[0])) for group in groups]
     stored = set(results)
@@ -140,6 +143,17 @@ def _needs(root: Node, repeated: set[Node], fuse: bool) -> _Needs:
             else:
                 needs.far.append(storage(operand))
     return needs
+
+
+def _with_waits(needs: dict[Node, _Needs], results: dict[Node, Node]) -> dict[Node, _Needs]:
+    """What uses a recipe's indices must wait for all rows of the values that the recipe reads."""
+    writers = {output.attrs.outlet[:2]: value for value, output in results.items()}
+
+    def waits(node: Node, need: _Needs) -> list[Node]:
+        touched = [part for part in (node, *need.repeated, *need.local, *need.far) if part.needs is not part.args]
+        return [writers[held.attrs[:2]] for part in touched for held in needs_of(part.attrs)]
+
+    return {node: need._replace(far=[*need.far, *waits(node, need)]) for node, need in needs.items()}
 
 
 def _levels(needs: dict[Node, _Needs], stages: dict[Node, int]) -> list[list[Node]]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...ir.dataflow import Outlet
 from ...ir.nodes import Node
+from ...ir.recipes import Computed, Kind, Recipe
 from ...ir.types import (
     MEMBERSHIP,
     NODES,
@@ -25,19 +27,44 @@ from ...ir.types import (
     Type,
 )
 from ...runtime.key import PlanKey
-from ...runtime.plan import CALL, GRAPH, PULLBACK, STATIC, Argument, Pattern, Slot
-from ..dialect.axes import Column, Entries, Fixed, Grouped, Near, Original, Row, Same, Transposition, base, grouped
+from ...runtime.plan import CALL, GRAPH, PULLBACK, STATIC, Argument, Pattern, Result, Slot
+from ..dialect.axes import (
+    Column,
+    Entries,
+    Fixed,
+    Grouped,
+    Near,
+    Original,
+    Row,
+    Same,
+    Transposition,
+    base,
+    grouped,
+    is_counted,
+)
 
-_FROM_REQUEST = ("nodes", "graph_sizes", "relation", "asked", "near", "original", "members", "of_type", "rows_in_A")
+_FROM_REQUEST = (
+    "nodes",
+    "graph_sizes",
+    "relation",
+    "asked",
+    "near",
+    "original",
+    "members",
+    "of_type",
+    "rows_in_A",
+    "kinds",
+)
 
 
 class Slots:
     """Equal slots are one, and a slot comes after those that it is made from."""
 
-    def __init__(self, key: PlanKey) -> None:
+    def __init__(self, key: PlanKey, stages: dict[Outlet, int]) -> None:
         self.all: list[Slot] = []
         self._numbers: dict[Any, int] = {}
-        self._key = key
+        self._key, self._stages = key, stages
+        self._recipes: dict[Recipe, int] = {}
 
     def fresh(self, slot: Slot) -> int:
         self.all.append(slot)
@@ -56,6 +83,8 @@ class Slots:
         if isinstance(leaf.type.rows, Entries):
             return self._sparse_input(leaf.type.rows)
         role, name, type_ = leaf.attrs
+        if isinstance(name, Recipe):
+            return self._made(name)
         return self.shared(Argument(self._stage_of(role), role, name, *self.extent(type_)))
 
     def extent(self, type_: Type) -> tuple[int | None, tuple[Any, ...]]:
@@ -81,6 +110,9 @@ class Slots:
         """Where the rows of a sorted axis start, for each row that they are sorted by."""
         return self._field("offsets", self._sparse_input(axis) if isinstance(axis, Entries) else self._grouping(axis))
 
+    def graph_starts(self) -> int:
+        return self._make("graph_starts", self._make("graph_sizes"))
+
     def longest(self, axis: Axis) -> int:
         return self.number(axis.width) if isinstance(axis, Entries) else self._field("longest", self._grouping(axis))
 
@@ -91,7 +123,7 @@ class Slots:
             numbers = self._original(axis := codomain.of)
             return numbers if domain == axis else self._make("take", numbers, self.index(by.between(codomain=axis)))
         if isinstance(domain, Grouped):
-            parent, order = domain.by.domain, self._field("order", self._grouping(domain))
+            parent, order = domain.by.domain, self._field("order", self._grouping(domain, listed=True))
             return order if is_same and parent == codomain else self._through(by, parent, order)
         if isinstance(domain, Near | NodeType):
             chosen = self._nodes(domain)
@@ -125,6 +157,10 @@ class Slots:
         match by:
             case Src() | Dst():
                 return self._ends("source" if isinstance(by, Src) else "target", by.domain)
+            case Computed(recipe=recipe):
+                return self._field("rows", self._made(recipe))
+            case Kind():
+                return self._make("kinds")
             case Owner():
                 return self._make("owners", self.offsets(grouped(MEMBERSHIP)))
             case Picked(Asked(rows)):
@@ -143,14 +179,29 @@ class Slots:
 
     def _ends(self, end: str, axis: Axis) -> int:
         edges = Edges(axis.relation)
+        if axis == edges and isinstance(axis.relation, Recipe):
+            return self._field(end, self._made(axis.relation))
         if axis == edges:
             return self._field(end, self._make("relation", constants=(axis.relation,)))
         if isinstance(axis, NewLoops):
-            return self._make("loopless", self._ends("source", edges), self._ends("target", edges))
+            return self._make("loopless", self._ends("source", edges), self._ends("target", edges), self.count(NODES))
         return self._make("join", self._ends(end, edges), self._ends(end, NewLoops(axis.relation)))
 
-    def _grouping(self, axis: Axis) -> int:
+    def _made(self, recipe: Recipe) -> int:
+        if recipe not in self._recipes:
+            values = [
+                self.shared(Result(self._stages[Outlet(role, name)], role, name, *self.extent(type_)))
+                for role, name, type_ in (leaf.attrs for leaf in recipe.values)
+            ]
+            operands = self._make("graph_sizes"), *map(self.index, recipe.maps), *values
+            self._recipes[recipe] = self._make(recipe.kind, *operands, constants=recipe.constants)
+        return self._recipes[recipe]
+
+    def _grouping(self, axis: Axis, listed: bool = False) -> int:
+        """Only if it is `listed` does it surely have the order of the rows."""
         assert isinstance(axis, Grouped), axis
+        if is_counted(axis) and not listed:
+            return self._make("by_pairs", self._make("graph_sizes"))
         if axis.by == MEMBERSHIP:
             return self._make("by_graph", self._make("graph_sizes"))
         return self._make("grouping", self.index(axis.by), self.count(axis.by.codomain))

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...ir.analysis.reach import Reach, reaches
+from ...ir.computed import TALLY, computes_with
 from ...ir.dataflow import Dataflow, Outlet, named_outputs
 from ...ir.leaves import INPUT
 from ...ir.network import Network
@@ -42,7 +43,9 @@ class Layered(NamedTuple):
 def obstacle(outputs: Sequence[Node]) -> str | None:
     """Why these values cannot be computed block by block, if they cannot."""
     for node in topological(outputs):
-        if node.op is TOTAL or node.type.rows == GRAPHS:
+        if construct := computes_with(node):
+            return f"it uses `{construct}`"
+        if node.op in (TOTAL, TALLY) or node.type.rows == GRAPHS:
             return "it pools over a whole graph"
         if node.op is SEGMENT and isinstance(node.attrs.by, Src):
             return "it sums over outgoing edges"

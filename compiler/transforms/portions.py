@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from ...ir.dataflow import Dataflow
 from ...ir.leaves import INPUT, constant, leaf, name_of, role_of
 from ...ir.nodes import Node, substitution, topological
+from ...ir.recipes import is_computed
 from ...ir.rows import GATHER, gather
 from ...ir.types import NODES, Type
 from ..dialect.axes import Fixed, Original, Same
@@ -17,7 +18,7 @@ def with_original_noise(program: Dataflow) -> Dataflow:
     """Makes a row's noise depend on its number in the whole data, and so not on which batch it is in."""
 
     def renumbered(node: Node, args: Sequence[Node]) -> Node | None:
-        if node.op is not HASH or isinstance((rows := node.attrs.rows).codomain, Fixed):
+        if node.op is not HASH or isinstance((rows := node.attrs.rows).codomain, Fixed) or is_computed(rows.codomain):
             return None
         return HASH(attrs=node.attrs._replace(rows=rows.between(codomain=Original(rows.codomain))))
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ...ir.analysis.dependence import varying
 from ...ir.analysis.reach import levels_needed, reads_senders
 from ...ir.build import asked_rows, pointwise
+from ...ir.computed import computes_with
 from ...ir.leaves import INPUT
 from ...ir.network import Network, Objective
 from ...ir.nodes import Node, dependents, topological
@@ -72,6 +73,8 @@ def for_samples(objective: Objective, evaluation: Network, unweighted: Collectio
         if variable.value.type.rows:
             raise cannot_sample(f"`{path}` : {variable.value.type} has a row axis, so each step would need all of it")
     roots = [objective.loss, *(variable.next for variable in network.state.values() if variable.next)]
+    if construct := next(filter(None, map(computes_with, topological(roots))), None):
+        raise cannot_sample(f"it uses `{construct}`, which needs all of a graph's nodes or edges at once")
     plain = with_unit_weights(roots, unweighted)
     origins = {plain[node]: path for node, path in network.origins.items() if node in plain}
     mapping = _Mapping([plain[root] for root in roots], objective.loss.rows, origins)

@@ -21,12 +21,14 @@ def cut_at_totals(program: Dataflow) -> tuple[Dataflow, dict[Outlet, int]]:
     A total waits for the last exchange that is soon enough, so that there are few exchanges.
     """
     later: dict[Node, int] = dict.fromkeys(program.order, 0)  # how many exchanges must follow a node's own
+    operands = {outlet: node for outlet, node in program.outputs.items() if outlet.role == "operand"}
+    held = {leaf("operand", outlet.name, node.type): [node] for outlet, node in operands.items()}
     for node in reversed(program.order):
-        for arg in node.args:
+        for arg in (*node.needs, *held.get(node, ())):
             later[arg] = max(later[arg], later[node] + _adds_up_rows(node))
     last = CALL + max(later.values())
     shares: dict[Outlet, Node] = {}
-    stages = dict.fromkeys(program.outputs, last)
+    stages = dict.fromkeys(program.outputs, last) | {outlet: last - later[node] for outlet, node in operands.items()}
 
     def cut(node: Node, args: Sequence[Node]) -> Node | None:
         if not _adds_up_rows(node):

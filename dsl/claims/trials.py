@@ -12,6 +12,7 @@ from ...ir.interpret import Indices, World, interpret
 from ...ir.leaves import INPUT, leaf, name_of, role_of
 from ...ir.nodes import Node, topological
 from ...ir.pointwise import EXP, like
+from ...ir.recipes import Recipe, is_computed, with_values
 from ...ir.reverse import reverse
 from ...ir.schema import Schema, relations_in
 from ...ir.sizes import Polynomial, substitute, symbols_of
@@ -107,10 +108,11 @@ def _bind_sizes(claims: list[_Equation], stage: int) -> tuple[dict[str, int], li
     names = sorted({name for node in order for name in _symbols((node.type, node.attrs))})
     for least in (2**power for power in range(1, 17)):
         sizes = {name: least + 2 * stage + (i + stage) % 3 for i, name in enumerate(names)}
-        new: dict[Node, Node] = {}
+        new, recipes = dict[Node, Node](), dict[Recipe, Recipe]()
         try:
             for node in order:
-                new[node] = node.op(*(new[arg] for arg in node.args), attrs=_with_sizes(node.attrs, sizes))
+                attrs = with_values(_with_sizes(node.attrs, sizes), new, recipes)
+                new[node] = node.op(*(new[arg] for arg in node.args), attrs=attrs)
         except IllTyped:
             continue
         if all(size > 0 for node in new.values() for size in _with_sizes(node.type.shape, sizes)):
@@ -140,7 +142,8 @@ def _random_world(
     random: np.random.Generator,
 ) -> World:
     """Directed graphs with loops, repeats and lone nodes. Edge weights and state are positive unless `signed`."""
-    names = sorted({node.rows.relation for node in order if node.type.rows and node.rows.relation})
+    axes = {node.rows for node in order if node.type.rows}
+    names = sorted({axis.relation for axis in axes if axis.relation and not is_computed(axis)})
     members: dict[str, Indices] = {}
     relations: dict[str, tuple[Indices, Indices]] = {}
     if schema.types:
@@ -149,10 +152,11 @@ def _random_world(
         names = [name for name in names if name not in ("A", *relations) and relations_in(name) is None]
     relations |= {name: _random_edges(graph_sizes, density, random) for name in names}
     seed = int(random.integers(2**32))
-    world = World(sum(graph_sizes), relations, graph_sizes=graph_sizes, seed=seed, schema=schema, members=members)
-    if sum(math.prod(world.shape(node.type)) for node in order) > limits.TRIAL_NUMBERS:
+    inputs: dict[tuple[str, str], Array] = {}
+    world = World(sum(graph_sizes), relations, inputs, graph_sizes, seed=seed, schema=schema, members=members)
+    counts = {axis: world.nodes**2 if is_computed(axis) else world.count(axis) for axis in axes}
+    if sum(node.type.width * (counts[node.rows] if node.type.rows else 1) for node in order) > limits.TRIAL_NUMBERS:
         raise Untriable(f"a trial may hold at most {limits.TRIAL_NUMBERS:,} numbers", "claim it for smaller sizes")
-    inputs = {}
     for node in order:
         if node.op is INPUT:
             role, name, type_ = node.attrs

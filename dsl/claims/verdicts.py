@@ -108,6 +108,8 @@ def _renamings(lefts: Modes, rights: Modes, by_name: bool) -> Iterator[dict[Node
     tried = []
     for ours, theirs in _leaf_orders(lefts, rights, inputs):
         renaming = inputs | _paired([node for node in ours if not (by_name and role_of(node) == "param")], theirs)
+        for node in (node for node in topological(ours) if node.op is NOISE and node.needs):  # on computed edges
+            renaming[node] = renaming[node].image(substitution(node.needs, renaming), {})
         if renaming not in tried:
             tried.append(renaming)
             yield renaming
@@ -150,7 +152,7 @@ def _kind(node: Node) -> tuple[Any, ...]:
     if node.op is not NOISE:
         return role_of(node), node.type
     # One occurrence of noise gives a row the same numbers in any shape. An initialiser's is drawn only once.
-    return node.type.rows, product(node.type.shape), _name(node).startswith(INITIAL_NOISE)
+    return str(node.type.rows), product(node.type.shape), _name(node).startswith(INITIAL_NOISE)
 
 
 def _name(node: Node) -> str:

@@ -9,6 +9,7 @@ from typing import Any, cast
 from ...ir.build import Adjacency
 from ...ir.leaves import name_of, role_of
 from ...ir.nodes import Node, topological
+from ...ir.recipes import is_computed
 from ..elaborate.boxes import ADJACENCY, Box, Port, Wire, WireType
 from . import wording
 from .geometry import Ink
@@ -217,8 +218,9 @@ class Sketcher:
         drawn = {other.value: source for other, source in sheet.wires.items() if isinstance(other.value, Node)}
         outer, outer_rail = scope.adjacency or (Adjacency.declared("A"), self._declared("A"))
         drawn[outer.weights] = outer_rail
-        yield outer_rail if wire.value.relation == outer.relation else self._declared(wire.value.relation)
-        operands = (arg for node in topological([wire.value.weights], drawn) for arg in node.args)
+        relation = wire.value.relation
+        yield outer_rail if relation == outer.relation or is_computed(wire.value.axis) else self._declared(relation)
+        operands = (arg for node in topological([wire.value.weights], drawn) for arg in node.needs)
         for node in [wire.value.weights, *operands]:
             if node in drawn:
                 yield drawn[node]

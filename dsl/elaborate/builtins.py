@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...ir import build
+from ...ir import build, computed
 from ...ir.build import Adjacency
 from ...ir.features import CONCAT, TRANSPOSE, reshape, slice_last
 from ...ir.leaves import constant
@@ -37,18 +37,25 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda site, *arguments: function(*arguments)
 
 
-def _pooling(function: Callable[[IndexMap, Node], Node]) -> Callable[[Site, Node], Node]:
+def _within_graphs(function: Callable[..., Any]) -> Callable[..., Any]:
     """Which graph a node belongs to is part of the context."""
 
-    def pool(site: Site, x: Node) -> Node:
+    def use(site: Site, *arguments: Any) -> Any:
         site.run.box_contexts["A"] = None
         site.run.contexts.setdefault("A", ADJACENCY)
+        return function(site, *arguments)
+
+    return use
+
+
+def _pooling(function: Callable[[IndexMap, Node], Node]) -> Callable[[Site, Node], Node]:
+    def pool(site: Site, x: Node) -> Node:
         if isinstance(x.type.rows, NodeType) and x.rows != site.run.nodes:
             hint = "`join` puts it on all of `n`, and `per_type[pool_mean]` pools each type on its own"
             raise IllTyped(f"expected {x.type.on(site.run.nodes)}, not {x.type}", hint)
         return function(Owner(site.run.nodes, GRAPHS), x)
 
-    return pool
+    return _within_graphs(pool)
 
 
 def _matmul(site: Site, a: Node | Adjacency, b: Node | Adjacency) -> Node:
@@ -104,10 +111,26 @@ def _require_nonnegative(site: Site, x: Node) -> Node:
     return NONNEGATIVE(x, attrs=Check(site.arguments[0].brief.partition("(")[0]))
 
 
+def _knn(site: Site, x: Node) -> Adjacency:
+    (k,) = site.settings
+    if isinstance(k, int) and k < 1:
+        raise IllTyped(f"`knn` needs at least 1 neighbour, not {k}")
+    site.run.guessed |= not isinstance(k, int)
+    return computed.nearby("knn", k, x)
+
+
+def _radius(site: Site, x: Node) -> Adjacency:
+    (r,) = site.settings
+    if isinstance(r, int | float) and not r > 0:
+        raise IllTyped(f"`radius` needs a distance above 0, not {r}")
+    site.run.guessed |= not isinstance(r, int | float)
+    return computed.nearby("radius", float(r) if isinstance(r, int) else r, x)
+
+
 def note_effect(run: Elaboration, name: str, span: Span) -> None:
-    if name in ("pool_sum", "pool_max", "unpool"):
+    if name in ("pool_sum", "pool_max", "unpool", "complete", "knn", "radius", "rank_nodes", "shuffle", "resample"):
         run.effects.note(read_of("context", "the graphs of the batch", span))
-    elif name == "noise":
+    if name in ("noise", "shuffle", "resample"):
         run.effects.note(read_of("noise", "noise", span))
 
 
@@ -147,6 +170,16 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pool_max": ("x", _pooling(partial(segment, "max"))),
     "unpool": ("x", _pooling(gather)),
     "only": ("x", lambda site, x: only(site.settings[0], x), ("type",)),
+    "complete": ("", _within_graphs(_plain(computed.complete))),
+    "knn": ("x", _within_graphs(_knn), ("k",)),
+    "radius": ("x", _within_graphs(_radius), ("r",)),
+    "select": ("Mx", _plain(computed.select)),
+    "selected": ("Mx", _plain(computed.selected)),
+    "rank_in": ("Mx", lambda site, M, x: computed.rank(M.dst, x)),
+    "rank_nodes": ("x", _pooling(computed.rank)),
+    "shuffle": ("x", _within_graphs(lambda site, x: computed.shuffle(x, site.run.fresh_noise))),
+    "resample": ("M", _within_graphs(lambda site, M: computed.resample(M, site.run.fresh_noise))),
+    "lookup": ("xx", _plain(computed.lookup)),
     "rows_sum": ("x", _plain(TOTAL)),
     "noise": ("x", lambda site, x: site.run.fresh_noise(x.type)),
     "ones_like": ("x", lambda site, x: constant(1, x.type)),

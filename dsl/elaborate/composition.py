@@ -138,7 +138,7 @@ def counting_names(run: Elaboration) -> Iterator[None]:
 def _apply_leaf(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Places) -> Wires:
     if isinstance(diagram, BuiltIn):
         count = max(len(diagram.wires), len(wires) if diagram.takes_more else 0)
-        wires = fitted(f"`{diagram.name}`", count, wires, span, places) if diagram.wires else wires[:0]
+        wires = fitted(f"`{diagram.name}`", count, wires, span, places) if diagram.wires or places else wires[:0]
         return use(run, diagram, wires, places_of(wires, span, places), span)
     if kind_of(diagram) == "context" or (isinstance(diagram, Wire) and places is None):
         fitted(f"`{span.brief}`", 0, wires, span, places)

@@ -6,6 +6,7 @@ from ...ir.build import broadcast_to
 from ...ir.leaves import leaf, name_of, role_of
 from ...ir.network import Variable
 from ...ir.nodes import Node, substitution, topological
+from ...ir.recipes import is_computed
 from ...ir.types import IllTyped, NodeType, Type
 from ..resolve.names import once
 from ..syntax import tree as s
@@ -140,6 +141,9 @@ def declare(run: Elaboration, node: s.Declare, path: str, env: Env) -> tuple[Typ
     if type_ is UNKNOWN:
         return None
     assert isinstance(type_, Type)
+    if is_computed(type_.rows):
+        hint = "those edges are found anew at each call: compute their values from the nodes at their ends"
+        raise fault(f"a {node.kind} cannot have a row for each of {type_.rows}", written, hint=hint)
     run.restart_noise(path)
     with run.aside(initialising=Port(path, type_)), run.effects.ruled_by(INITIALISER), run.effects.collecting(False):
         value = expressions.evaluate(run, node.initial, env)

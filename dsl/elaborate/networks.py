@@ -7,6 +7,7 @@ from ...ir.analysis.parts import Partition
 from ...ir.leaves import constant, leaf, role_of
 from ...ir.network import Network, Variable
 from ...ir.nodes import Node, topological
+from ...ir.recipes import Recipe
 from ...ir.sizes import product
 from ..resolve.paths import Numbering
 from ..syntax import limits
@@ -43,11 +44,11 @@ def network_of(run: Elaboration, inputs: Sequence[Wire], outputs: Sequence[Wire]
 
 
 def _resolver(leaves: Mapping[Node, Node], replaced: Sequence[tuple[Node, Node]]) -> Resolve:
-    new = dict(leaves)
+    new, recipes = dict(leaves), dict[Recipe, Recipe]()
 
     def resolve(root: Node) -> Node:
         for node in topological([root], new):
-            new[node] = node.with_args([new[arg] for arg in node.args])
+            new[node] = node.image(new, recipes)
         return new[root]
 
     for old, value in reversed(replaced):

@@ -125,11 +125,13 @@ def _built_in(run: Elaboration, target: BuiltIn, node: s.Instantiate, given: lis
     values = [(by_name[name].value, places[name]) for name in names]
     if any(value is UNKNOWN for value, _ in values):
         return UNKNOWN
-    if target.name not in INITIALISING:
+    if target.name not in (*INITIALISING, "radius"):
         return replace(target, settings=tuple(as_size(run, *value, -limits.ROW_WIDTH) for value in values))
     for value, place in values:
         if not isinstance(value, NUMBERS):
             raise wrong_kind("a number", value, place)
+    if target.wires:
+        return replace(target, settings=tuple(value for value, _ in values))
     return target.function(*(scalar(value) for value, _ in values))
 
 

@@ -1,5 +1,6 @@
 """Whether renumbering the nodes only renumbers the results."""
 
+from ..computed import computes_with
 from ..leaves import NOISE, name_of, role_of
 from ..network import Network
 from ..nodes import topological
@@ -13,4 +14,5 @@ def equivariant(network: Network) -> Finding:
             return Finding(False, f"the {kind} `{name_of(node)}` : {node.type} has a row for each {node.rows.noun}")
         if node.op is NOISE:
             return Finding(False, f"{box_of(network, node)} draws noise for each row, even in evaluation")
-    return Finding(True)
+    breaks_ties = {"knn", "rank_in", "rank_nodes"} & set(map(computes_with, topological(network.outputs)))
+    return Finding(True, "up to ties" if breaks_ties else "")

@@ -7,7 +7,7 @@ from ..nodes import Node
 
 
 class Finding(NamedTuple):
-    """A property's value. `reason` says why it is false, or unbounded."""
+    """A property's value. `reason` says why it is false or unbounded, or with what proviso it is true."""
 
     value: Any
     reason: str = ""

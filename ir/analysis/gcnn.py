@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ..computed import computes_with
 from ..features import BROADCAST, CONCAT, REDUCE, TRANSPOSE
 from ..leaves import INPUT, NOISE, name_of, role_of
 from ..network import Network
@@ -57,6 +58,9 @@ class _Chain:
         self.weights: set[str] = set()
 
     def check(self) -> None:
+        for node in sorted(topological(self.network.outputs), key=lambda node: not node.args):  # boxes share constants
+            if construct := computes_with(node):
+                raise self._fault(node, f"uses `{construct}`, and M has the edges of A")
         for side, wires in (("input", self.network.inputs), ("result", self.network.outputs)):
             if len(wires) != 1:
                 raise _NoChain(f"it has {len(wires)} {side}s, not one")

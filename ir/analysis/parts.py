@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
 from ..leaves import CONSTANT
 from ..nodes import Node, topological
+from ..recipes import needs_of
 from ..rows import DENSE, GATHER, NONNEGATIVE, SEGMENT, SPREAD, map_of
 from ..schema import Schema
 from ..types import NODES, Axis, Dst, Edges, Included, IndexMap, Looped, NewLoops, NodeType, Owner, Src
@@ -43,6 +44,8 @@ class Partition:
         for node in reversed(order):
             if demands.get(node):
                 self.computed[node] = self._settled(node, list(demands[node]))
+                for chooser in needs_of(node.attrs):
+                    demands[chooser][None] = None
                 for part in self.computed[node]:
                     for arg in node.args:
                         demands[arg].update(dict.fromkeys(self.operand_parts(node, part, arg)))

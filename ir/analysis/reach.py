@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
+from ..computed import RANK, TALLY, computes_with
 from ..leaves import role_of
 from ..network import Network
 from ..nodes import Node, topological
+from ..recipes import needs_of, recipes_in
 from ..rows import GATHER, SEGMENT, TOTAL, map_of
-from ..types import Dst, Edges, Owner, Src, is_nodes
+from ..types import Dst, Edges, IndexMap, Owner, Src, is_nodes
 from .findings import Finding, box_of
 
 
@@ -27,6 +29,10 @@ class Reach(NamedTuple):
     def from_target(self) -> float:
         return max(self.here, self.dst, self.src + 1)
 
+    @property
+    def from_source(self) -> float:
+        return max(self.here, self.src, self.dst + 1)
+
 
 def reaches(results: Iterable[Node], of_leaf: Callable[[Node], Reach]) -> dict[Node, Reach]:
     """For every node under `results`, operands first."""
@@ -34,16 +40,37 @@ def reaches(results: Iterable[Node], of_leaf: Callable[[Node], Reach]) -> dict[N
     for node in topological(results):
         seen = Reach(*map(max, Reach(), *(found[arg] for arg in node.args))) if node.args else of_leaf(node)
         by = map_of(node)
-        if node.op is TOTAL or (node.op is SEGMENT and isinstance(by, Owner)):
+        if node.op is RANK and isinstance(node.attrs.by, Src | Dst):
+            seen = Reach(dst=seen.from_target) if isinstance(node.attrs.by, Dst) else Reach(src=seen.from_source)
+        elif node.op in (TOTAL, TALLY, RANK) or (node.op is SEGMENT and isinstance(by, Owner)) or _jumps(node):
             seen = Reach(math.inf) if max(seen) >= 0 else seen
         elif isinstance(by, Src | Dst) and isinstance(by.domain, Edges):
             at_target = isinstance(by, Dst)
             if node.op is GATHER:
                 seen = Reach(dst=seen.here) if at_target else Reach(src=seen.here)
             else:
-                seen = Reach((seen if at_target else Reach(seen.here, seen.dst, seen.src)).from_target)
+                seen = Reach(seen.from_target if at_target else seen.from_source)
+        for chooser in needs_of(node.attrs) if node.type.rows and node.rows.relation else ():
+            seen = Reach(*map(max, seen, _of_choice(chooser, found[chooser])))
         found[node] = seen
     return found
+
+
+def _jumps(node: Node) -> bool:
+    """Whether this may read any node of a graph, whatever its declared edges are."""
+    if node.op is GATHER and isinstance(node.attrs.by, Dst):
+        return False
+    return map_of(node) is not None and _has_new_ends(node.attrs.by)
+
+
+def _has_new_ends(by: IndexMap) -> bool:
+    recipes = recipes_in(by)
+    return any(recipe.kind != "select" or any(map(_has_new_ends, recipe.maps)) for recipe in recipes)
+
+
+def _of_choice(chooser: Node, reach: Reach) -> Reach:
+    """Whether an edge is there depends on its own `keep`, but on the coordinates of every node."""
+    return Reach(math.inf) if is_nodes(chooser.rows) and max(reach) >= 0 else reach
 
 
 def hops(network: Network, besides_data: Container[str] = ("param", "state", "context")) -> Finding:
@@ -54,8 +81,10 @@ def hops(network: Network, besides_data: Container[str] = ("param", "state", "co
     """
     reach = reaches(network.outputs, lambda leaf: _leaf_reach(leaf, besides_data))
     farthest = max([0, *(max(reach[output]) for output in network.outputs)])
-    for node in (node for node in reach if reach[node].here == math.inf):
+    for node in (node for node in reach if reach[node].here == math.inf and node.args):
         over = "pools the data of a whole graph" if node.op is SEGMENT else "sums the data over all rows"
+        if construct := computes_with(node):
+            over = f"uses `{construct}`, which looks at a whole graph"
         return Finding(farthest, f"{box_of(network, node)} {over}")
     return Finding(farthest)
 

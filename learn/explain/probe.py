@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...compiler.transforms.localise import computing, local_path, localised
 from ...compiler.transforms.vjp import program_of
-from ...ir import features, pointwise, rows
+from ...ir import computed, features, pointwise, rows
 from ...ir.build import Adjacency, broadcast_to
 from ...ir.dataflow import Dataflow, Outlet
 from ...ir.leaves import CONSTANT, constant, constant_of, leaf, name_of
@@ -25,7 +25,15 @@ UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameter
 _OUTPUT = Outlet("output", "0")
 _ADJACENCY = Adjacency.declared("A")
 
-_STEPS = (pointwise.LESS, pointwise.LESS_EQUAL, pointwise.EQUAL, pointwise.NOT_EQUAL, pointwise.FLOOR, pointwise.DETACH)
+_STEPS = (
+    pointwise.LESS,
+    pointwise.LESS_EQUAL,
+    pointwise.EQUAL,
+    pointwise.NOT_EQUAL,
+    pointwise.FLOOR,
+    pointwise.DETACH,
+    computed.RANK,
+)
 _WITHIN_ROWS = (CONSTANT, features.REDUCE, features.RESHAPE)
 _PRODUCTS = (pointwise.MUL, rows.DENSE, rows.OUTER_SUM)
 _JOINS = (pointwise.ADD, pointwise.SUB, pointwise.MAXIMUM, pointwise.MINIMUM, pointwise.WHERE, features.CONCAT)
@@ -125,8 +133,8 @@ def _behaviour(program: Dataflow, inputs: Collection[Node]) -> dict[Node, Local]
 
 
 def _values_read(node: Node) -> Sequence[Node]:
-    """A condition only chooses."""
-    return node.args[1:] if node.op is pointwise.WHERE else node.args
+    """A condition only chooses, and so does an index."""
+    return node.args[1:] if node.op is pointwise.WHERE else node.args[:1] if node.op is computed.LOOKUP else node.args
 
 
 def _first_curve(output: Node, behaviour: Mapping[Node, Local]) -> Node | None:

@@ -10,6 +10,7 @@ from ...ir import pointwise
 from ...ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
 from ...ir.leaves import constant_of, name_of, role_of
 from ...ir.nodes import Node, topological
+from ...ir.recipes import is_computed
 from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, TOTAL
 from ...ir.sizes import Size, substitute, symbols_of
 from ...ir.types import NODES, Axis, Edges, Type
@@ -70,6 +71,9 @@ def result_of(diagram: Morphism) -> tuple[Axis, tuple[Size, ...]]:
             f"`{diagram.name}` gives {result or 'nothing'}, but a prediction has a row for each node, graph or edge "
             "(without added loops)"
         )
+    for type_ in (result, *(port.type for port in ports_of(diagram))):
+        if is_computed(type_.rows):
+            raise InputError(f"`{diagram.name}` takes or gives {type_}, but data has no rows for computed edges")
     return result.rows, result.shape
 
 

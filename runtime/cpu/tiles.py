@@ -62,6 +62,9 @@ class Tile:
         """The rows of another axis that belong to this tile's rows."""
         return SortedRows(self, self.operand())
 
+    def pairs(self) -> Pairs:
+        return Pairs(self, self.operand(), self.operand())
+
     def constant(self) -> Any:
         return builder().load(self.operand().pointer(self.element))
 
@@ -72,9 +75,12 @@ class Tile:
 
     def scratch(self, rows: Rows, width: int) -> Array:
         """Room for this tile's part of a value, indexed like the whole."""
+        return Array(self, self.room(rows, width * self.size), width)
+
+    def room(self, rows: Rows, row_bytes: int) -> Int:
         start = self._scratch
-        self._scratch += ((rows.hi - rows.lo) * (width * self.size) + CACHE_LINE - 1) & -CACHE_LINE
-        return Array(self, start - rows.lo * (width * self.size), width)
+        self._scratch += ((rows.hi - rows.lo) * row_bytes + CACHE_LINE - 1) & -CACHE_LINE
+        return start - rows.lo * row_bytes
 
     def partial(self, width: int) -> Array:
         """This chunk's share of a total over rows, which starts at zero."""
@@ -200,6 +206,35 @@ class SortedRows(Rows):
 
     def of(self, at: At) -> Rows:
         return Rows(self.tile, self._offsets.index(at.first), self._offsets.index(at.first + 1), self.hi)
+
+
+class Pairs(SortedRows):
+    """Each of the tile's nodes with every node of its graph, whose first node `starts` gives."""
+
+    def __init__(self, tile: Tile, offsets: Int, starts: Int) -> None:
+        super().__init__(tile, offsets)
+        self._starts = starts
+
+    def ends(self, is_own: bool) -> Indices:
+        """The end by which the pairs are sorted, or the other."""
+        return self._counted(lambda node, start, count: (node, 0) if is_own else (start, 1))
+
+    def places(self, by_target: bool) -> Indices:
+        """Where each pair stands among those that are sorted by target."""
+        if by_target:
+            return self._counted(lambda node, start, count: (self._offsets.index(node), 1))
+        return self._counted(lambda node, start, count: (self._offsets.index(start) + node - start, count))
+
+    def _counted(self, first_and_step: Callable[[Any, Int, Int], tuple[Int, Int | int]]) -> Indices:
+        tile, address = self.tile, self.tile.room(self, 4)
+        for at in tile.rows.each():
+            own = self.of(at)
+            first, step = first_and_step(at.first, self._starts.index(at.first), own.hi - own.lo)
+            for place, count in own.groups(tile.lanes):
+                steps = At(tile, place - own.lo, count).row_numbers()
+                steps *= tile.integers(step, count, 1) if isinstance(step, Int) else step
+                store_block(address + place * 4, tile.integers(first, count, 1) + steps)
+        return Indices(address)
 
 
 class Indices:

@@ -103,6 +103,19 @@ def test_training_step_with_types(seed, result):
     check_training_step(seed, result=result, steps=3, typed=True)
 
 
+@pytest.mark.parametrize("seed", range(60, 66))
+def test_computed_relations_and_orders(seed):
+    network = random_network(seed, steps=3, widths=(1, 2, 7, 24), computing=True)
+    model, rng = Model(lambda training: network, "float64"), np.random.default_rng(seed)
+    for size in ((23, 70), (5, 0), (0, 0), (60, 200)):
+        assert_matches_interpreter(model, graph_with_contexts(rng, *size), seed)
+
+
+@pytest.mark.parametrize("seed", range(70, 74))
+def test_training_step_on_computed_relations(seed):
+    check_training_step(seed, typed=seed % 2 == 0, steps=3, widths=(1, 2, 7, 24), computing=True)
+
+
 @pytest.mark.parametrize("seed", range(40, 52))
 def test_the_order_of_nodes_changes_no_bit_where_the_signature_says_so(seed):
     rng, network = np.random.default_rng(seed), random_network(seed, steps=3, result="nodes")
