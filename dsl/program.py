@@ -11,8 +11,8 @@ from . import training
 from .assertions import Assertion
 from .claims.cells import Claim
 from .elaborate.builtins import BUILT_IN
-from .elaborate.generic import check_generic
 from .elaborate.values import Value
+from .generic import check_generic
 from .morphism import Morphism
 from .resolve.expansion import refuse_explosions
 from .resolve.modules import Entity, Loader, Module

@@ -50,8 +50,31 @@ def like(node: Node, value: float) -> Node:
 
 
 def unless_zero(g: Node, value: Node) -> Node:
-    """`value`, which is proportional to `g`; but 0 where `g` is, even if the other factor is infinite or NaN."""
+    """`value`, but 0 where `g` is. Its derivative in `g` is wrong there, so reverse rules use the primitives below."""
     return WHERE(EQUAL(g, like(g, 0)), like(g, 0), value)
+
+
+def _unless_zero(plain: Primitive, function: Callable[..., Any], reverse: Callable[..., list[Node]]) -> Primitive:
+    """`plain` of a cotangent and a factor or divisor; but 0 where the cotangent is, even if that would be NaN."""
+
+    def identity(g: Node, other: Node) -> Node | None:
+        if (value := constant_of(g)) is not None:
+            return plain(g, other) if value else g
+        return plain(g, other) if 0 < abs(constant_of(other) or 0) < math.inf else None
+
+    return _pointwise(f"{plain.name}_unless_zero", lambda g, x: np.where(g == 0, 0, function(g, x)), reverse, identity)
+
+
+def _reverse_mul_unless_zero(times: Times, h: Node, y: Node, g: Node, factor: Node) -> list[Node]:
+    """That of a product, also where `g` is 0, unless the zero hides an infinity or a NaN."""
+    zero = like(g, 0)
+    return [times(h, WHERE(g, factor, WHERE(SUB(factor, factor), zero, factor))), times(h, g)]
+
+
+def _reverse_div_unless_zero(times: Times, h: Node, y: Node, g: Node, divisor: Node) -> list[Node]:
+    zero = like(g, 0)
+    share = DIV_UNLESS_ZERO(WHERE(g, h, WHERE(LESS(zero, ABS(divisor)), h, zero)), divisor)
+    return [share, MUL_UNLESS_ZERO(share, NEG(y))]
 
 
 def _right_unit(unit: float) -> Callable[[Node, Node], Node | None]:
@@ -65,13 +88,13 @@ def _unit(unit: float) -> Callable[[Node, Node], Node | None]:
 def _reverse_div(times: Times, g: Node, y: Node, a: Node, b: Node) -> list[Node]:
     if constant_of(b):
         return [DIV(g, b), like(g, 0)]
-    return [unless_zero(g, DIV(g, b)), unless_zero(g, NEG(MUL(DIV(g, b), y)))]
+    share = DIV_UNLESS_ZERO(g, b)
+    return [share, MUL_UNLESS_ZERO(share, NEG(y))]
 
 
 def _reverse_pow(times: Times, g: Node, y: Node, a: Node, b: Node) -> list[Node]:
-    by_base = unless_zero(b, MUL(b, POW(a, SUB(b, like(b, 1)))))
-    by_exponent = unless_zero(y, MUL(y, LOG(a)))
-    return [unless_zero(g, MUL(g, by_base)), unless_zero(g, MUL(g, by_exponent))]
+    by_base, by_exponent = MUL_UNLESS_ZERO(b, POW(a, SUB(b, like(b, 1)))), MUL_UNLESS_ZERO(y, LOG(a))
+    return [MUL_UNLESS_ZERO(g, by_base), MUL_UNLESS_ZERO(g, by_exponent)]
 
 
 def _reverse_extremum(times: Times, g: Node, y: Node, a: Node, b: Node) -> list[Node]:
@@ -104,6 +127,9 @@ ADD: Primitive = _pointwise("add", np.add, lambda times, g, y, a, b: [g, g], _un
 SUB: Primitive = _pointwise("sub", np.subtract, lambda times, g, y, a, b: [g, NEG(g)], _right_unit(0))
 MUL: Primitive = _pointwise("mul", np.multiply, lambda times, g, y, a, b: [times(g, b), times(g, a)], _unit(1))
 DIV: Primitive = _pointwise("div", np.divide, _reverse_div, _right_unit(1))
+MUL_UNLESS_ZERO: Primitive = _unless_zero(MUL, np.multiply, _reverse_mul_unless_zero)
+DIV_UNLESS_ZERO: Primitive = _unless_zero(DIV, np.divide, _reverse_div_unless_zero)
+UNLESS_ZERO = {MUL_UNLESS_ZERO: MUL, DIV_UNLESS_ZERO: DIV}
 FLOOR_DIV = _pointwise("floor_div", np.floor_divide)
 MOD = _pointwise("mod", np.mod, lambda times, g, y, a, b: [g, times(g, NEG(FLOOR_DIV(a, b)))])
 POW: Primitive = _pointwise("pow", np.power, _reverse_pow, _right_unit(1))
@@ -121,14 +147,14 @@ WHERE: Primitive = _pointwise(
     _choose,
 )
 EXP: Primitive = _pointwise("exp", np.exp, lambda times, g, y, x: [times(g, y)])
-LOG: Primitive = _pointwise("log", np.log, lambda times, g, y, x: [unless_zero(g, DIV(g, x))])
-SQRT = _pointwise("sqrt", np.sqrt, lambda times, g, y, x: [unless_zero(g, DIV(g, ADD(y, y)))])
+LOG: Primitive = _pointwise("log", np.log, lambda times, g, y, x: [DIV_UNLESS_ZERO(g, x)])
+SQRT = _pointwise("sqrt", np.sqrt, lambda times, g, y, x: [DIV_UNLESS_ZERO(g, ADD(y, y))])
 TANH = _pointwise("tanh", np.tanh, lambda times, g, y, x: [times(g, SUB(like(y, 1), MUL(y, y)))])
 ERF = _pointwise("erf", np.vectorize(math.erf, otypes=[float]), lambda times, g, y, x: [times(g, _slope_of_erf(x))])
 SIN: Primitive = _pointwise("sin", np.sin, lambda times, g, y, x: [times(g, COS(x))])
 COS: Primitive = _pointwise("cos", np.cos, lambda times, g, y, x: [times(g, NEG(SIN(x)))])
 ATAN2 = _pointwise("atan2", np.arctan2, _reverse_atan2)
-ABS = _pointwise("abs", np.abs, lambda times, g, y, x: [times(g, _sign(x))])
+ABS: Primitive = _pointwise("abs", np.abs, lambda times, g, y, x: [times(g, _sign(x))])
 SOFTPLUS = _pointwise("softplus", lambda x: np.logaddexp(x, 0), lambda times, g, y, x: [times(g, EXP(SUB(x, y)))])
 FLOOR = _pointwise("floor", np.floor)
 DETACH = _pointwise("detach", lambda x: x)

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from .dataflow import credit
-from .leaves import constant_of
 from .nodes import Node, dependents, topological
-from .pointwise import ADD, LESS, LESS_EQUAL, MUL, WHERE, like, unless_zero
+from .pointwise import ADD, LESS, LESS_EQUAL, MUL, MUL_UNLESS_ZERO, UNLESS_ZERO, WHERE, like
 
 # The branches of `where`, as (condition, operand's position), outside of which a cotangent is 0.
 Mask = frozenset[tuple[Node, int]]
@@ -35,7 +34,7 @@ def reverse(
     for node in reversed(order):
         if node not in cotangents or node not in active or node.op.reverse is None:
             continue
-        parts = node.op.reverse(node, cotangents[node], _masked_times if masks[node] else MUL)
+        parts = node.op.reverse(node, cotangents[node], MUL_UNLESS_ZERO if masks[node] else MUL)
         for position, (arg, part) in enumerate(zip(node.args, parts, strict=True)):
             if part is not None and arg in active:
                 contribute(arg, part, masks[node] | _branch(node, position))
@@ -48,16 +47,13 @@ def _reversed_origin(origins: Mapping[Node, str], node: Node) -> str:
     return f"reverse {origins[node]}" if origins.get(node) else ""
 
 
-def _masked_times(g: Node, factor: Node) -> Node:
-    product = MUL(g, factor)
-    return product if constant_of(factor) is not None else unless_zero(g, product)
-
-
 def _branch(node: Node, position: int) -> Mask:
     """The mask that `node` puts on an operand, if it may be there to hide an infinity or a NaN.
 
     A coin (dropout) hides nothing on purpose, and neither does a threshold on the branch itself (`relu`).
     """
+    if node.op in UNLESS_ZERO and position:
+        return frozenset({(node, position)})
     if node.op is not WHERE:
         return frozenset()
     condition, branch = node.args[0], node.args[position]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-FIRST_ONLY = "a compiled diagram has first derivatives only, in reverse mode"
+_REVERSE_ONLY = "a compiled diagram has derivatives in reverse mode only"
 _TRACING_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
 
 
@@ -25,11 +25,11 @@ def refuse_tracing(*values: Any) -> None:
 def refuse_transforms(values: Sequence[Any]) -> None:
     if torch._C._are_functorch_transforms_active():
         raise NotImplementedError(
-            f"{FIRST_ONLY}, and the transforms of torch.func (grad, vjp, jvp, jacrev, jacfwd, hessian, vmap) cannot "
+            f"{_REVERSE_ONLY}, and the transforms of torch.func (grad, vjp, jvp, jacrev, jacfwd, hessian, vmap) cannot "
             "follow it. Use `backward` or `torch.autograd.grad`, and a batch of graphs in place of vmap"
         )
     if forward_ad._current_level >= 0 and any(map(_has_tangent, values)):
-        raise NotImplementedError(f"{FIRST_ONLY}, so it takes no dual tensor of forward-mode AD")
+        raise NotImplementedError(f"{_REVERSE_ONLY}, so it takes no dual tensor of forward-mode AD")
 
 
 def refuse_batched(gradients: Sequence[torch.Tensor]) -> None:

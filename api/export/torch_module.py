@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from paralang.compiler.model import Model, checked_dtype
 from paralang.compiler.transforms.localise import contexts_of, localised
-from paralang.compiler.transforms.vjp import program_of
-from paralang.export.torch_graphs import LastGraph, Topology, as_array, entries_of, is_adjacency
-from paralang.export.torch_limits import FIRST_ONLY, refuse_batched, refuse_tracing, refuse_transforms
+from paralang.compiler.transforms.vjp import program_of, reverse_network
+from paralang.export.torch_autograd import Call
+from paralang.export.torch_graphs import LastGraph, Topology, entries_of, is_adjacency
+from paralang.export.torch_limits import refuse_tracing, refuse_transforms
 from paralang.ir.computed import computes_with
 from paralang.ir.leaves import NOISE, name_of, role_of
 from paralang.ir.recipes import is_computed
@@ -43,73 +44,18 @@ class _Models:
             self._models[dtype, local] = Model(lambda training: localised(self.network(training), leaves), name)
         return self._models[dtype, local]
 
+    def reverse_of(self, model: Model, wanted: tuple[int, ...]) -> Model:
+        if (model, wanted) not in self._models:
+            self._models[model, wanted] = Model(
+                lambda training: reverse_network(model.network(training), wanted), model.dtype.name
+            )
+        return self._models[model, wanted]
+
     def __deepcopy__(self, memo: Any) -> _Models:
         return self
 
     def __reduce__(self) -> Any:
         return _Models, (self._model,)
-
-
-class _Call(NamedTuple):
-    """All of a call but the tensors that autograd follows, which are the parameters and then the inputs."""
-
-    model: Model
-    graph: Graph
-    state: Mapping[str, Tensor]
-    training: bool
-    seed: int
-
-    def split(self, tensors: Sequence[Any]) -> tuple[dict[str, Any], tuple[Any, ...]]:
-        paths = self.model.signature.params
-        arrays = [as_array(tensor) for tensor in tensors]
-        # The state is copied, as it moves on before the pullback runs.
-        state = {path: as_array(tensor).copy() for path, tensor in self.state.items()}
-        return dict(zip(paths, arrays, strict=False)) | state, tuple(arrays[len(paths) :])
-
-
-class _Morphism(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        context.paths = call.model.signature.params
-        input_gradient = any(context.needs_input_grad[1 + len(context.paths) :])
-        params, inputs = call.split(tensors)  # no copies: autograd notices if one changes before it is read
-        outputs, context.pullback = call.model.borrowed_vjp(
-            params, call.graph, inputs, call.training, call.seed, input_gradient
-        )
-        context.save_for_backward(*tensors)
-        for path, tensor in call.state.items() if call.training else ():
-            tensor.copy_(torch.from_numpy(context.pullback.state[path]))
-        # The pullback may read the results, and the caller may change them in place.
-        return tuple(torch.from_numpy(output.copy()) for output in _as_tuple(outputs))
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = context.saved_tensors  # raises if one of them has changed
-        refuse_batched(gradients)
-        refuse_tracing()
-        refuse_transforms(gradients)
-
-        def pull_back() -> tuple[Tensor, ...]:
-            dparams, dx = context.pullback(tuple(map(as_array, gradients)))
-            return tuple(map(torch.from_numpy, (*(dparams[path] for path in context.paths), *_as_tuple(dx))))
-
-        found = _Reverse.apply(pull_back, *gradients, *tensors) if torch.is_grad_enabled() else pull_back()
-        return None, *found, *[None] * (len(tensors) - len(found))
-
-
-class _Reverse(torch.autograd.Function):
-    """The pullback under `create_graph`. It is linked to all that it depends on, or autograd would take that for 0."""
-
-    @staticmethod
-    def forward(context: Any, pull_back: Callable[[], tuple[Tensor, ...]], *tensors: Tensor) -> tuple[Tensor, ...]:
-        return pull_back()
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Any:
-        raise NotImplementedError(
-            f"{FIRST_ONLY}, so its gradient cannot be differentiated. A double backward is what second derivatives, "
-            "gradient penalties, a loss on forces, and `jvp`, `hvp` and `hessian` of torch.autograd.functional need"
-        )
 
 
 class TorchModule(nn.Module):
@@ -205,13 +151,8 @@ class TorchModule(nn.Module):
         state = {path: self._tensor(path) for path in self._signature.state}
         dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), self._dtype)
         model = self._models.get(dtype, tuple(local))
-        call = _Call(model, graph, state, self.training, _fresh_seed() if self._models.random[self.training] else 0)
-        if (self.training and state) or (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
-            outputs = _Morphism.apply(call, *tensors)
-        else:
-            params, arrays = call.split(tensors)
-            results = model.forward(params, graph, arrays, training=call.training, seed=call.seed)
-            outputs = tuple(map(torch.from_numpy, _as_tuple(results)))
+        seed = _fresh_seed() if self._models.random[self.training] else 0
+        outputs = Call(model, graph, state, self.training, seed, self._models.reverse_of).run(tensors)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _sorted_out(self, unnamed: Sequence[Any], **named: Any) -> list[Any]:
@@ -304,7 +245,3 @@ def _needs_gradient(value: Any) -> bool:
 
 def _fresh_seed() -> int:
     return int(torch.randint(2**62, ()))
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else () if value is None else (value,)

@@ -12,7 +12,7 @@ from ...ir.dataflow import Dataflow
 from ...ir.features import BROADCAST, CONCAT, TRANSPOSE, broadcast, reduce, reshape
 from ...ir.leaves import NOISE, constant, constant_of
 from ...ir.nodes import Node
-from ...ir.pointwise import ABS, ADD, DETACH, DIV, EQUAL, MAXIMUM, MUL, POW, SQRT, WHERE, like
+from ...ir.pointwise import ABS, ADD, DETACH, DIV, EQUAL, MAXIMUM, MUL, POW, SQRT, UNLESS_ZERO, WHERE, like, unless_zero
 from ...ir.rows import DENSE, GATHER, OUTER_SUM, SEGMENT, SPREAD, gather, spread
 from ...ir.types import Looped, Type
 from ...runtime.key import PlanKey
@@ -114,6 +114,11 @@ def zeros_first(node: Node) -> Node | None:
     return TRANSPOSE(swapped)
 
 
+def zero_by_selection(node: Node) -> Node | None:
+    """Only a further derivative could tell the two apart."""
+    return unless_zero(node.args[0], UNLESS_ZERO[node.op](*node.args)) if node.op in UNLESS_ZERO else None
+
+
 def drop_detach(node: Node) -> Node | None:
     return node.args[0] if node.op is DETACH else None
 
@@ -143,6 +148,7 @@ prepare = _applying(noise_by_original_row, constant_on_all_looped_edges, gather_
 narrow_products = _applying(one_column_as_dot_product)
 tidy = _applying(
     drop_detach,
+    zero_by_selection,
     noise_by_original_row,
     gather_before_repeating,
     divide_by_power_of_two,

@@ -100,6 +100,8 @@ class Sketcher:
                 self._under(sheet, box, scope)
             case "turn":
                 self._frame(sheet, box, box.title, scope, scope)
+            case "grad":
+                self._frame(sheet, box, "grad", scope, scope)
             case "group":
                 self._group(sheet, box, scope)
             case "each":

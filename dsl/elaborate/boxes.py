@@ -39,6 +39,7 @@ Kind = Literal[
     "under",  # its one child, with the adjacency `title` in place of A
     "each",  # `per_type` or `per_relation`: its turns, and then what joins their results
     "turn",  # of an `each`, on the type or relation `title`
+    "grad",  # its children are an `id` for each input, the diagram, and the primitive `reverse`
     "layer",  # a layer or an optimiser; its children are the dataflow of its body
     "wiring",  # id, copy, discard, swap, add, mul or concat
     "primitive",  # any other built-in, or an operator
@@ -92,7 +93,7 @@ class Box:
     shared: bool = False  # whether the label is `shared`
     params: tuple[Port, ...] = ()  # all that enter from above, those of its children included, after its `cells`
     contexts: tuple[str, ...] = ()  # those read in it; only an `under` and what is around it see the substitution
-    results: tuple[Wire, ...] = ()  # of a layer: for each output, the wire of its body that it returns
+    results: tuple[Wire, ...] = ()  # of a layer or a `grad`: for each output, the wire inside that it returns
     cells: tuple[TwoCell, ...] = ()
     adjacency: Wire | None = None  # of an `under`
     is_library: bool = False  # whether the standard library defines this layer or diagram

@@ -21,7 +21,7 @@ from .boxes import ADJACENCY
 from .effects import read_of
 from .elaboration import Elaboration
 from .solving import quotient
-from .values import BuiltIn, Each, Value
+from .values import BuiltIn, Each, Gradient, Value
 
 
 class Site(NamedTuple):
@@ -210,6 +210,7 @@ BUILT_IN: dict[str, Value] = {
     **{name: BuiltIn(name, "", getattr(initialisers, name), settings) for name, settings in INITIALISING.items()},
     **{initialiser.name: initialiser for initialiser in initialisers.PLAIN},
     **dict.fromkeys(("training", *PROPERTIES)),  # `expressions` answers for these
+    "grad": BuiltIn("grad", "", Gradient, ("f",)),
     "len": BuiltIn("len", "x", _only_lists),
     "true": True,
     "false": False,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..syntax import tree as s
 from ..syntax.diagnostics import Label, ParaError, counted, fault
 from ..syntax.source import Span
-from . import expressions, layers, per_type, reparams, settings, signatures
+from . import derivatives, expressions, layers, per_type, reparams, settings, signatures
 from .arithmetic import as_count, as_range
 from .boxes import Wire
 from .builtins import BUILT_IN
@@ -23,6 +23,7 @@ from .values import (
     Each,
     Env,
     Function,
+    Gradient,
     Passed,
     Places,
     Value,
@@ -51,6 +52,8 @@ def apply(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Pl
                 return per_type.apply_each(run, diagram, wires, span, places)
             case Passed():
                 return _passed(run, diagram, wires, span, places)
+            case Gradient():
+                return derivatives.apply_gradient(run, diagram, wires, span, places)
             case Function() if diagram.definition.kind in ("layer", "optimizer", "diagram"):
                 return layers.apply_definition(run, diagram, wires, span, places)
         if diagram is UNKNOWN or run.names_only:
@@ -94,7 +97,7 @@ def places_of(wires: Wires, span: Span, places: Places) -> Sequence[Span]:
 def inputs_of(run: Elaboration, diagram: Value, span: Span) -> list[Expected] | None:
     """What a diagram takes, told without applying it; None if it is faulty."""
     match diagram:
-        case Passed():
+        case Passed() | Gradient():
             return inputs_of(run, diagram.diagram, span)
         case Each():
             return None if diagram.diagram is None else inputs_of(run, diagram.diagram, span)
@@ -199,6 +202,8 @@ def _labelled(run: Elaboration, node: s.Labelled, env: Env, wires: Wires) -> Wir
 
 def _is_one_layer(run: Elaboration, diagram: Value, span: Span) -> bool:
     """Whether exactly one segment is claimed directly, by a layer or a setting, which a label then renames."""
+    if isinstance(diagram, Gradient):
+        return _is_one_layer(run, diagram.diagram, span)
     if isinstance(diagram, Closure) and isinstance(diagram.node, s.With | s.Under):
         return _is_one_layer(run, diagram_at(run, diagram.node.body, diagram.env), span)
     if isinstance(diagram, Function) and diagram.definition.kind == "diagram" and diagram.definition.body:

@@ -87,6 +87,7 @@ class Elaboration:
     guessed: bool = False  # something was decided that depends on an unbound size, so an error may be a false one
     turning_points: set[int] = field(default_factory=set)  # sizes near which such a decision may go the other way
     work: int = 0
+    gradients: int = 0  # how many `grad`s have been applied
     _occurrences: Counter[str] = field(default_factory=Counter)
 
     changed = changed

@@ -22,6 +22,7 @@ from .values import (
     Each,
     Env,
     Function,
+    Gradient,
     Passed,
     Value,
     describe,
@@ -81,7 +82,7 @@ def _with_settings(run: Elaboration, target: Value, node: s.Instantiate, given: 
             return _built_in(run, target, node, given)
         case tuple():
             return _item(run, target, node, given)
-        case Function() | BuiltIn() | Each():
+        case Function() | BuiltIn() | Each() | Gradient():
             raise fault(f"`{node.target.span.brief}` has its settings already", node.span)
     if target is UNKNOWN:
         return UNKNOWN
@@ -125,6 +126,11 @@ def _built_in(run: Elaboration, target: BuiltIn, node: s.Instantiate, given: lis
     values = [(by_name[name].value, places[name]) for name in names]
     if any(value is UNKNOWN for value, _ in values):
         return UNKNOWN
+    if target.function is Gradient:
+        ((diagram, place),) = values
+        if not isinstance(diagram, DIAGRAMS):
+            raise wrong_kind("a diagram", diagram, place, hint="the wires go in round brackets: `grad[f](x)`")
+        return Gradient(diagram)
     if target.name not in (*INITIALISING, "radius"):
         return replace(target, settings=tuple(as_size(run, *value, -limits.ROW_WIDTH) for value in values))
     for value, place in values:

@@ -80,6 +80,13 @@ class Passed:
 
 
 @dataclass(frozen=True)
+class Gradient:
+    """`grad[diagram]`. It adds nothing to the paths inside it."""
+
+    diagram: Value
+
+
+@dataclass(frozen=True)
 class BuiltIn:
     """`wires` has a letter for each: `M` an adjacency, `x` an array, `_` either."""
 
@@ -109,7 +116,7 @@ class Initialiser:
     draw: Callable[[Type, Callable[[], Node]], Node]
 
 
-DIAGRAMS = (Function, Closure, Passed, BuiltIn, Each)
+DIAGRAMS = (Function, Closure, Passed, BuiltIn, Each, Gradient)
 _KINDS = {"optimizer": "an optimiser", "reparam": "a reparameterisation"}
 
 
@@ -122,6 +129,8 @@ def unwrapped(value: Value) -> Value:
 def kind_of(value: Value) -> str:
     """The keyword that defines such a thing, or "" for numbers, wires and built-ins."""
     value = unwrapped(value)
+    if isinstance(value, Gradient):
+        return "diagram"
     if isinstance(value, Closure):
         return "reparam" if isinstance(value.node, s.Block) else "diagram"
     return value.definition.kind if isinstance(value, Function) else ""
@@ -167,6 +176,8 @@ def shown(value: Value) -> str:
             return f"[{', '.join(map(shown, value))}]"
         case Passed():
             return shown(value.diagram)
+        case Gradient():
+            return titled("grad", [value.diagram])
         case Function():
             return titled(value.definition.name, [binding.value for binding in (value.settings or {}).values()])
         case BuiltIn():

@@ -10,6 +10,7 @@ SOURCE_CHARACTERS = 1_000_000
 SYNTAX_DEPTH = 150  # expressions and blocks inside one another
 NESTING = 50  # definitions that use one another, and imports
 BOXES = 200_000  # in one diagram, with every repetition and definition expanded
+NESTED_GRAD = 4_000  # operations that a `grad` around another differentiates
 WHOLE_NUMBER = 2**63
 SIZE_TERMS = 64  # of a size that is a polynomial in unbound dims, and factors in each term
 AXES = 16

@@ -15,7 +15,7 @@ from paralang.ir.reverse import reverse
 from paralang.ir.types import NODES, Type
 
 BINARY = "add sub mul div floor_div mod pow atan2 maximum minimum less less_equal equal not_equal"
-ARITY = {"where": 3} | dict.fromkeys(BINARY.split(), 2)
+ARITY = {"where": 3, "mul_unless_zero": 2, "div_unless_zero": 2} | dict.fromkeys(BINARY.split(), 2)
 X, W = leaf("data", "x", Type(NODES, (2,))), leaf("param", "W", Type(None, (2, 2)))
 
 

@@ -222,11 +222,6 @@ def test_a_module_is_saved_whole(model, x, edge_index):
     assert twin.first.W.grad is not None and module.first.W.grad is None
 
 
-def penalised(f, x):
-    y = f(x.requires_grad_()).sum()
-    (y + torch.autograd.grad(y, x, create_graph=True)[0].square().sum()).backward()
-
-
 def dual(f, x):
     with torch.autograd.forward_ad.dual_level():
         f(torch.autograd.forward_ad.make_dual(x, x))
@@ -234,10 +229,6 @@ def dual(f, x):
 
 functional = torch.autograd.functional
 DERIVATIVES = {
-    "penalty": (penalised, "double backward"),
-    "jvp": (lambda f, x: functional.jvp(f, x, x), "double backward"),
-    "hvp": (lambda f, x: functional.hvp(lambda x: f(x).sum(), x, x), "double backward"),
-    "hessian": (lambda f, x: functional.hessian(lambda x: f(x).square().sum(), x), "double backward"),
     "vectorised": (lambda f, x: functional.jacobian(f, x, vectorize=True), "vectorize"),
     "dual": (dual, "forward-mode"),
     "func.grad": (lambda f, x: torch.func.grad(lambda x: f(x).sum())(x), "torch.func"),
@@ -254,6 +245,34 @@ def test_derivatives_that_kernels_lack_are_refused(name, x, edge_index):
         derive(lambda x: module(x, edge_index), x)
     with pytest.raises(NotImplementedError, match=cause):
         derive(lambda weights: module(x.detach(), edge_index, weights), torch.ones(7, dtype=torch.float64))
+
+
+def test_second_derivatives_in_parameters_input_and_edge_weights(x, edge_index):
+    """In training: they must see the noise and the state that the forward call saw."""
+    module = model_of("diagram main : [n, 3] -> [n, 2] = dropout[0.3] ; gcn[2] ; batch_norm ; silu").to_torch()
+    names, params = zip(*module.named_parameters(), strict=True)
+
+    def call(x, weights, *params):
+        torch.manual_seed(0)
+        return torch.func.functional_call(module, dict(zip(names, params, strict=True)), (x, edge_index, weights))
+
+    arguments = (x.requires_grad_(), (torch.rand(7, dtype=torch.float64) + 0.5).requires_grad_(), *params)
+    assert torch.autograd.gradgradcheck(call, arguments)
+
+
+def test_higher_derivatives_equal_those_of_plain_torch(x, edge_index):
+    module = model_of("diagram main : [n, 3] -> [n, 2] = weight[2] ; softplus ; sqrt").to_torch()
+    (W,) = module.parameters()
+
+    def derivatives(f):
+        y = f(x.requires_grad_())
+        for _ in range(2):
+            (y,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+        third = torch.autograd.grad(y.square().sum(), (x, W))
+        return *third, functional.jvp(f, x, x)[1], functional.hessian(lambda x: f(x).sum(), x)
+
+    plain = derivatives(lambda x: torch.nn.functional.softplus(x @ W).sqrt())
+    torch.testing.assert_close(derivatives(lambda x: module(x, edge_index)), plain)
 
 
 def test_a_first_derivative_may_keep_its_graph(x, edge_index):

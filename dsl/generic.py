@@ -1,19 +1,19 @@
 """What can be checked of a definition that nothing uses, whose settings and wires are therefore unknown."""
 
-from ...ir.network import STEP, gradient_of
-from ...ir.sizes import symbol
-from ...ir.types import Type
-from ..resolve.modules import Entity
-from ..resolve.names import feature_axes, size_names
-from ..resolve.overrides import Overrides
-from ..syntax import tree as s
-from ..syntax.diagnostics import Diagnostic
-from . import composition, expressions, reparams, settings, signatures
-from .boxes import Port, Wire
-from .driver import declared_inputs, settle
-from .effects import OPTIMIZER
-from .elaboration import Elaboration
-from .values import UNKNOWN, Binding, Env, Function
+from ..ir.network import STEP, gradient_of
+from ..ir.sizes import symbol
+from ..ir.types import Type
+from .elaborate import composition, expressions, reparams, settings, signatures
+from .elaborate.boxes import Port, Wire
+from .elaborate.driver import declared_inputs, settle
+from .elaborate.effects import OPTIMIZER
+from .elaborate.elaboration import Elaboration
+from .elaborate.values import UNKNOWN, Binding, Env, Function
+from .resolve.modules import Entity
+from .resolve.names import feature_axes, size_names
+from .resolve.overrides import Overrides
+from .syntax import tree as s
+from .syntax.diagnostics import Diagnostic
 
 
 def check_generic(entity: Entity, overrides: Overrides) -> list[Diagnostic]:
