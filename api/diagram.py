@@ -123,7 +123,11 @@ class Diagram:
         return {path: str(variable.value.type) for path, variable in self.morphism.network().params.items()}
 
     def with_types(self, graph: Any) -> Diagram:
-        """The diagram for the types and relations of a typed `Graph`, if its program declares none."""
+        """The diagram for the types and relations of a typed `Graph` or a `HeteroData`, if it declares none."""
+        from paralang.runtime.binder import checked_graph
+        from paralang.runtime.graph import Graph, is_heterogeneous
+
+        graph = Graph.from_pyg(graph) if is_heterogeneous(graph) else checked_graph(graph)
         source = self.morphism.with_schema(graph.node_types, graph.edge_types).source()
         return Program(checker.CheckedProgram.loads(source, name="<python>"))[self.morphism.name]
 

@@ -26,6 +26,7 @@ class EdgeType(NamedTuple):
 class Schema(NamedTuple):
     types: tuple[str, ...] = ()
     relations: tuple[EdgeType, ...] = ()
+    samples: tuple[tuple[str, str], ...] = ()  # further relations, each with the one whose edges it is drawn from
 
     @property
     def in_A(self) -> tuple[EdgeType, ...]:
@@ -33,6 +34,9 @@ class Schema(NamedTuple):
 
     def ends(self, relation: str) -> set[tuple[str, str]]:
         """The types of source and target that an edge of a relation may have."""
+        relation = dict(self.samples).get(relation, relation)
+        if turned := {(target, source) for source, name, target in self.relations if reversal_of(name) == relation}:
+            return turned
         if declared := {(source, target) for source, name, target in self.relations if name == relation}:
             return declared
         names = [each.name for each in self.in_A] if relation == "A" else relations_in(relation)
@@ -45,6 +49,11 @@ class Schema(NamedTuple):
 def part_of_A(names: Iterable[str]) -> str:
     """The name of the relation that has those edges of `A` which come from these relations, both ways."""
     return f"A[{', '.join(names)}]"
+
+
+def reversal_of(name: str) -> str:
+    """The name of the relation that has a typed relation's edges in their order, turned round."""
+    return f"reverse({name})"
 
 
 def relations_in(relation: str) -> list[str] | None:

@@ -43,7 +43,7 @@ class Binder:
 
         Where the key has `fixed_inputs`, they are bound too, with the arrays of any `others` roles.
         """
-        data, nodes = self.named(inputs), self._suitable(checked_graph(graph)).nodes
+        data, nodes = self.named(inputs), self.suitable(checked_graph(graph)).nodes
         some_rows, near = rows is not None, self._order(graph, rows) if reused and self._reorders else []
         if portion and portion.near:
             order = np.arange(nodes, dtype=np.int32)
@@ -64,7 +64,7 @@ class Binder:
         """
         known, forms = checked_graph(graph).derived.setdefault(self, {}), self._forms(graph, data)
         forms = ((), forms[1]) if needs_zeros else forms
-        bound, calls = known.get(forms) or (self._runner(forms).bind(Request(self._suitable(graph), {})), 0)
+        bound, calls = known.get(forms) or (self._runner(forms).bind(Request(self.suitable(graph), {})), 0)
         if calls == _CALLS_BEFORE_ORDERING and self._reorders_later and graph.nodes >= CACHED_NODES:
             bound = self.bind(graph, tuple(data.values()))
         known[forms] = bound, calls + 1
@@ -74,7 +74,8 @@ class Binder:
         names = self.signature.inputs
         return dict(zip(names, unpacked("input", inputs, len(names)), strict=True))
 
-    def _suitable(self, graph: Graph) -> Graph:
+    def suitable(self, graph: Graph) -> Graph:
+        """Refuses a graph that lacks the network's types and relations."""
         if self.signature.schema and (self.key.call != "init" or self.signature.tied_to_graph):
             check_schema(graph, *self.signature.schema)
         return graph

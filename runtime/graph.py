@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import InputError
 from .jit import READ, WRITTEN, index_loop
-from .node_types import EdgeTypes, NodeTypes, names_in_part
+from .node_types import EdgeTypes, NodeTypes, is_reversal, names_in_part
 
 MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
 # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
@@ -70,16 +70,23 @@ class Graph:
         return cls(nodes, {"A": (source, target, weights)})
 
     @classmethod
-    def from_types(cls, nodes: Mapping[str, int], relations: Mapping[tuple[str, str, str], Any] | None = None) -> Graph:
-        """A typed graph, from the count of each type and the relations as `with_relations` takes them."""
+    def from_types(cls, nodes: Mapping[str, Any], relations: Mapping[tuple[str, str, str], Any] | None = None) -> Graph:
+        """A typed graph, from the count of each type and the relations as `with_relations` takes them.
+
+        For a batch, each type has a list of counts, one for each graph.
+        """
         if not isinstance(nodes, Mapping) or not nodes or not all(isinstance(name, str) for name in nodes):
             raise InputError(
                 f'nodes must give the count of each type, as in {{"paper": 3, "author": 2}}, not {nodes!r}'
             )
-        counts = list(map(_node_count, nodes.values()))
-        if 0 in counts:
-            raise InputError(f"the type `{list(nodes)[counts.index(0)]}` has no nodes")
-        sizes = np.array([_node_count(sum(counts))], np.int32)
+        by_type = {name: list(map(_node_count, own if np.ndim(own) else [own])) for name, own in nodes.items()}
+        for name in (name for name, own in by_type.items() if not sum(own)):
+            raise InputError(f"the type `{name}` has no nodes")
+        if len(set(map(len, by_type.values()))) > 1:
+            raise InputError("in a batch, each type needs a count for each graph")
+        counts = np.array(list(by_type.values()), np.int64).T
+        _node_count(counts.sum())
+        sizes = counts.sum(axis=1).astype(np.int32)
         return typed_graph(NodeTypes.counted(nodes, counts, ()), {}, {}, sizes).with_relations(relations or {})
 
     @classmethod
@@ -101,7 +108,12 @@ class Graph:
 
     @classmethod
     def from_pyg(cls, data: Any) -> Graph:
-        """A PyTorch Geometric `Data` or `Batch`, with its `edge_weight`. Its `edge_attr` becomes that context."""
+        """A PyTorch Geometric `Data` or `Batch`, with its `edge_weight`. Its `edge_attr` becomes that context.
+
+        A `HeteroData` gives a typed graph, without the relations that are the reverse of an earlier one.
+        """
+        if is_heterogeneous(data):
+            return _from_stores(data)
         _, *relation = pyg_edges(data)
         attributes, starts, batch = (getattr(data, name, None) for name in ("edge_attr", "ptr", "batch"))
         sizes = None if batch is None or starts is not None else batch_sizes("batch", batch, data.num_nodes)
@@ -183,14 +195,27 @@ class Graph:
             raise InputError(f"the graph has no types, so none called `{name}`: see `Graph.from_types`")
         return self.types.members(name)
 
-    def rows_in_A(self, part: str) -> NDArray[np.int32]:
-        """Where the edges of a part such as `A[writes]`, which has that relation both ways, stand in `A`."""
+    def edges_of_A(self) -> NDArray[np.int64]:
+        """For each edge of a typed graph's `A`, its row among those of the relations, if these are stacked in order."""
         runs = _runs_of_A(self.edge_types, self._relations)
-        names, lengths = names_in_part(part) or (), [len(run.source) for _, run in runs]
-        if sum(lengths) != self.edges:
+        lengths = {name: len(run.source) for name, run in runs}
+        starts = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
+        rows = np.concatenate([np.arange(0), *(starts[name] + np.arange(lengths[name]) for name, _ in runs)])
+        return rows[_graph_by_graph(runs, self._graph_sizes)]
+
+    def origin_of(self, derived: str) -> Any:
+        """Where the edges of `A[writes]` stand in `A`, or those of `reverse(writes)` in `writes`: a slice or a list."""
+        if (names := names_in_part(derived)) is None:
+            return slice(0, len(self.relation(derived).source))
+        runs = _runs_of_A(self.edge_types, self._relations)
+        starts = list(accumulate((len(run.source) for _, run in runs), initial=0))
+        if starts[-1] != self.edges:
             raise InputError("this graph's `A` is not made of its typed relations: change it with `with_relations`")
-        chosen = np.repeat(np.array([name in names for name, _ in runs], bool), lengths)
-        return np.flatnonzero(chosen[_graph_by_graph(runs, self._graph_sizes)]).astype(np.int32)
+        own = [i for i, (name, _) in enumerate(runs) if name in names]
+        if len(names) == 1 and own and len(self._graph_sizes) < 2:
+            return slice(starts[own[0]], starts[own[-1] + 1])
+        chosen = np.repeat(np.isin(np.arange(len(runs)), own), np.diff(starts))
+        return np.flatnonzero(chosen[_graph_by_graph(runs, self._graph_sizes)])
 
     @property
     def nodes(self) -> int:
@@ -215,11 +240,15 @@ class Graph:
         return list(self._contexts)
 
     def relation(self, name: str) -> Relation:
-        """Its ends are numbered among all nodes, whatever their types."""
-        if name not in self._relations and self.types and names_in_part(name) is not None:
-            rows = self.rows_in_A(name)
-            is_one_run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
-            return _edges_at(self._relations["A"], slice(rows[0], rows[-1] + 1) if is_one_run else rows)
+        """Its ends are numbered among all nodes, whatever their types.
+
+        A typed graph also derives `reverse(writes)`, and `A[writes]`, which has that relation both ways.
+        """
+        if name not in self._relations and self.types:
+            if names_in_part(name) is not None:
+                return _edges_at(self._relations["A"], self.origin_of(name))
+            if (turned := self._relations.get(name.removeprefix("reverse(").removesuffix(")"))) is not None:
+                return Relation(turned.target, turned.source, turned.weights)
         if name not in self._relations:
             raise InputError(f"the model reads the relation `{name}`: add it with `with_context({name}=other_graph)`")
         return self._relations[name]
@@ -364,9 +393,33 @@ def matrix_entries(what: str, matrix: Any) -> tuple[int, Any, Any, Any]:
     return shape[0], columns, rows, plain(matrix.values())
 
 
+def is_heterogeneous(data: Any) -> bool:
+    return hasattr(type(data), "edge_types") and not is_graph(data)
+
+
+def _from_stores(data: Any) -> Graph:
+    """Relations that share a name, as PyG's often share `to`, are called `source_to_target`."""
+    kept: dict[tuple[str, str, str], tuple[Any, ...]] = {}
+    for key in sorted(data.edge_types, key=lambda key: key[1].startswith("rev_")):
+        ends = edge_ends(f"the edge_index of {key}", data[key].get("edge_index"))
+        if "edge_index" not in data[key]:
+            raise InputError(f"the relation {key} has no edge_index")
+        if not any(is_reversal(key, ends, *other) for other in kept.items()):
+            kept[key] = (*ends, data[key].get("edge_weight"))
+    names = [*data.node_types, *(name for _, name, _ in kept)]
+    graph = Graph.from_types(
+        {name: np.diff(plain(own.ptr)) if "ptr" in own else own.num_nodes for name, own in data.node_items()},
+        {(key[0], key[1] if names.count(key[1]) == 1 else "_".join(key), key[2]): kept[key] for key in kept},
+    )
+    attributes = [plain(data[key].get("edge_attr")) for key in kept if key[1] != "pairs"]
+    if len({None if part is None else part.shape[1:] for part in attributes}) != 1 or attributes[0] is None:
+        return graph
+    return graph.with_context(edge_attr=np.concatenate(attributes)[graph.edges_of_A()])
+
+
 def one_kind(data: Any) -> Any:
     """PyG's `data`, unless it has several kinds of nodes or edges."""
-    if hasattr(type(data), "edge_types"):
+    if is_heterogeneous(data):
         raise InputError("a heterogeneous graph (HeteroData) cannot be read. Give `data.to_homogeneous()`")
     return data
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,11 @@ class NodeTypes:
         self._members: dict[str, NDArray[np.int32]] = {}
 
     @classmethod
-    def counted(cls, names: Iterable[str], counts: Sequence[int], relations: Iterable[Sequence[str]]) -> NodeTypes:
-        """With the nodes of each type together, in this order."""
-        return cls(names, np.repeat(np.arange(len(counts), dtype=np.min_scalar_type(len(counts))), counts), relations)
+    def counted(cls, names: Iterable[str], counts: Any, relations: Iterable[Sequence[str]]) -> NodeTypes:
+        """With the nodes of each type together, in this order. For a batch, `counts` has a row for each graph."""
+        types = np.shape(counts)[-1]
+        codes = np.resize(np.arange(types, dtype=np.min_scalar_type(types)), np.size(counts))
+        return cls(names, codes.repeat(np.ravel(counts)), relations)
 
     @classmethod
     def stacked(cls, parts: Sequence[NodeTypes | None]) -> NodeTypes | None:
@@ -48,6 +51,18 @@ class NodeTypes:
             self._members[name].setflags(write=False)
         return self._members[name]
 
+    @cached_property
+    def numbers(self) -> NDArray[np.int32]:
+        """Each node's number within its type."""
+        numbers = np.empty(len(self.codes), np.int32)
+        for members in map(self.members, self.names):
+            numbers[members] = np.arange(len(members), dtype=np.int32)
+        return numbers
+
+    def numbers_among(self, name: str, nodes: NDArray[Any]) -> NDArray[np.int32]:
+        """The numbers within a type of those of these nodes that have it."""
+        return self.numbers[nodes[self.codes[nodes] == self.code(name)]]
+
     def code(self, name: str) -> int:
         if name not in self.names:
             raise InputError(f"the graph has no type `{name}`: its types are {', '.join(self.names)}")
@@ -70,6 +85,14 @@ class NodeTypes:
 def wrong_ends(what: str, found: Sequence[str], wanted: Sequence[str]) -> InputError:
     hint = ": it is the wrong way round, so swap its sources and targets" * (tuple(found) == tuple(wanted)[::-1])
     return InputError(f"{what} goes from {found[0]} to {found[1]}, but must go from {wanted[0]} to {wanted[1]}{hint}")
+
+
+def is_reversal(key: Sequence[str], ends: Sequence[Any], other_key: Sequence[str], other_ends: Sequence[Any]) -> bool:
+    """Whether a relation between two types has just the edges of another, turned round, in any order."""
+    if key[0] == key[2] or (key[2], key[0]) != (other_key[0], other_key[2]) or len(ends[0]) != len(other_ends[0]):
+        return False
+    ours, theirs = np.stack([ends[1], ends[0]]), np.stack(other_ends[:2])
+    return np.array_equal(ours, theirs) or np.array_equal(ours[:, np.lexsort(ours)], theirs[:, np.lexsort(theirs)])
 
 
 def names_in_part(relation: str) -> list[str] | None:

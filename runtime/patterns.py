@@ -112,6 +112,11 @@ def _positions(request: Request, chosen: Index, rows: int) -> Index:
     return positions
 
 
+def _origin(request: Request, relation: str) -> Index:
+    rows = request.graph.origin_of(relation)
+    return np.arange(rows.start, rows.stop, dtype=np.int32) if isinstance(rows, slice) else rows.astype(np.int32)
+
+
 def _of_type(request: Request, name: str, nodes: Index) -> Index:
     types = request.graph.types
     return nodes[types.codes[nodes] == types.code(name)]
@@ -137,7 +142,7 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "near": lambda request, level: request.near[level],
     "members": lambda request, name: request.graph.nodes_of(name),
     "of_type": _of_type,
-    "rows_in_A": lambda request, name: request.graph.rows_in_A(name),
+    "origin": _origin,
     "original": lambda request, axis: request.portion.rows(axis).astype(np.int32),
     "complement": lambda request, index: ~index,
     "length": lambda request, index: len(index),

@@ -24,7 +24,7 @@ _PUBLIC = ("Graph", "InputError", "init", "forward", "backward", "vjp", "set_thr
 _MOST_SPARSE_INPUTS = 2  # each doubles the number of plans; further sparse inputs are made dense
 
 _USE = """\
-    A = Graph.from_edges(source, target, nodes)     # any graph; also from_matrix, batch and with_context
+    A = Graph.from_edges(source, target, nodes)     # any graph; also from_types, from_matrix, batch and with_context
     params = init(seed=0)
     y = forward(params, A, x)
     dparams, dx = backward(params, A, x, dy)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,10 @@ def as_array(value: Any) -> Any:
 
 def is_adjacency(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.layout != torch.strided
+
+
+def needs_gradient(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled()
 
 
 def entries_of(what: str, adj_t: torch.Tensor, nodes: int | None) -> tuple[torch.Tensor, torch.Tensor, int]:
@@ -65,14 +69,17 @@ class LastGraph:
     def graph(self, topology: Topology, contexts: Mapping[str, Any]) -> Graph:
         topology = _with_edge_list(Topology(*map(as_array, topology)))
         contexts = {name: as_array(value) for name, value in contexts.items() if value is not None}
-        contents, kept = dict(enumerate(topology)) | contexts, self._kept
+        return self.kept(dict(enumerate(topology)) | contexts, lambda: self._built(topology, contexts))
+
+    def kept(self, contents: dict[Any, Any], build: Callable[[], Graph]) -> Graph:
+        kept = self._kept
         if (
             kept is None
             or kept[0].keys() != contents.keys()
             or not all(_equal(kept[0][key], value) for key, value in contents.items())
         ):
             copies = {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in contents.items()}
-            self._kept = kept = copies, self._built(topology, contexts)
+            self._kept = kept = copies, build()
         return kept[1]
 
     def __reduce__(self) -> Any:

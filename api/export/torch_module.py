@@ -13,14 +13,15 @@ from paralang.compiler.model import Model, checked_dtype
 from paralang.compiler.transforms.localise import contexts_of, localised
 from paralang.compiler.transforms.vjp import program_of, reverse_network
 from paralang.export.torch_autograd import Call
-from paralang.export.torch_graphs import LastGraph, Topology, entries_of, is_adjacency
+from paralang.export.torch_graphs import LastGraph, Topology, entries_of, is_adjacency, needs_gradient
 from paralang.export.torch_limits import refuse_tracing, refuse_transforms
+from paralang.export.torch_types import by_type, learned_weights, on_rows, stores_of, typed_graph_in
 from paralang.ir.computed import computes_with
 from paralang.ir.leaves import NOISE, name_of, role_of
 from paralang.ir.recipes import is_computed
 from paralang.ir.types import GRAPHS, NODES, Edges
 from paralang.runtime.errors import InputError
-from paralang.runtime.graph import Graph
+from paralang.runtime.graph import Graph, is_heterogeneous
 
 
 class _Models:
@@ -64,7 +65,8 @@ class TorchModule(nn.Module):
     def __init__(self, model: Model, params: Mapping[str, Any] | None = None, graph: Graph | None = None) -> None:
         super().__init__()
         self._models, self._signature = _Models(model), model.signature
-        self._last = LastGraph(self._models.relations)
+        self._last, self._last_typed = LastGraph(self._models.relations), LastGraph(())
+        graph = Graph.from_pyg(graph) if is_heterogeneous(graph) else graph
         self._dtype, self._init_graph = getattr(torch, model.dtype.name), graph
         values = model.init(_fresh_seed(), graph) if params is None else model.checked(params)
         for path in (*model.signature.params, *model.signature.state):
@@ -94,6 +96,7 @@ class TorchModule(nn.Module):
 
         `edge_weight`, `edge_attr` and `batch` may go `unnamed`, and are then told apart by their form.
         Further contexts go by name: an array as a tensor, and a relation as its `edge_index`.
+        A model with types takes dictionaries, by type of node or of edge, or a `HeteroData`.
         """
         return self._eager(
             x, edge_index, unnamed, edge_weight, batch, edge_attr, num_nodes, batch_size, adj_t, contexts
@@ -112,6 +115,10 @@ class TorchModule(nn.Module):
         edge_weight, edge_attr, batch = self._sorted_out(
             unnamed, edge_weight=edge_weight, edge_attr=edge_attr, batch=batch
         )
+        if is_heterogeneous(x) or isinstance(edge_index, Mapping) or any(isinstance(own, Mapping) for own in inputs):
+            given = {"edge_index": edge_index, "edge_weight": edge_weight, "edge_attr": edge_attr, "batch": batch}
+            given |= {"num_nodes": num_nodes, "batch_size": batch_size, **contexts}
+            return self._typed(x, {name: each for name, each in given.items() if each is not None})
         if hasattr(x, "node_attrs"):
             own = {"edge_index": edge_index, "edge_weight": edge_weight, "edge_attr": edge_attr, "batch": batch}
             own |= {"num_nodes": num_nodes, "batch_size": batch_size, **contexts}
@@ -129,13 +136,39 @@ class TorchModule(nn.Module):
             self._place(edge_attr, inputs, contexts)
         self._check_contexts(edge_index, contexts)
         given = {"A": edge_weight, **contexts}
-        local = {name: given[name] for name in self._models.contexts if _needs_gradient(given.get(name))}
+        local = {name: given[name] for name in self._models.contexts if needs_gradient(given.get(name))}
         fixed = {name: value for name, value in contexts.items() if name not in local}
         for name in [name for name in local if name in self._models.relations and is_adjacency(local[name])]:
             fixed[name], local[name], _ = entries_of(name, local[name], nodes)
         weights = None if "A" in local else edge_weight
         graph = self._last.graph(Topology(edge_index, weights, batch, nodes, batch_size), fixed)
         return self._run(graph, inputs, local)
+
+    def _typed(self, x: Any, given: dict[str, Any]) -> Any:
+        """Calls the module again, with a `Graph` and one tensor for each array."""
+        network, ports = self._models.network(False), self._edge_ports()
+        if not network.schema.types:
+            raise InputError("this model has no types of nodes: compile `diagram.with_types(data)`")
+        if is_heterogeneous(x):
+            x, given = stores_of(x, network, self._models.names, given)
+        inputs = list(x) if isinstance(x, tuple | list) else [] if x is None else [x]
+        leaves = [node for node in network.inputs if "edge_attr" not in given or node not in ports]
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):  # it has every type's input
+            inputs *= len(leaves)
+        held = [(each.value, self._tensor(path)) for path, each in network.params.items()]
+        graph, keys = typed_graph_in(
+            given, network.schema, [*held, *zip(leaves, inputs, strict=False)], self._last_typed
+        )
+        axes = {name: node.type.rows for name, node in self._models.contexts.items()}
+        given |= learned_weights(given.pop("edge_weight", None), graph, keys, self._models.contexts)
+        arrays = {name: on_rows(name, each, axes.get(name, Edges("A")), graph, keys) for name, each in given.items()}
+        inputs[: len(leaves)] = (
+            on_rows("x", own, at.type.rows, graph, keys) for at, own in zip(leaves, inputs, strict=False)
+        )
+        found = self.forward(tuple(inputs), graph, **arrays)
+        results = zip(network.outputs, found if isinstance(found, tuple) else (found,), strict=True)
+        outputs = tuple(by_type(result, graph) if node.type.rows == NODES else result for node, result in results)
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def __prepare_scriptable__(self) -> Any:
         raise NotImplementedError("a compiled diagram cannot be scripted or traced: use `para compile` to deploy it")
@@ -160,7 +193,7 @@ class TorchModule(nn.Module):
         for position, value in enumerate(unnamed):
             if value is None:
                 continue
-            tensor = torch.as_tensor(value)
+            tensor = torch.as_tensor(next(iter(value.values()), ()) if isinstance(value, Mapping) else value)
             if tensor.ndim > 1 and self._edge_ports():
                 name = "edge_attr"
             elif tensor.is_floating_point():
@@ -177,6 +210,8 @@ class TorchModule(nn.Module):
     def _check_contexts(self, edge_index: Any, contexts: Mapping[str, Any]) -> None:
         if unread := [name for name in contexts if name not in self._models.names]:
             raise InputError(f"the model reads no context `{unread[0]}`")
+        if self._signature.schema and not isinstance(edge_index, Graph):
+            raise InputError("the model has types of nodes: pass a HeteroData, dictionaries by type, or a typed Graph")
         given = {"A": edge_index, **contexts}
         absent = [name for name in self._models.names if given.get(name) is None]
         if absent and not isinstance(edge_index, Graph):
@@ -237,10 +272,6 @@ class TorchModule(nn.Module):
             holder = holder._modules[segment]
         tensor = holder._parameters.get(name, holder._buffers.get(name))
         return getattr(holder, name) if tensor is None else tensor
-
-
-def _needs_gradient(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
 
 
 def _fresh_seed() -> int:

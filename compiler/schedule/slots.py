@@ -52,7 +52,7 @@ _FROM_REQUEST = (
     "original",
     "members",
     "of_type",
-    "rows_in_A",
+    "origin",
     "kinds",
 )
 
@@ -168,7 +168,7 @@ class Slots:
             case Row(Entries(rows=rows) as entries):
                 return self._in_base(rows, self._make("owners", self.offsets(entries)))
             case Included(Edges(relation)):
-                return self._make("rows_in_A", constants=(relation,))
+                return self._make("origin", constants=(relation,))
             case Column(Entries() as entries):
                 return self._field("columns", self._sparse_input(entries))
             case Same(Transposition(_, shape)):

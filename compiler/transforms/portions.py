@@ -9,9 +9,11 @@ from ...ir.leaves import INPUT, constant, leaf, name_of, role_of
 from ...ir.nodes import Node, substitution, topological
 from ...ir.recipes import is_computed
 from ...ir.rows import GATHER, gather
+from ...ir.schema import Schema
 from ...ir.types import NODES, Type
 from ..dialect.axes import Fixed, Original, Same
 from ..dialect.primitives import HASH, view
+from .derived import picks_edges, with_derived_relations
 
 
 def with_original_noise(program: Dataflow) -> Dataflow:
@@ -40,14 +42,17 @@ def with_whole_inputs(program: Dataflow, all_nodes: int, sparse: Collection[str]
     return program.rewrite(reread)
 
 
-def with_unit_weights(roots: Sequence[Node], relations: Collection[str]) -> dict[Node, Node]:
-    """What each node becomes once it is known that these relations have no weights."""
-    weights = (node for node in topological(roots) if role_of(node) == "weights" and name_of(node) in relations)
-    return substitution(roots, {node: constant(1, node.type) for node in weights})
+def for_portions(roots: Sequence[Node], schema: Schema, unweighted: Collection[str]) -> dict[Node, Node]:
+    """What each node becomes once every relation has edges of its own, and some are known to have no weights."""
+    weights = (node for node in topological(roots) if role_of(node) == "weights" and name_of(node) in unweighted)
+    plain = substitution(roots, {node: constant(1, node.type) for node in weights})
+    derived = with_derived_relations([plain[root] for root in roots], schema)
+    return {node: derived[image] for node, image in plain.items() if image in derived}
 
 
 def is_supplied(node: Node) -> bool:
-    """Whether this is a leaf that each portion brings for itself."""
+    """Whether this is a leaf that each portion brings for itself, perhaps on a derived relation."""
+    node = node.args[0] if picks_edges(node) else node
     return (
         node.op is INPUT
         and role_of(node) != "target"

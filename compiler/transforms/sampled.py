@@ -21,24 +21,28 @@ from ...ir.leaves import INPUT
 from ...ir.network import Network, Objective
 from ...ir.nodes import Node, dependents, topological
 from ...ir.rows import GATHER, SEGMENT, TOTAL, gather, is_sum, map_of, segment
+from ...ir.schema import widened
 from ...ir.types import (
     GRAPHS,
-    MEMBERSHIP,
     NODES,
     Asked,
     Axis,
     Dst,
     Edges,
+    Included,
     IndexMap,
     Looped,
     NewLoops,
+    Owner,
     Picked,
     Src,
     Type,
+    is_nodes,
 )
 from ...runtime.errors import InputError
 from ..dialect.primitives import MOVES
-from .portions import is_supplied, stand_in, with_unit_weights
+from .derived import picks_edges
+from .portions import for_portions, is_supplied, stand_in
 
 
 class Hop(NamedTuple):
@@ -75,14 +79,15 @@ def for_samples(objective: Objective, evaluation: Network, unweighted: Collectio
     roots = [objective.loss, *(variable.next for variable in network.state.values() if variable.next)]
     if construct := next(filter(None, map(computes_with, topological(roots))), None):
         raise cannot_sample(f"it uses `{construct}`, which needs all of a graph's nodes or edges at once")
-    plain = with_unit_weights(roots, unweighted)
+    plain = for_portions(roots, network.schema, unweighted)
     origins = {plain[node]: path for node, path in network.origins.items() if node in plain}
     mapping = _Mapping([plain[root] for root in roots], objective.loss.rows, origins)
     if mapping.has_statistics and any(node.op is TOTAL for node in topological(evaluation.outputs)):
         raise cannot_sample("it takes totals both over a training batch and over the whole graph")
     images = {root: mapping.images[plain[root], 0] for root in roots}
     state = {path: replace(piece, next=piece.next and images[piece.next]) for path, piece in network.state.items()}
-    sampled = Network(tuple(mapping.sources), (), network.params, state, origins=mapping.origins)
+    schema = network.schema._replace(samples=tuple((hop.name, hop.relation) for hop in sorted(mapping.hops)))
+    sampled = Network(tuple(mapping.sources), (), network.params, state, origins=mapping.origins, schema=schema)
     return Sampled(
         replace(objective, network=sampled, loss=images[objective.loss]),
         tuple(mapping.sources.values()),
@@ -106,7 +111,8 @@ class _Mapping:
         if self.has_statistics:  # then counts of rows are counts of the batch's rows
             moving |= dependents(everything, lambda node: node.op is TOTAL)
         self._whole = {node for node in dependents(everything, _looks_far) - moving if _can_be_input(node)}
-        needed = levels_needed(roots, 0, self._computed_at, self._operand_level, self._whole)
+        given = self._whole.union(filter(is_supplied, everything))
+        needed = levels_needed(roots, 0, self._computed_at, self._operand_level, given)
         for node, levels in reversed(needed.items()):
             for level in levels:
                 image = self._image(node, level)
@@ -118,7 +124,7 @@ class _Mapping:
             self._check(node)
         if self._is_sampled(node.type.rows):
             return sorted(demanded)
-        return [max(demanded) if node.type.rows == NODES else 0]
+        return [max(demanded) if is_nodes(node.type.rows) else 0]
 
     def _operand_level(self, node: Node, level: int) -> int:
         return level + (reads_senders(node) and self._is_sampled(node.rows))
@@ -129,6 +135,8 @@ class _Mapping:
             raise cannot_sample(f"{box} reads or computes a value for a whole graph")
         if node.op is INPUT and node.type.rows and node.rows.looped:
             raise cannot_sample(f"the input `{node.attrs.name}` has rows for added loops")
+        if picks_edges(node) and not is_supplied(node):
+            raise cannot_sample(f"{box} reads a value that only all edges of `{node.args[0].rows.relation}` give")
         if node.op is SEGMENT and isinstance(by := node.attrs.by, Src | Dst):
             if isinstance(by, Src):
                 raise cannot_sample(f"{box} sums over outgoing edges, and samples are drawn from incoming ones")
@@ -144,13 +152,13 @@ class _Mapping:
         args = [self.images[arg, level if self._is_sampled(arg.type.rows) else 0] for arg in node.args]
         attrs = node.attrs and node.attrs._make(self._renamed(attr, level) for attr in node.attrs)
         if node.op is TOTAL and node.args[0].rows != self._result:
-            x = args[0] if args[0].rows == NODES else segment("sum", Dst(args[0].rows, NODES), args[0])
+            x = widened(args[0]) if is_nodes(args[0].rows) else segment("sum", Dst(args[0].rows, NODES), args[0])
             return TOTAL(asked_rows(x))
-        if node.op is TOTAL and self._result == NODES:
+        if node.op is TOTAL and is_nodes(self._result):
             return TOTAL(asked_rows(args[0]))
         if is_sum(node) and isinstance(attrs.by, Dst):
             return segment("sum", attrs.by, pointwise("mul", self._input(None, args[0].rows), args[0]))
-        if node.op is GATHER and node.rows == self._result != NODES:  # says that pairs join seeds, and no other nodes
+        if node.op is GATHER and node.rows == self._result and node.rows.relation:  # pairs join seeds, and no others
             return gather(attrs.by, segment("sum", Picked(Asked(NODES), NODES), asked_rows(args[0])))
         return node.op(*args, attrs=attrs)
 
@@ -176,10 +184,10 @@ class _Mapping:
 
 def _looks_far(node: Node) -> bool:
     if node.op is SEGMENT:
-        return not isinstance(node.attrs.by, Looped)
-    return node.op is TOTAL or map_of(node) == MEMBERSHIP
+        return not isinstance(node.attrs.by, Looped | Included)
+    return node.op is TOTAL or isinstance(map_of(node), Owner)
 
 
 def _can_be_input(node: Node) -> bool:
     """A repeated value is kept in its narrow form."""
-    return node.type.rows in (NODES, None) and (node.op not in MOVES or _looks_far(node))
+    return (node.type.rows is None or is_nodes(node.rows)) and (node.op not in MOVES or _looks_far(node))

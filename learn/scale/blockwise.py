@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...compiler.model import predictor
+from ...compiler.transforms.derived import picks_edges
 from ...compiler.transforms.layered import Layer, layered, obstacle
 from ...compiler.transforms.sampled import Hop
 from ...ir.leaves import name_of, role_of
 from ...ir.network import Network
 from ...ir.nodes import Node
-from ...ir.types import NODES
+from ...ir.types import NODES, is_nodes
 from ...runtime.binder import Binder
 from ...runtime.graph import Graph, Relation, is_sparse
 from ...runtime.key import Optimisations, PlanKey
@@ -22,9 +23,9 @@ from ...runtime.patterns import Portion
 from ...runtime.plan import Guard
 from ...runtime.serve.pieces import DISK, PIECE, Pile, Store, pieces
 from ..data.columns import Array
-from ..data.incoming import Incoming, MappedGraph, is_large, ranges
+from ..data.incoming import Incoming, is_large, ranges
 from ..tasks.feeds import Feed, rows_at
-from .sampler import ALL_NEIGHBOURS, Sampler, portion_of
+from .sampler import ALL_NEIGHBOURS, Sampler, graph_of, nodes_at, portion_of
 
 BLOCK = 8 * PIECE  # numbers in a block's widest value
 _AS_WRITTEN = Optimisations(reassociate=False)  # products were placed before the cuts were
@@ -39,6 +40,8 @@ def unweighted(graph: Graph) -> set[str]:
 
 def array_of(leaf: Node, network: Network, feed: Feed, values: Values) -> Any:
     """What a leaf of the network holds on the whole graph."""
+    if picks_edges(leaf):
+        return array_of(leaf.args[0], network, feed, values)[feed.graph.origin_of(leaf.rows.relation)]
     role, name = role_of(leaf), name_of(leaf)
     if role == "data":
         return feed.inputs[network.inputs.index(leaf)]
@@ -68,11 +71,13 @@ class Evaluator:
         self._outputs = network.outputs if outputs is None else outputs
         self._at_once = predictor(network, dtype, outputs)
         self._blockwise: dict[Any, _Blockwise] = {}
-        self.obstacle, self.axes = obstacle(self._outputs), [output.type.rows for output in self._outputs]
+        self.obstacle = obstacle(self._outputs, network.schema)
+        self.axes = [output.type.rows for output in self._outputs]
 
     def bind(self, feed: Feed, rows: Array | None = None, reused: bool = True) -> Callable[[Values], tuple[Any, ...]]:
         if self.obstacle or not is_large(feed.graph):
             return self._at_once.bind(feed.graph, feed.inputs, rows, reused)
+        self._at_once.suitable(feed.graph)
         sparse = tuple(name_of(node) for node, x in zip(self._network.inputs, feed.inputs, strict=True) if is_sparse(x))
         key = (sparse, frozenset(unweighted(feed.graph)))
         if key not in self._blockwise:
@@ -94,7 +99,7 @@ class _Blockwise:
         for i, (layer, binder) in enumerate(zip(self._layers, self._predictors, strict=True)):
             later = self._layers[i + 1 :]
             arrays = [kept[x] if x in kept else array_of(x, self._network, feed, values) for x in layer.sources]
-            split = _node_blocks if layer.values[0].rows == NODES else _edge_blocks
+            split = _node_blocks if is_nodes(layer.values[0].rows) else _edge_blocks
             blocks = split(layer, feed.graph, None if later else rows)
             results = self._run(layer, binder, arrays, blocks, values)
             kept |= zip(layer.values, results, strict=True)
@@ -116,7 +121,7 @@ class _Blockwise:
 
 
 def _node_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Block]:
-    nodes = np.arange(graph.nodes, dtype=np.int32) if rows is None else rows
+    nodes = nodes_at(graph, layer.values[0].rows, rows)
     costs = np.ones(len(nodes), np.int64)
     for name in layer.relations:
         costs += np.diff(Incoming.of(graph, name).offsets)[nodes]
@@ -124,7 +129,7 @@ def _node_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Blo
     for first, last in ranges(costs.cumsum(), max(BLOCK // max(layer.width, 16), 1)):
         sample = sampler.draw(nodes[first:last], hops, [ALL_NEIGHBOURS])
         edges = {hop.relation: drawn for hop, drawn in sample.edges.items()}
-        block = MappedGraph(len(sample.nodes), {name: drawn.relation for name, drawn in edges.items()}, {}, None)
+        block = graph_of(graph, sample.nodes, {name: drawn.relation for name, drawn in edges.items()})
         yield block, portion_of(graph, sample.nodes, sample.near, edges, {}), last - first
 
 
@@ -135,9 +140,6 @@ def _edge_blocks(layer: Layer, graph: Graph, rows: Array | None) -> Iterator[Blo
     for part in pieces(len(source) if rows is None else len(rows), layer.width):
         chosen = np.arange(part.start, part.stop) if rows is None else rows[part]
         ends = np.arange(2 * len(chosen), dtype=np.int32).reshape(2, -1)
-        block = MappedGraph(ends.size, {axis.relation: Relation(*ends)}, {}, None)
-        yield (
-            block,
-            portion_of(graph, np.concatenate([source[chosen], target[chosen]]), (), {}, {axis: chosen}),
-            len(chosen),
-        )
+        nodes = np.concatenate([source[chosen], target[chosen]])
+        block = graph_of(graph, nodes, {axis.relation: Relation(*ends)})
+        yield block, portion_of(graph, nodes, (), {}, {axis: chosen}), len(chosen)

@@ -10,12 +10,13 @@ import numba
 import numpy as np
 
 from ...compiler.transforms.sampled import Hop
-from ...ir.types import NODES, Axis
+from ...ir.types import NODES, Axis, NodeType
 from ...runtime.graph import MOST_ROWS, Graph, Relation
 from ...runtime.jit import READ, WRITTEN, index_loop
 from ...runtime.patterns import Portion
 from ..data.columns import Array
-from ..data.incoming import Incoming
+from ..data.incoming import Incoming, MappedGraph
+from ..tasks.feeds import rows_at
 
 ALL_NEIGHBOURS = MOST_ROWS
 
@@ -82,6 +83,18 @@ class Sampler:
         return Drawn(Relation(source, target), places, incoming, receivers, taken), grown[:total]
 
 
+def graph_of(whole: Graph, nodes: Array, relations: Mapping[str, Relation]) -> Graph:
+    """These nodes, with their types."""
+    return MappedGraph(len(nodes), relations, {}, None, whole.types and whole.types.at(nodes))
+
+
+def nodes_at(graph: Graph, axis: Axis, rows: Array | None) -> Array:
+    """Rows of a result on nodes, or all of them, by their numbers among all nodes."""
+    if isinstance(axis, NodeType):
+        return rows_at(graph.nodes_of(axis.name), rows)
+    return np.arange(graph.nodes, dtype=np.int32) if rows is None else rows
+
+
 def portion_of(
     whole: Graph, nodes: Array, near: Sequence[int], edges: Mapping[str, Drawn], others: Mapping[Axis, Array]
 ) -> Portion:
@@ -90,6 +103,8 @@ def portion_of(
     def rows(axis: Axis) -> Array:
         if axis == NODES or axis in others:
             return others.get(axis, nodes)
+        if isinstance(axis, NodeType) and whole.types:
+            return whole.types.numbers_among(axis.name, nodes)
         drawn = edges[axis.relation]
         return drawn.incoming.edges.take(drawn.places)
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...compiler.model import predictor
 from ...compiler.passes.sparsify import can_stay_sparse
+from ...compiler.transforms.portions import is_supplied
 from ...compiler.transforms.sampled import cannot_sample, for_samples
 from ...ir.analysis.reach import hops
-from ...ir.leaves import INPUT
 from ...ir.network import Network, Objective
 from ...ir.nodes import Node
-from ...ir.types import GRAPHS, NODES
+from ...ir.types import GRAPHS, is_nodes
 from ...runtime.arrays import density
 from ...runtime.binder import DENSEST
 from ...runtime.errors import InputError
@@ -22,12 +23,12 @@ from ...runtime.graph import Relation, is_sparse
 from ...runtime.serve.columns import counted
 from ...runtime.serve.pieces import is_mapped
 from ..data.columns import Array
-from ..data.incoming import MappedGraph, store_for
+from ..data.incoming import store_for
 from ..tasks.batches import Batch, Batches
 from ..tasks.feeds import Feed
 from .blockwise import Evaluator, array_of, as_kernels_read, input_for, unweighted
 from .cluster import Cluster
-from .sampler import ALL_NEIGHBOURS, Sampler, portion_of
+from .sampler import ALL_NEIGHBOURS, Sampler, graph_of, nodes_at, portion_of
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -51,6 +52,7 @@ class SampledBatches:
             raise cannot_sample("its result has a row for each graph, and `batch` alone puts those in batches")
         if reach.value == math.inf:
             raise cannot_sample(f"`hops` is unbounded, as {reach.reason}")
+        predictor(evaluation).suitable(feed.graph)
         self._sampled = for_samples(objective, evaluation, unweighted(feed.graph))
         self.objective = self._sampled.objective
         depth = max((hop.level + 1 for hop in self._sampled.hops), default=0)
@@ -69,15 +71,17 @@ class SampledBatches:
         return self._full.whole(part)
 
     def _batch(self, whole: Batch, rows: Array, key: int, size: int) -> Batch:
-        seeds, relations = rows, {}
-        if self._axis != NODES:
+        relations = {}
+        if is_nodes(self._axis):
+            seeds = nodes_at(whole.feed.graph, self._axis, rows)
+        else:
             source, target, _ = whole.feed.graph.relation(self._axis.relation)
             seeds, ends = np.unique(np.concatenate([source[rows], target[rows]]), return_inverse=True)
             relations[self._axis.relation] = Relation(*ends.astype(np.int32).reshape(2, -1))
         sample = self._sampler.draw(seeds, self._sampled.hops, self._fanout, key)
         count, edges = len(sample.nodes), {hop.name: drawn for hop, drawn in sample.edges.items()}
         portion = portion_of(
-            whole.feed.graph, sample.nodes, sample.near, edges, {} if self._axis == NODES else {self._axis: rows}
+            whole.feed.graph, sample.nodes, sample.near, edges, {} if is_nodes(self._axis) else {self._axis: rows}
         )
 
         def part_of(node: Node, array: Any) -> Any:
@@ -86,8 +90,10 @@ class SampledBatches:
             return input_for(portion, node, array)
 
         inputs = tuple(map(part_of, self.objective.network.inputs, self._arrays))
-        graph = MappedGraph(count, relations | {name: drawn.relation for name, drawn in edges.items()}, {}, None)
-        target = np.zeros((count if self._axis == NODES else len(rows), *whole.target.shape[1:]), whole.target.dtype)
+        graph = graph_of(
+            whole.feed.graph, sample.nodes, relations | {name: drawn.relation for name, drawn in edges.items()}
+        )
+        target = np.zeros((len(portion.rows(self._axis)), *whole.target.shape[1:]), whole.target.dtype)
         target[: len(rows)] = whole.target[rows]
         return Batch(Feed(graph, inputs, (), {}), target, None, portion, size)
 
@@ -105,7 +111,7 @@ def _for_each_hop(given: Sequence[int], reach: int, depth: int) -> list[int]:
 def _on_whole_graph(source: Node | None, network: Network, feed: Feed, dtype: str) -> Any:
     if source is None:
         return None
-    if source.op is not INPUT:
+    if not is_supplied(source):
         return Evaluator(network, dtype, [source]).bind(feed, reused=False)({})[0]
     array = array_of(source, network, feed, {})
     is_stored = is_mapped(array.indices if is_sparse(array) else array)

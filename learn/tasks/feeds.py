@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, sound_graph
 from ...runtime.jit import READ, WRITTEN, index_loop
@@ -51,7 +51,8 @@ class Feed:
     ) -> Feed:
         arrays = {name: [rows_at(array, rows.get(self.context_axes[name]))] for name, array in contexts.items()}
         inputs = tuple(rows_at(x, rows.get(axis)) for x, axis in zip(self.inputs, self.input_axes, strict=True))
-        return Feed(sound_graph(nodes, relations, arrays, sizes), inputs, self.input_axes, self.context_axes)
+        types = self.graph.types.at(rows[NODES]) if self.graph.types and NODES in rows else self.graph.types
+        return Feed(sound_graph(nodes, relations, arrays, sizes, types), inputs, self.input_axes, self.context_axes)
 
 
 class _Edges(NamedTuple):
@@ -72,7 +73,9 @@ class GraphSet:
         self._nodes = np.arange(self._offsets[-1], dtype=np.int32)
         self._with_rows = {result, *feed.input_axes, *feed.context_axes.values()}
         self.owner: dict[Axis, Array] = {GRAPHS: np.arange(len(sizes)), NODES: np.repeat(np.arange(len(sizes)), sizes)}
+        self.owner |= {NodeType(name): self.owner[NODES][feed.graph.nodes_of(name)] for name in feed.graph.node_types}
         self._relations = {name: self._indexed(name) for name in feed.graph.relations}
+        self._parts: dict[str, _Edges] = {}  # of `A`, whose rows only noise asks for
 
     def select(self, graphs: Array) -> tuple[Feed, Portion]:
         """The feed of these graphs, and where its rows stand among all."""
@@ -83,9 +86,12 @@ class GraphSet:
             NODES: _stacked(self._nodes, self._offsets, chosen, unshifted),
         }
 
+        if types := self._feed.graph.types:
+            rows |= {NodeType(name): types.numbers_among(name, rows[NODES]) for name in types.names}
+
         def rows_of(axis: Axis) -> Array:
             if axis not in rows:
-                kept = self._relations[axis.relation]
+                kept = self._relations.get(axis.relation) or self._part(axis.relation)
                 rows[axis] = _stacked(kept.rows, kept.offsets, chosen, unshifted)
             return rows[axis]
 
@@ -96,6 +102,11 @@ class GraphSet:
             source, target = (_stacked(ends, kept.offsets, chosen, sizes) for ends in (kept.source, kept.target))
             relations[name] = Relation(source, target, rows_at(weights, at))
         return self._feed.rebuilt(len(rows[NODES]), relations, sizes, self._contexts, rows), Portion(rows_of)
+
+    def _part(self, name: str) -> _Edges:
+        if name not in self._parts:
+            self._parts[name] = self._indexed(name)
+        return self._parts[name]
 
     def _indexed(self, name: str) -> _Edges:
         source, target, _ = self._feed.graph.relation(name)

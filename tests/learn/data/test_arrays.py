@@ -126,7 +126,7 @@ def test_hetero_data_is_refused_by_name(pyg):
     data = pyg.data.HeteroData()
     data["paper"].num_nodes = 2
     program = para.loads("diagram main = linear[2]")
-    for way in (para.read_data, para.Data, lambda one: para.train(program, one), para.Graph.from_pyg):
+    for way in (para.read_data, para.Data, lambda one: para.train(program, one)):
         with pytest.raises(para.InputError, match="HeteroData"):
             way(data)
     for way in (para.read_data, para.Data):

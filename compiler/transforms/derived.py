@@ -1,0 +1,68 @@
+"""Gives the relations that a typed graph derives edges of their own, which can be drawn for a node like any others.
+
+A part of `A` reads its values from `A`, and `reverse(writes)` sums over outgoing edges. After this, each edge value
+is computed on the derived relation itself, and only arrays that the caller supplies are still picked from another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+from ...ir.leaves import INPUT, NOISE, noise
+from ...ir.nodes import Node, topological
+from ...ir.rows import GATHER, SEGMENT, gather, map_of, segment
+from ...ir.schema import Schema, reversal_of
+from ...ir.types import Axis, Dst, Edges, Included, IndexMap, Looped, NewLoops, Src, Type
+
+
+def with_derived_relations(roots: Sequence[Node], schema: Schema) -> dict[Node, Node]:
+    """What each node becomes."""
+    new: dict[Node, Node] = {}
+    turnable = {relation.name for relation in schema.in_A}
+    for old in topological(roots):
+        node = new[old] = old.with_args([new[arg] for arg in old.args])
+        by = map_of(node)
+        if picks_edges(node):
+            new[old] = _Moving(node.args[0].rows.relation, node.rows.relation, turns=False).moved(node.args[0])
+        elif node.op is SEGMENT and isinstance(by, Src) and (name := by.domain.relation) in turnable:
+            messages = _Moving(name, reversal_of(name), turns=True).moved(node.args[0])
+            new[old] = segment(node.attrs.kind, Dst(messages.rows, by.codomain), messages)
+    return new
+
+
+def picks_edges(node: Node) -> bool:
+    """Whether this is an edge value on a relation that is derived from its operand's."""
+    return node.op is GATHER and isinstance(node.attrs.by, Included) and isinstance(node.rows, Edges)
+
+
+class _Moving(Container[Node]):
+    """Moves values from the edges of one relation to those of another. It holds the nodes that stay as they are."""
+
+    def __init__(self, old: str, new: str, turns: bool) -> None:
+        self._old, self._new, self._turns = old, new, turns
+
+    def __contains__(self, node: Any) -> bool:
+        return node.type.rows is None or node.rows.relation != self._old
+
+    def moved(self, value: Node) -> Node:
+        images: dict[Node, Node] = {}
+        for node in topological([value], self):
+            if node.op is INPUT or (node.op is SEGMENT and not isinstance(node.attrs.by, Looped)):
+                images[node] = gather(Included(self._renamed(node.rows), node.rows), node)
+            elif node.op is NOISE and not self._turns:  # rows are numbered anew in each part
+                images[node] = noise(f"{node.attrs.occurrence} on {self._new}", self._renamed(node.type))
+            else:
+                attrs = node.attrs and node.attrs._make(map(self._renamed, node.attrs))
+                images[node] = node.op(*(images.get(arg, arg) for arg in node.args), attrs=attrs)
+        return images[value]
+
+    def _renamed(self, attr: Any) -> Any:
+        if isinstance(attr, Type):
+            return attr.on(self._renamed(attr.rows))
+        if isinstance(attr, IndexMap):
+            kind = {Src: Dst, Dst: Src}.get(type(attr), type(attr)) if self._turns else type(attr)
+            return kind(self._renamed(attr.domain), self._renamed(attr.codomain))
+        if isinstance(attr, Axis) and attr.relation == self._old:
+            return Edges(self._new, attr.looped) if isinstance(attr, Edges) else NewLoops(self._new)
+        return attr
