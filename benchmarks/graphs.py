@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from workloads import EDGE_KINDS, Workload
+from workloads import KINDS, Workload
 
 SPARSE_BELOW = 0.2  # the share of non-zero features under which sparse storage pays
 Arrays = dict[str, np.ndarray]
@@ -36,9 +36,13 @@ class Problem:
     def sparse(self) -> bool:
         return sp.issparse(self.x)
 
-    def edge_kinds(self) -> np.ndarray:
-        """A one-hot feature for each edge."""
-        return np.eye(EDGE_KINDS, dtype=np.float32)[self.edges.sum(0) % EDGE_KINDS]
+    def context(self, name: str) -> np.ndarray:
+        """Made-up values for one of the workloads' contexts."""
+        if name.endswith("kind"):
+            numbers = self.edges.sum(0) if name == "kind" else np.arange(self.nodes)
+            return np.eye(KINDS, dtype=np.float32)[numbers % KINDS]
+        shape = (self.edges.shape[1], 2) if name == "u" else (self.nodes, 3)
+        return np.random.default_rng(list(name.encode())).random(shape, np.float32)
 
     def parts(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The edges and features of each graph of a collection."""
@@ -130,10 +134,18 @@ def _communities(nodes: int, links: int, features: int, classes: int, hub: bool 
     return {"edge_index": edges, "x": x.astype(np.float32), "y": y, "train_mask": rng.random(nodes) < 0.54}
 
 
+def _torus(side: int) -> Arrays:
+    """Four edges into each node, one after another, as among the edges of a closed mesh."""
+    grid = np.arange(side * side).reshape(side, side)
+    sources = np.stack([np.roll(grid, step, axis) for step in (1, -1) for axis in (0, 1)], -1)
+    return _communities(grid.size, 1, 64, 10) | {"edge_index": np.stack([sources.ravel(), grid.repeat(4)])}
+
+
 GENERATED = {
     "large": lambda: _communities(169_343, 1_166_243, 128, 40),  # the size of ogbn-arxiv
     "tenfold": lambda: _communities(1_693_430, 11_662_430, 128, 40),
     "medium": lambda: _communities(20_000, 100_000, 64, 10),
     "hub": lambda: _communities(50_000, 100_000, 64, 10, hub=True),
+    "mesh": lambda: _torus(141),
     "tiny": lambda: _communities(30, 40, 16, 2),
 }

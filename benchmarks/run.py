@@ -62,7 +62,7 @@ class Bench:
     def takes_part(self, side: str, workload: Workload, figure: str) -> bool:
         """A side stays out where it cannot run the workload, or would only repeat another side's work."""
         if is_ours(side):
-            plain = figure != "memory" and not (workload.batch or workload.reads_edge_kinds)
+            plain = figure != "memory" and not (workload.batch or workload.contexts)
             return {"para-cli": plain and figure == "train", "para-module": plain}.get(side, True)
         sparse = graphs.is_sparse(workload, self.folder)
         differs = {

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from graphs import Problem, feature_arrays
 from timing import FEWEST_CALLS, median_seconds
-from workloads import EDGE_KINDS, LAYERS, RATE, Workload
+from workloads import CONTEXTS, LAYERS, RATE, Workload
 
 import paralang as para
 
@@ -54,7 +54,7 @@ def source(workload: Workload, problem: Problem) -> str:
     rows = "graphs" if workload.batch else "n"
     return "\n".join(
         [
-            f"context kind : [edges(A), {EDGE_KINDS}]" if workload.reads_edge_kinds else "",
+            *(f"context {name} : {CONTEXTS[name]}" for name in workload.contexts),
             "layer network(h) {",
             *body,
             "return h\n}",
@@ -69,7 +69,7 @@ def _graph(graph_type: Any, workload: Workload, problem: Problem) -> Any:
     if workload.batch:
         return graph_type.batch([graph_type.from_edges(*edges, nodes=len(x)) for edges, x in problem.parts()])
     graph = graph_type.from_edges(*problem.edges, nodes=problem.nodes)
-    return graph.with_context(kind=problem.edge_kinds()) if workload.reads_edge_kinds else graph
+    return graph.with_context(**{name: problem.context(name) for name in workload.contexts})
 
 
 def _inference(model: Any, graph_type: Any, workload: Workload, problem: Problem) -> Callable[[], object]:

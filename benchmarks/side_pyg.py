@@ -1,5 +1,6 @@
 """PyTorch Geometric: as its examples are written, with sparse features, with a CSR adjacency too, and compiled."""
 
+import functools
 import itertools
 
 import torch
@@ -9,7 +10,15 @@ from graphs import Problem
 from torch import Tensor
 from torch_geometric import nn
 from torch_models import Call, perceptron
-from workloads import EDGE_KINDS, Workload
+from workloads import KINDS, Workload
+
+LOOPED = ("gat", "gatv2", "agnn", "supergat", "cluster_gcn", "point_net", "ppf_conv", "point_transformer", "feast")
+NO_LOOPS = {"add_self_loops": False}  # they are added once, beforehand
+RELATION = ("node", "to", "node")
+
+# These layers cannot keep the normalised adjacency themselves.
+for _module in (nn.conv.lg_conv, nn.conv.tag_conv, nn.conv.ssg_conv, nn.conv.mixhop_conv, nn.conv.arma_conv):
+    _module.gcn_norm = functools.lru_cache(1)(_module.gcn_norm)
 
 
 def build(workload: Workload, problem: Problem, side: str, training: bool) -> Call:
@@ -43,33 +52,74 @@ def network(workload: Workload, problem: Problem) -> torch.nn.Module:
 
 def _adjacency(workload: Workload, problem: Problem, csr: bool) -> Tensor:
     edges = torch.from_numpy(problem.edges)
-    if workload.layer in ("gat", "gatv2"):
-        return tg.utils.add_self_loops(edges, num_nodes=problem.nodes)[0]
+    if workload.layer in LOOPED:
+        edges = tg.utils.add_self_loops(edges, num_nodes=problem.nodes)[0]
     return tg.utils.to_torch_csr_tensor(edges.flip(0), size=problem.nodes) if csr else edges
 
 
 def _layer(workload: Workload, problem: Problem, depth: int, k: int, l: int, heads: int) -> torch.nn.Module:
     attention = {"heads": heads, "dropout": workload.drop}
+    metadata = ["node"], [RELATION]
     return {
         "gcnn_layer": lambda: nn.GCNConv(k, l, normalize=False, bias=False),
         "gcn": lambda: nn.GCNConv(k, l, cached=not workload.fresh),
         "sage": lambda: nn.SAGEConv(k, l),
         "graph_conv": lambda: nn.GraphConv(k, l),
-        "gat": lambda: nn.GATConv(k, l, add_self_loops=False, **attention),
-        "gatv2": lambda: nn.GATv2Conv(k, l, add_self_loops=False, **attention),
+        "gat": lambda: nn.GATConv(k, l, **NO_LOOPS, **attention),
+        "gatv2": lambda: nn.GATv2Conv(k, l, **NO_LOOPS, **attention),
         "transformer_conv": lambda: nn.TransformerConv(k, l, **attention),
         "gin": lambda: nn.GINConv(perceptron(k, l)),
-        "gine": lambda: nn.GINEConv(perceptron(k, l), edge_dim=EDGE_KINDS),
+        "gine": lambda: nn.GINEConv(perceptron(k, l), edge_dim=KINDS),
         "sgc": lambda: _Sgc(k, l),
         "appnp": lambda: nn.APPNP(10, 0.1, cached=True),
         "gcn2": lambda: nn.GCN2Conv(l, 0.1, 0.5, depth, cached=True),
         "cheb": lambda: nn.ChebConv(k, l, 3),
         "edge_conv": lambda: nn.EdgeConv(perceptron(2 * k, l)),
-        "nn_conv": lambda: nn.NNConv(k, l, torch.nn.Linear(EDGE_KINDS, k * l)),
+        "nn_conv": lambda: nn.NNConv(k, l, torch.nn.Linear(KINDS, k * l)),
         "gated_graph": lambda: nn.GatedGraphConv(l, 2),
         "res_gated": lambda: nn.ResGatedGraphConv(k, l),
         "pna": lambda: _pna(k, l, problem),
-        "rgcn": lambda: nn.RGCNConv(k, l, EDGE_KINDS),
+        "rgcn": lambda: nn.RGCNConv(k, l, KINDS),
+        "simple_conv": nn.SimpleConv,
+        "lg_conv": nn.LGConv,
+        "wl_continuous": nn.WLConvContinuous,
+        "cluster_gcn": lambda: nn.ClusterGCNConv(k, l, **NO_LOOPS),
+        "le_conv": lambda: nn.LEConv(k, l),
+        "mf_conv": lambda: nn.MFConv(k, l),
+        "eg_conv": lambda: nn.EGConv(k, l, cached=True),
+        "antisymmetric": lambda: nn.AntiSymmetricConv(k, nn.GCNConv(k, k, bias=False, cached=True), 2),
+        "dir_gnn": lambda: nn.DirGNNConv(nn.GCNConv(k, l, cached=True)),
+        "tag_conv": lambda: nn.TAGConv(k, l),
+        "ssgc": lambda: nn.SSGConv(k, l, 0.1, 4),
+        "mixhop": lambda: nn.MixHopConv(k, l // 3),
+        "arma": lambda: nn.ARMAConv(k, l, 2, 2),
+        "agnn": lambda: nn.AGNNConv(**NO_LOOPS),
+        "fa_conv": lambda: nn.FAConv(k, cached=True),
+        "dna": lambda: nn.DNAConv(k, heads, 4, cached=True),
+        "supergat": lambda: _SuperGat(k, l, heads, **NO_LOOPS).eval(),
+        "gps": lambda: nn.GPSConv(k, nn.GCNConv(k, k, cached=True), heads),
+        "cg_conv": lambda: nn.CGConv(k, KINDS),
+        "gen_conv": lambda: nn.GENConv(k, l),
+        "general_conv": lambda: nn.GeneralConv(k, l),
+        "film": lambda: nn.FiLMConv(k, l),
+        "pdn": lambda: nn.PDNConv(k, l, KINDS, 16),
+        "rgat": lambda: _without(nn.RGATConv(k, l, KINDS, **attention), "w", "l1", "b1", "l2", "b2"),
+        "signed_conv": lambda: nn.SignedConv(k // 2, l // 2, first_aggr=False),
+        "heat": lambda: nn.HEATConv(k, l, KINDS, KINDS, 4, KINDS, 4, **attention),
+        "hypergraph_conv": lambda: nn.HypergraphConv(k, l),
+        "hgt": lambda: nn.HGTConv(k, heads * l, metadata, heads),
+        "han": lambda: nn.HANConv(k, heads * l, metadata, **attention),
+        "point_net": lambda: nn.PointNetConv(perceptron(k + 3, l), **NO_LOOPS),
+        "ppf_conv": lambda: nn.PPFConv(perceptron(k + 4, l), **NO_LOOPS),
+        "point_transformer": lambda: nn.PointTransformerConv(k, l, **NO_LOOPS),
+        "point_gnn": lambda: nn.PointGNNConv(torch.nn.Linear(k, 3), perceptron(k + 3, l), torch.nn.Linear(l, l)),
+        "feast": lambda: nn.FeaStConv(k, l, 4, **NO_LOOPS),
+        "gmm_conv": lambda: nn.GMMConv(k, l, 2, 4),
+        "mesh_conv": lambda: nn.MeshCNNConv(k, l),
+        "spline_conv": lambda: nn.SplineConv(k, l, 2, 3),
+        "dynamic_edge_conv": lambda: nn.DynamicEdgeConv(perceptron(2 * k, l), 10),
+        "grav_net": lambda: nn.GravNetConv(k, l, 4, l, 10),
+        "x_conv": lambda: nn.XConv(k, l, 3, 8, 8),
     }[workload.layer]()
 
 
@@ -84,19 +134,51 @@ class _Sgc(torch.nn.Module):
         return self.last(self.smooth(h, graph), graph)
 
 
+class _SuperGat(nn.SuperGATConv):
+    """Without the pairs that SuperGATConv draws in training, for a loss that is not used here."""
+
+    def train(self, mode: bool = True) -> torch.nn.Module:
+        return super().train(False)
+
+
+def _without(layer: torch.nn.Module, *unused: str) -> torch.nn.Module:
+    for name in unused:
+        layer.register_parameter(name, None)
+    return layer
+
+
 def _pna(k: int, l: int, problem: Problem) -> torch.nn.Module:
     histogram = torch.from_numpy(problem.edges[1]).bincount(minlength=problem.nodes).bincount()
     return nn.PNAConv(k, l, ["mean", "min", "max", "std"], ["identity", "amplification", "attenuation"], histogram)
 
 
 def _application(workload: Workload, problem: Problem) -> torch_models.Apply:
-    if workload.layer == "gcn2":
-        return lambda layer, graph, h, first: layer(h, first, graph)
-    if not workload.reads_edge_kinds:
-        return lambda layer, graph, h, first: layer(h, graph)
-    one_hot = torch.from_numpy(problem.edge_kinds())
-    kinds = one_hot.argmax(1) if workload.layer == "rgcn" else one_hot
-    return lambda layer, graph, h, first: layer(h, graph, kinds)
+    given = {name: torch.from_numpy(problem.context(name)) for name in workload.contexts}
+    numbered = {name: one_hot.argmax(1) for name, one_hot in given.items()}
+    match workload.layer:
+        case "gcn2" | "fa_conv":
+            return lambda layer, graph, h, first: layer(h, first, graph)
+        case "dna":
+            return lambda layer, graph, h, first: layer(torch.stack([first, h], 1), graph)
+        case "rgcn" | "rgat":
+            return lambda layer, graph, h, first: layer(h, graph, numbered["kind"])
+        case "heat":
+            return lambda layer, graph, h, first: layer(
+                h, graph, numbered["node_kind"], numbered["kind"], given["kind"]
+            )
+        case "signed_conv":
+            edges, is_foe = torch.from_numpy(problem.edges), numbered["kind"] == 0
+            friends, foes = edges[:, ~is_foe], edges[:, is_foe]
+            return lambda layer, graph, h, first: layer(h, friends, foes)
+        case "hypergraph_conv":
+            return lambda layer, graph, h, first: layer(h, graph, num_edges=len(h))
+        case "hgt" | "han":
+            return lambda layer, graph, h, first: layer({"node": h}, {RELATION: graph})["node"]
+        case "point_net" | "ppf_conv" | "point_transformer" | "point_gnn":
+            return lambda layer, graph, h, first: layer(h, *given.values(), graph)
+        case "dynamic_edge_conv" | "grav_net" | "x_conv":
+            return lambda layer, graph, h, first: layer(h, *given.values())
+    return lambda layer, graph, h, first: layer(h, graph, *given.values())
 
 
 def _classify_graphs(workload: Workload, problem: Problem, side: str, training: bool) -> Call:

@@ -1,11 +1,20 @@
 """What is timed: which model, on which graph, against which peers, and the ratio that it must reach."""
 
+import re
 from dataclasses import dataclass, replace
 
 EVERY_PEER = ("pyg", "pyg-tuned", "pyg-compile", "jax", "dgl", "dgl-tuned")
 BEST_OF_PYG = ("pyg-sparse-x", "pyg-tuned")
 RATE = 0.01  # of Adam, on every side
-EDGE_KINDS = 4
+KINDS = 4
+# What a layer may read beside `h`. Kinds are one-hot, and `u` holds coordinates from 0 to 1.
+CONTEXTS = {
+    "kind": f"[edges(A), {KINDS}]",
+    "node_kind": f"[n, {KINDS}]",
+    "position": "[n, 3]",
+    "normal": "[n, 3]",
+    "u": "[edges(A), 2]",
+}
 
 # Each graph layer of the library, as it is applied to the node values `h`.
 LAYERS = {
@@ -28,7 +37,48 @@ LAYERS = {
     "res_gated": "res_gated[{width}](h)",
     "pna": "pna[{width}](h)",
     "rgcn": "rgcn[{width}](h, kind)",
+    "simple_conv": "simple_conv(h)",
+    "lg_conv": "lg_conv(h)",
+    "wl_continuous": "wl_continuous(h)",
+    "cluster_gcn": "cluster_gcn[{width}](h)",
+    "le_conv": "le_conv[{width}](h)",
+    "mf_conv": "mf_conv[{width}](h)",
+    "eg_conv": "eg_conv[{width}](h)",
+    "antisymmetric": "antisymmetric[gcn[{width}, bias = false], 2](h)",
+    "dir_gnn": "dir_gnn[{width}, lg_conv ; linear[{width}]](h)",
+    "tag_conv": "tag_conv[{width}](h)",
+    "ssgc": "ssgc[{width}, 0.1, 4](h)",
+    "mixhop": "mixhop[{width} // 3](h)",
+    "arma": "arma[{width}, 2, 2](h)",
+    "agnn": "agnn(h)",
+    "fa_conv": "fa_conv(h, first)",
+    "dna": "dna[{heads}, 4](reshape[2, -1](concat(first, h)))",
+    "supergat": "supergat[{width}, {heads}, {drop}](h)",
+    "gps": "gps[gcn[{heads} * {width}], {heads}](h)",
+    "cg_conv": "cg_conv(h, kind)",
+    "gen_conv": "gen_conv[{width}](h)",
+    "general_conv": "general_conv[{width}](h)",
+    "film": "film[{width}](h)",
+    "pdn": "pdn[{width}, 16](h, kind)",
+    "rgat": "rgat[{width}, {heads}, {drop}](h, kind)",
+    "signed_conv": "(signed_conv[{width} // 2, false] under reweight(A, kind @ [-1, 1, 1, 1]))(h)",
+    "heat": "heat[{width}, 4, 4, {heads}, {drop}](h, node_kind, kind, kind)",
+    "hypergraph_conv": "hypergraph_conv[{width}](h)",
+    "hgt": "hgt[{heads} * {width}, {heads}](h)",
+    "han": "han[{heads} * {width}, {heads}, {drop}](h)",
+    "point_net": "point_net[mlp[{width}, {width}]](h, position)",
+    "ppf_conv": "ppf_conv[mlp[{width}, {width}]](h, position, normal)",
+    "point_transformer": "point_transformer[{width}](h, position)",
+    "point_gnn": "point_gnn[linear[3], mlp[{width}, {width}], linear[{width}]](h, position)",
+    "feast": "feast[{width}, 4](h)",
+    "gmm_conv": "gmm_conv[{width}, 4](h, u)",
+    "mesh_conv": "mesh_conv[{width}](h)",
+    "spline_conv": "spline_conv[{width}, 3](h, u)",
+    "dynamic_edge_conv": "dynamic_edge_conv[mlp[{width}, {width}], 10](h)",
+    "grav_net": "grav_net[{width}, 4, {width}, 10](h)",
+    "x_conv": "x_conv[{width}, 8, 8](h, position)",
 }
+NEED_PYG_LIB = ("spline_conv", "dynamic_edge_conv", "grav_net", "x_conv")  # for the peer
 
 
 @dataclass(frozen=True)
@@ -51,13 +101,14 @@ class Workload:
     memory: float | None = None
 
     @property
-    def reads_edge_kinds(self) -> bool:
-        return "kind" in LAYERS[self.layer]
+    def contexts(self) -> list[str]:
+        return [name for name in CONTEXTS if name in re.findall(r"\w+", LAYERS[self.layer])]
 
     @property
     def takes_csr(self) -> bool:
         """Whether PyTorch Geometric's layer has a path that multiplies by a sparse adjacency."""
         products = ("gcnn_layer", "gcn", "sage", "graph_conv", "gin", "sgc", "appnp", "gcn2", "gated_graph")
+        products += ("simple_conv", "lg_conv", "cluster_gcn", "antisymmetric", "tag_conv", "ssgc", "mixhop")
         return self.layer in products and not self.fresh
 
     @property
@@ -74,8 +125,14 @@ class Workload:
 
 def _layer_workload(layer: str, graph: str) -> Workload:
     heads = 4 if "heads" in LAYERS[layer] else 1
-    width = 16 if layer == "nn_conv" else 32 // heads  # the peer's nn_conv stores a matrix for every edge
+    # The peer's nn_conv stores a matrix for every edge, and mixhop's result has three parts.
+    width = {"nn_conv": 16, "mixhop": 48}.get(layer, 32 // heads)
     return Workload(layer, graph, width, heads=heads, drop=0.0, dense_ends=True, all_labelled=True)
+
+
+def _layer_suite(layers: list[str]) -> dict[str, Workload]:
+    graphs = {layer: ("mesh",) if layer == "mesh_conv" else ("cora", "medium") for layer in layers}
+    return {f"{layer}@{graph}": _layer_workload(layer, graph) for layer in layers for graph in graphs[layer]}
 
 
 _LEAN = 1 / 0.6
@@ -92,7 +149,8 @@ _REFERENCE = {
 
 SUITES = {
     "reference": {name: replace(workload, peers=EVERY_PEER) for name, workload in _REFERENCE.items()},
-    "layers": {f"{layer}@{graph}": _layer_workload(layer, graph) for graph in ("cora", "medium") for layer in LAYERS},
+    "layers": _layer_suite([layer for layer in LAYERS if layer not in NEED_PYG_LIB]),
+    "layers-pyg-lib": _layer_suite(list(NEED_PYG_LIB)),
     "shapes": {
         "batch-norm": Workload("gcn", "medium", 64, depth=3, batch_norm=True),
         **{f"width-{width}": Workload("gcn", "medium", width, depth=3) for width in (7, 24, 100, 300)},

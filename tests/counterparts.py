@@ -369,6 +369,7 @@ RELATIONAL = {
     "signed_conv, later": Pair(
         f"signed_conv[{L}, false]", lambda: nn.SignedConv(K // 2, L, False), SIGNED, by_sign, graph="signed"
     ),
+    "hypergraph_conv": Pair(f"hypergraph_conv[{L}]", lambda: nn.HypergraphConv(K, L), weight("", "lin.") | BIAS),
     "heat": Pair(
         f"heat[{L}, 2, 2, 2]",
         lambda: nn.HEATConv(K, L, KINDS, KINDS, 2, KINDS, 2, heads=2),
@@ -378,6 +379,72 @@ RELATIONAL = {
         | linear("value.", "lin."),
         lambda module, g: module(g.x, g.edges, g.node_kinds, g.kinds, g.e),
         wires="x, node_kind, kind, e",
+    ),
+}
+
+TYPES = ["paper", "author"]
+RELATIONS = [("author", "writes", "paper"), ("paper", "writes_reverse", "author"), ("paper", "cites", "paper")]
+
+
+def by_type(module, g):
+    results = module(dict(zip(TYPES, g.x.split(g.type_counts), strict=True)), g.relations)
+    return torch.cat([results[name] for name in TYPES])
+
+
+def for_types(names_of):
+    return {ours: theirs for name in TYPES for ours, theirs in names_of(name).items()}
+
+
+def for_relations(names_of):
+    """`names_of` gets a relation's name here, its name there and its number."""
+    each = (names_of(relation[1], "__".join(relation), i) for i, relation in enumerate(RELATIONS))
+    return {ours: theirs for names in each for ours, theirs in names.items()}
+
+
+def hgt_relation(name, key, i):
+    return {
+        f"relations.{name}.attention.W_key": lambda tensors: tensors["k_rel.weight"][i :: len(RELATIONS)],
+        f"relations.{name}.attention.W_value": lambda tensors: tensors["v_rel.weight"][i :: len(RELATIONS)],
+        f"relations.{name}.attention.prior": f"p_rel.{key}",
+    }
+
+
+def han_relation(name, key, i):
+    return {f"relations.{name}.attention.a_{end}": f"lin_{end}.{key}" for end in ("src", "dst")}
+
+
+def sage_relation(name, key, i):
+    theirs = f"convs.<{key.replace('__', '___')}>."
+    return linear(f"{name}.sage.", f"{theirs}lin_l.") | weight(f"{name}.sage.root.", f"{theirs}lin_r.")
+
+
+TYPED = {
+    "per_relation": Pair(
+        f"per_relation[sage[{L}]]",
+        lambda: nn.HeteroConv({relation: nn.SAGEConv(K, L) for relation in RELATIONS}),
+        for_relations(sage_relation),
+        by_type,
+        graph="typed",
+    ),
+    "hgt": Pair(
+        f"hgt[{K}, 2]",
+        lambda: nn.HGTConv(K, K, (TYPES, RELATIONS), 2),
+        for_types(lambda name: linear(f"project.{name}.linear.", f"kqv_lin.lins.{name}."))
+        | for_types(lambda name: linear(f"update.{name}.gated.linear.", f"out_lin.lins.{name}."))
+        | for_types(lambda name: {f"update.{name}.gated.gate": f"skip.{name}"})
+        | for_relations(hgt_relation),
+        by_type,
+        graph="typed",
+    ),
+    "han": Pair(
+        f"han[{L}, 2]",
+        lambda: nn.HANConv(K, L, (TYPES, RELATIONS), 2),
+        for_types(lambda name: linear(f"project.{name}.linear.", f"proj.{name}."))
+        | for_relations(han_relation)
+        | linear("", "k_lin.")
+        | {"q": "q"},
+        by_type,
+        graph="typed",
     ),
 }
 
@@ -529,7 +596,188 @@ NORMS = {
     ),
 }
 
+
+def packed(ours, make, names, count):
+    """An aggregation of the first `count` edge values at each node."""
+
+    def call(module, g):
+        targets, order = g.edges[1].sort(stable=True)
+        return module(g.m[order], targets, dim_size=len(g.x), max_num_elements=count)
+
+    return Pair(ours, make, names, call, wires="A, m")
+
+
+def where_any_arrive(module, g):
+    """PyG's quantiles fail if nothing arrives at the first node."""
+    targets, index = g.edges[1].unique(return_inverse=True)
+    return g.x.new_zeros(g.x.shape).index_copy(0, targets, module(g.m, index))
+
+
+def kept_by(module, g):
+    """Their smaller graph as our masked one: the nodes' values, and their sums over the edges that are left."""
+    x, edges, _, _, kept, _ = module(g.x, g.edges, batch=g.owner)
+    return g.x.new_zeros(g.x.shape).index_copy(0, kept, x + nn.SimpleConv()(x, edges))
+
+
+ORDERED = {
+    "median_in": Pair("median_in", aggr.MedianAggregation, {}, where_any_arrive, wires="A, m"),
+    "quantile_in": Pair("quantile_in[0.3]", lambda: aggr.QuantileAggregation(0.3), {}, where_any_arrive, wires="A, m"),
+    "pool_sorted": Pair("pool_sorted[14]", lambda: aggr.SortAggregation(14), {}, by_graph),
+    "pool_pack": Pair(
+        f"pool_pack[3] ; reshape[-1] ; mlp[{L}, {L}]",
+        lambda: aggr.MLPAggregation(K, L, 3, hidden_channels=L, num_layers=2, norm=None),
+        linear("mlp.linear.", "mlp.lins.0.") | linear("mlp.linear_2.", "mlp.lins.1."),
+        by_graph,
+    ),
+    "lstm_over": packed(
+        f"pack_in[2] ; lstm_over[{L}]",
+        lambda: aggr.LSTMAggregation(K, L),
+        recurrent("lstm_over.lstm.", "lstm.", "_l0"),
+        2,
+    ),
+    "gru_over": packed(
+        f"pack_in[2] ; gru_over[{L}]", lambda: aggr.GRUAggregation(K, L), recurrent("gru_over.gru.", "gru.", "_l0"), 2
+    ),
+    "monoid_over": packed(
+        f"id | (linear[{L}] ; relu) ; pack_in[3] ; monoid_over",
+        lambda: aggr.LCMAggregation(K, L),
+        linear("linear.", "lin.") | recurrent("monoid_over.pairs.gru.", "gru_cell."),
+        3,
+    ),
+    "top_k": Pair(
+        "top_k[0.3, residual[simple_conv]]",
+        lambda: nn.TopKPooling(K, 0.3),
+        {"score.projection.p": "select.weight"},
+        kept_by,
+    ),
+    "top_k, by a convolution": Pair(
+        "top_k[0.3, residual[simple_conv], graph_conv[1] ; projection]",
+        lambda: nn.SAGPooling(K, 0.3),
+        {"score.projection.p": "select.weight"}
+        | linear("score.graph_conv.", "gnn.lin_rel.")
+        | weight("score.graph_conv.root.", "gnn.lin_root."),
+        kept_by,
+    ),
+    "mesh_conv": Pair(
+        f"mesh_conv[{L}]",
+        lambda: nn.MeshCNNConv(K, L),
+        {
+            key: value
+            for i, part in enumerate(["root", "first.gap", "first.total", "second.gap", "second.total"])
+            for key, value in linear(f"{part}.", f"kernels.{i}.").items()
+        },
+        graph="mesh",
+    ),
+}
+
+
+def by_rows(ours, theirs):
+    """torch's grouped convolution, as three blocks from inputs to outputs."""
+    return {f"{ours}W": lambda tensors: tensors[f"{theirs}weight"].view(3, 3, 3).mT, f"{ours}b": f"{theirs}bias"}
+
+
+X_CONV = linear("lift.linear.", "mlp1.0.") | running("lift.batch_norm.", "mlp1.2.")
+X_CONV |= linear("lift.linear_2.", "mlp1.3.") | running("lift.batch_norm_2.", "mlp1.5.")
+X_CONV |= linear("mix.linear.", "mlp2.0.") | running("mix.batch_norm.", "mlp2.2.")
+X_CONV |= by_rows("mix.rows.", "mlp2.4.") | running("mix.batch_norm_2.", "mlp2.6.")
+X_CONV |= by_rows("mix.rows_2.", "mlp2.8.") | running("mix.batch_norm_3.", "mlp2.9.")
+X_CONV |= {"depthwise.W": "conv.0.weight", "depthwise.b": "conv.0.bias"} | linear("out.", "conv.2.")
+
+NEAREST = {
+    "dynamic_edge_conv": Pair(
+        f"dynamic_edge_conv[linear[{L}], 4]",
+        lambda: nn.DynamicEdgeConv(Linear(2 * K, L), 4),
+        linear("message.linear.", "nn."),
+        by_graph,
+    ),
+    "grav_net": Pair(
+        f"grav_net[{L}, 2, 3, 4]",
+        lambda: nn.GravNetConv(K, L, 2, 3, 4),
+        linear("place.", "lin_s.")
+        | linear("value.", "lin_h.")
+        | weight("root.", "lin_out1.")
+        | linear("out.", "lin_out2."),
+        by_graph,
+    ),
+    "x_conv": Pair(
+        f"x_conv[{K + 3}, 3, 2, 2]",
+        lambda: nn.XConv(K, K + 3, 3, 3, 2, 2),
+        X_CONV,
+        lambda module, g: module(g.x, g.position, g.owner),
+        wires="x, position",
+        graph="small",  # on more rows, five batch norms magnify torch's rounding of a gradient that is 0
+    ),
+}
+
+
+def attention(ours, theirs):
+    projections = {f"{ours}W": f"{theirs}in_proj_weight.T", f"{ours}b": f"{theirs}in_proj_bias"}
+    return projections | {f"{ours}W_out": f"{theirs}out_proj.weight.T", f"{ours}b_out": f"{theirs}out_proj.bias"}
+
+
+def block(ours, theirs):
+    norms = affine(f"{ours}layer_norm.", f"{theirs}layer_norm1.") | affine(
+        f"{ours}layer_norm_2.", f"{theirs}layer_norm2."
+    )
+    return attention(f"{ours}attention.", f"{theirs}attn.") | linear(f"{ours}linear.", f"{theirs}lin.") | norms
+
+
+def seeded(ours, theirs):
+    own = {f"{ours}seeds": f"{theirs}seed"} | linear(f"{ours}linear.", f"{theirs}lin.")
+    return own | block(f"{ours}block.", f"{theirs}mab.")
+
+
+def with_attention_loss(module, g):
+    return module(g.x, g.edges, g.edges[:, :0]), module.get_attention_loss()
+
+
+SUPERGAT = weight("", "lin.") | {"a_src": "att_l", "a_dst": "att_r"} | BIAS
+TRANSFORMERS = {
+    "supergat": Pair(
+        f"supergat[{L}, 2, with_loss = true, negatives = 0]",
+        lambda: nn.SuperGATConv(K, L, 2),
+        SUPERGAT,
+        with_attention_loss,
+    ),
+    "supergat, by products": Pair(
+        f"supergat[{L}, 2, mixed = false]", lambda: nn.SuperGATConv(K, L, 2, attention_type="SD"), SUPERGAT
+    ),
+    "gps": Pair(
+        "gps[lg_conv, 2]",
+        lambda: nn.GPSConv(K, nn.LGConv(), 2),
+        attention("self_attention.attention.", "attn.")
+        | linear("mlp.linear.", "mlp.0.")
+        | linear("mlp.linear_2.", "mlp.3.")
+        | running("near_norm.batch_norm.", "norm1.module.")
+        | running("far_norm.batch_norm.", "norm2.module.")
+        | running("out_norm.batch_norm.", "norm3.module."),
+        lambda module, g: module(g.x, g.edges, g.owner),
+    ),
+    "pool_multiset": Pair(
+        "pool_multiset[2, heads = 2]",
+        lambda: aggr.GraphMultisetTransformer(K, 2, heads=2),
+        seeded("first.", "pma1.") | block("block.", "encoders.0.mab.") | seeded("last.", "pma2."),
+        by_graph,
+    ),
+    "pool_set_transformer": Pair(
+        "pool_set_transformer[2, heads = 2]",
+        lambda: aggr.SetTransformerAggregation(K, 2, heads=2),
+        block("encoder.", "encoders.0.mab.") | seeded("pool.", "pma.") | block("decoder.", "decoders.0.mab."),
+        by_graph,
+    ),
+    "patch_transformer": packed(
+        f"id | linear[{K}] ; pack_in[4] ; patch_transformer[{L}, 2, heads = 2] as read",
+        lambda: aggr.PatchTransformerAggregation(K, L, 2, K, heads=2),
+        linear("linear.", "lin.")
+        | linear("read.patch.", "pad_projector.")
+        | block("read.block.", "blocks.0.")
+        | linear("read.out.", "fc."),
+        4,
+    ),
+}
+
 LAYERS = GRAPH_LAYERS | OTHER_LAYERS | CONVOLUTIONS | MESSAGES | RELATIONAL | POINTS | AGGREGATIONS | READOUTS | NORMS
+LAYERS |= TYPED | ORDERED | NEAREST | TRANSFORMERS
 
 
 def counterpart(tensors, name):

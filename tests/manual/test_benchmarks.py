@@ -16,8 +16,9 @@ def benchmark_module(monkeypatch):
     return importlib.import_module
 
 
-def test_each_workload_has_as_many_parameters_here_as_in_pyg(benchmark_module):
+def test_each_workload_has_as_many_parameters_here_as_in_pyg(benchmark_module, monkeypatch):
     pytest.importorskip("torch_geometric")
+    importlib.import_module("pyg_stand_ins").install(monkeypatch)
     graphs, ours, theirs = map(benchmark_module, ["graphs", "side_para", "side_pyg"])
     tiny = graphs.GENERATED["tiny"]()
     problem = graphs.Problem(tiny["edge_index"], tiny["x"], tiny["y"], tiny["train_mask"])

@@ -16,10 +16,15 @@ pytest.importorskip("torch_geometric")
 
 import pyg_stand_ins  # noqa: E402
 import torch  # noqa: E402
-from counterparts import KINDS, LAYERS, K, counterpart  # noqa: E402
+from counterparts import KINDS, LAYERS, RELATIONS, TYPES, K, counterpart  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:We do not recommend using the non-optimized CPU version")
 
+SCHEMA = """
+    nodes paper, author
+    context writes : [paper, author]
+    context cites : [paper, paper]
+"""
 INPUTS = {
     "x": ("n", K),
     "x0": ("n", K),
@@ -34,7 +39,7 @@ INPUTS = {
 @pytest.fixture(autouse=True)
 def pyg_in_full(monkeypatch):
     """Some classes make constants in the default dtype."""
-    pyg_stand_ins.install(monkeypatch.setattr)
+    pyg_stand_ins.install(monkeypatch)
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)
@@ -46,6 +51,8 @@ def directed(rng, kind):
         cycles = [1 + rng.permutation(28)[:length] for length in (20, 9, 3)]
         edges = np.hstack([[cycle, np.roll(cycle, 1)] for cycle in cycles + cycles[-1:]])
         return edges, [30]
+    if kind == "mesh":  # four edges into each node
+        return np.stack([rng.integers(30, size=120), np.arange(30).repeat(4)]), [30]
     edges = np.hstack([rng.integers(1, 12, (2, 25)), rng.integers(12, 29, (2, 40))])
     edges = edges[:, edges[0] != edges[1]]
     return np.unique(edges, axis=1) if kind == "simple" else np.hstack([edges, edges[:, ::7]]), [12, 18]
@@ -64,6 +71,7 @@ def diagram_of(name):
     pair = LAYERS[name]
     declared = ", ".join("{} : [{}, {}]".format(wire, *INPUTS[wire]) for wire in inputs_of(pair))
     text = f"""
+        {SCHEMA if pair.graph == "typed" else ""}
         context kind : [edges(A), {KINDS}]
         context node_kind : [n, {KINDS}]
         layer given({declared}) {{ return (({pair.ours}) as it)({pair.wires}) }}
@@ -87,6 +95,12 @@ def example(rng, edges, sizes, pair):
         **{name: torch.tensor(array) for name, array in fixed.items()},
         owner=torch.tensor(np.repeat(np.arange(len(sizes)), sizes)),
     )
+    if pair.graph == "typed":
+        theirs.type_counts = papers, authors = [nodes // 3, nodes - nodes // 3]
+        writes, cites = edges % [[authors], [papers]], edges[:, ::2] % papers
+        theirs.relations = dict(zip(RELATIONS, map(torch.tensor, (writes, writes[[1, 0]], cites)), strict=True))
+        counts = dict(zip(TYPES, theirs.type_counts, strict=True))
+        return para.Graph.from_types(counts, {RELATIONS[0]: writes, RELATIONS[2]: cites}), theirs
     return para.Graph(nodes, {"A": (*edges, weights)}, contexts, sizes), theirs
 
 
@@ -121,12 +135,15 @@ def assert_close(actual, expected, what):
     np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9, equal_nan=False, err_msg=what)
 
 
-@pytest.mark.parametrize(
-    ("run", "on"),
-    [(on_the_interpreter, "directed"), (on_kernels, "directed"), (on_kernels, "cora")],
-    ids=["interpreter", "kernels", "cora"],
-)
-@pytest.mark.parametrize("name", LAYERS)
+def cases():
+    for name, pair in LAYERS.items():
+        yield pytest.param(name, on_the_interpreter, "directed", id=f"{name}-interpreter")
+        yield pytest.param(name, on_kernels, "directed", id=f"{name}-kernels")
+        if pair.graph not in ("mesh", "small"):
+            yield pytest.param(name, on_kernels, "cora", id=f"{name}-cora")
+
+
+@pytest.mark.parametrize(("name", "run", "on"), list(cases()))
 def test_outputs_and_gradients(name, run, on, request):
     pair, network, rng = LAYERS[name], diagram_of(name).morphism.network(True), np.random.default_rng(0)
     edges, sizes = cora(request.getfixturevalue("public_data")) if on == "cora" else directed(rng, pair.graph)
