@@ -26,6 +26,7 @@ TOPICS = {
     "activations": "Activations",
     "norms": "Normalisation",
     "graph_norms": "Normalisation by graph or group",
+    "unlabelled": "Training without labels",
     "reparams": "Reparameterisations",
     "optimizers": "Optimisers",
     "losses": "Losses",

@@ -135,6 +135,10 @@ class Morphism:
         raise_any(diagnostics)
         return schedule
 
+    @cached_property
+    def needs_target(self) -> bool:
+        return training.needs_target(self)
+
     def objective(self, default_loss: str = "cross_entropy") -> Objective:
         return training.objective_of(self, default_loss)[0]
 

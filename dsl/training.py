@@ -209,22 +209,39 @@ def _only_array(results: list[Value], what: str, span: Span) -> Node:
     return results[0].value
 
 
+def needs_target(morphism: Morphism) -> bool:
+    node = morphism.schedule.loss
+    return node is None or not _taken(morphism, lambda run: _takes_outputs_alone(run, morphism, node), node.span)
+
+
+def _takes_outputs_alone(run: Elaboration, morphism: Morphism, node: s.Syntax | None) -> bool:
+    """A wire that is called `target` is no output, so `mse` on two outputs is a mistake, and not such a loss."""
+    if node is None:
+        return False
+    loss, span = _chosen(run, morphism, node, "")
+    last = loss.definition.inputs[-1].name if isinstance(loss, Function) and loss.definition.inputs else None
+    if kind_of(loss) == "optimizer" or (last and last.text == "target"):
+        return False
+    return len(composition.inputs_of(run, loss, span) or ()) == len(morphism.network(True).outputs)
+
+
 def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node, Node, Box, Mapping[Node, str]]:
     outputs = morphism.network(True).outputs
     if not outputs or not outputs[0].type.rows:
         raise fault(f"only a result with rows can be trained, but `{morphism.name}` is {morphism.type}", morphism.span)
-    target, per_row = leaf("target", "target", outputs[0].type), outputs[0].type.shaped()
+    target = leaf("target", "target", outputs[0].type)
 
     def step(run: Elaboration) -> tuple[Node, Node, Box, Mapping[Node, str]]:
         loss, span = _chosen(run, morphism, node, default)
         given = outputs if node else outputs[:1]
         expected = composition.inputs_of(run, loss, span)
-        if expected is not None and len(expected) != len(given) + 1 and kind_of(loss) != "optimizer":
+        is_alone = _takes_outputs_alone(run, morphism, node)
+        if expected is not None and len(expected) != len(given) + 1 and kind_of(loss) != "optimizer" and not is_alone:
             gets = f"{counted(len(given), 'output')} and the target"
             title = f"this loss takes {counted(len(expected), 'wire')}, but it gets {gets}"
             raise fault(title, span, hint="a loss is a layer from all of the diagram's outputs, and then the target")
         run.scope = Scope("loss")
-        wires = [Wire(value, morphism.span) for value in (*given, target)]
+        wires = [Wire(value, morphism.span) for value in (given if is_alone else (*given, target))]
         try:
             with run.changed(flexible=tuple(morphism.dims)):
                 results = composition.apply(run, loss, wires, span)
@@ -233,6 +250,7 @@ def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node
         result = _only_array(results, "a loss", span)
         if run.slots or run.state:
             raise fault("a loss has no parameters or state", span, hint="put them in the diagram, as a further output")
+        per_row = (result if is_alone and result.type.rows else target).type.shaped()
         if result.type not in (per_row, per_row.shaped(1)):
             raise fault(f"a loss gives one number for each row, {per_row}, but this gives {result.type}", span)
         return target, reshape(result, ()), run.boxes[-1], run.origins

@@ -58,9 +58,11 @@ class Sketcher:
         """The circuit followed by its loss."""
         self._note_contexts(loss)
         sheet, scope = _Sheet(circuit.parts), _Scope(0)
-        sheet.wires.update(zip(loss.inputs[:-1], circuit.outputs, strict=False))
-        target = sheet.wires[loss.inputs[-1]] = Strand(ink="note")
-        sheet.parts.append(Part("text", ("target",), outputs=[target]))
+        targets = [wire for wire in loss.inputs if isinstance(wire.value, Node) and role_of(wire.value) == "target"]
+        sheet.wires.update(zip(loss.inputs[: len(loss.inputs) - len(targets)], circuit.outputs, strict=False))
+        for wire in targets:
+            target = sheet.wires[wire] = Strand(ink="note")
+            sheet.parts.append(Part("text", ("target",), outputs=[target]))
         self._add(sheet, loss, scope)
         return Circuit(circuit.inputs, sheet.parts, [self._strand(sheet, wire, scope) for wire in loss.outputs])
 

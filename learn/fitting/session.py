@@ -133,7 +133,7 @@ class Session:
                 unmeasured = f"the {part} rows cannot be measured: {cause}"
         earlier = self._init.exposure if self._init else None
         return Trained(
-            exposure=exposure_of(self._data, problem.task.axis, problem.split, earlier),
+            exposure=exposure_of(self._data, *problem.seen(), earlier),
             unmeasured=unmeasured,
             diagram=problem.diagram,
             dtype=self._dtype,

@@ -28,7 +28,7 @@ def summarise(runs: Sequence[Trained], first_seed: int) -> dict[str, Any]:
     seconds = [record["seconds"] for run in runs for record in run.history]
     metrics = [run.metrics for run in runs]
     return {
-        "task": runs[0].task.kind,
+        "task": runs[0].task.title,
         "rows": row_noun(runs[0].task.axis),
         "classes": runs[0].classes,
         "metric": runs[0].metric,

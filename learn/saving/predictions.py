@@ -59,6 +59,8 @@ def _ids(data: Data, axis: Axis) -> Columns:
 
 
 def _predictions(task: Task, scores: Array) -> Columns:
+    if not task.supervised:
+        return _named("output", task, scores)
     if task.kind == VALUES:
         return [("prediction", scores[:, 0])] if task.width == 1 else _named("prediction", task, scores)
     probabilities = store_of(scores).piecewise(lambda part: task.probabilities(part).astype(np.float32), scores)

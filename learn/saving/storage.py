@@ -17,6 +17,7 @@ from ...runtime.serve.encoding import ColumnCode
 from ..data.columns import Array
 from ..data.dataset import restored_axis, stored_axis
 from ..data.files import replacing
+from ..tasks.task import Task
 
 _MISFITS = (ValueError, LookupError, TypeError, RecursionError)
 
@@ -110,6 +111,8 @@ def _converter() -> Any:
     rare: Any = dict.fromkeys(("part", "day_first", "places"), override(omit_if_default=True))  # version 1 has none
     converter.register_unstructure_hook(ColumnCode, make_dict_unstructure_fn(ColumnCode, converter, **rare))
     converter.register_unstructure_hook(Axis, stored_axis)
+    usual: Any = {"supervised": override(omit_if_default=True)}
+    converter.register_unstructure_hook(Task, make_dict_unstructure_fn(Task, converter, **usual))
     converter.register_structure_hook(Axis, lambda saved, _: restored_axis(*saved))
     converter.register_structure_hook(int | float, lambda saved, _: saved if type(saved) is int else float(saved))
     for kind in (np.generic, np.ndarray):  # a setting may be NumPy's

@@ -195,7 +195,7 @@ class Trained(Description):
 
     def __repr__(self) -> str:
         test = "".join(f", test {name} {value:.4f}" for name, value in list(self.metrics["test"].items())[:1])
-        return f"Trained({self.diagram.name}: {self.task.kind}, epoch {self.best_epoch}{test})"
+        return f"Trained({self.diagram.name}: {self.task.title}, epoch {self.best_epoch}{test})"
 
 
 def _warn(note: str) -> None:

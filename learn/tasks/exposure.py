@@ -48,7 +48,7 @@ def exposure_of(data: Data, axis: Axis, split: Mapping[str, Array], earlier: Arr
     parts = np.repeat(np.arange(len(PARTS), dtype=np.uint8), [split[part].shape[-1] for part in PARTS])
     entries = np.concatenate([*(kind & ~_PART_BITS | parts for kind in keys), *others])
     entries.sort()
-    return entries[np.append(True, (entries[1:] ^ entries[:-1]) > _PART_BITS)]
+    return entries[np.append(True, (entries[1:] ^ entries[:-1]) > _PART_BITS)[: len(entries)]]
 
 
 def lists_training_rows(exposure: Array | None) -> bool:

@@ -18,6 +18,7 @@ from ...runtime.errors import InputError
 from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Encoding, Report
+from ...runtime.serve.pieces import pieces
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
@@ -30,7 +31,7 @@ from .feeds import Feed, GraphSet
 from .history import Past, history_of, labelled_windows, with_ages
 from .links import LinkBatches, split_links, splits_links
 from .splits import Split, drawn_split, given_split, has_split
-from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task
+from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task, unlabelled_task
 from .timeline import Calendar, calendar_of, timed_split
 
 if TYPE_CHECKING:
@@ -50,6 +51,14 @@ class Problem:
     feed: Feed
     is_drawn: bool  # whether another seed would give another split, or other negatives
     calendar: Calendar | None = None
+
+    def seen(self) -> tuple[Axis, Mapping[str, Array]]:
+        """The rows whose answers training meets. Without labels, those are the links."""
+        if self.task.supervised:
+            return self.task.axis, self.split
+        source, target, _ = self.feed.graph.relation("A")
+        links = store_for(self.feed.graph).stacked(np.c_[source[rows], target[rows]] for rows in pieces(len(source))).T
+        return EDGES, {part: links if part == "train" else links[:, :0] for part in PARTS}
 
 
 class Start(Protocol):
@@ -72,13 +81,15 @@ def pose(
 ) -> Problem:
     """A model to start from keeps its encodings, and its classes if it has all of the data's."""
     (axis, shape), data = ports.result_of(diagram), with_ages(diagram, data)
-    predicts_links = isinstance(axis, Edges) and axis.relation not in data.graph.relations
+    predicts_links = diagram.needs_target and isinstance(axis, Edges) and axis.relation not in data.graph.relations
     ports.check_relations(diagram, data, axis.relation if predicts_links else None)
     if init is not None and init.encodings.keys() != {port.key for port in ports.ports_of(diagram)}:
         raise InputError(f"`{diagram.name}` and the model that it starts from have different inputs or contexts")
     if init is not None and init.exposure is None:
         cause = "the model to start from has format version 1, which does not say what it trained on"
         warnings.warn(f"{cause}. If that was this data, keep its seed or split, or train it again", stacklevel=1)
+    if not diagram.needs_target:
+        return _unlabelled(diagram, data, dtype, init, report, share)
     if predicts_links:
         links = _held_out_links(diagram, data, rng, init, report)
         task, split, kept = link_task(axis, _width(shape)), links.ends(), hide_links(links, report).kept
@@ -108,11 +119,7 @@ def pose(
         batches = labelled_windows(past, split, target, batched) if past else batched(feed, target, split)
         labels = {part: all_labels[split[part]] for part in PARTS}
 
-    for port in ports.ports_of(diagram):
-        report(f"{str(port).removeprefix('the ')}: {encodings[port.key]}")
-    report(f"task: {task}")
-    if unread := list(ports.unread(diagram, data)):
-        warnings.warn(f"unused, since no box of `{diagram.name}` reads them: {listing(unread)}", stacklevel=1)
+    _describe(diagram, data, encodings, task, report)
     sizes = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS)
     is_drawn = not (splits_links if predicts_links else has_split)(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
@@ -132,6 +139,52 @@ def pose(
         feed=feed,
         is_drawn=is_drawn or predicts_links,
         calendar=calendar,
+    )
+
+
+def _describe(diagram: Morphism, data: Data, encodings: Mapping[str, Encoding], task: Task, report: Report) -> None:
+    for port in ports.ports_of(diagram):
+        report(f"{str(port).removeprefix('the ')}: {encodings[port.key]}")
+    report(f"task: {task}")
+    if unread := list(ports.unread(diagram, data)):
+        warnings.warn(f"unused, since no box of `{diagram.name}` reads them: {listing(unread)}", stacklevel=1)
+
+
+def _unlabelled(diagram: Morphism, data: Data, dtype: str, init: Start | None, report: Report, share: Share) -> Problem:
+    """All rows train, and the last epoch is kept."""
+    if data.times:
+        raise InputError("a loss with no target holds nothing out, so there is nothing for --time to split")
+    if diagram.schedule.metric not in (None, "loss"):
+        raise InputError(f"`metric = {diagram.schedule.metric}` needs a target, and the loss takes none")
+    encodings = ports.fit_encodings(diagram, data, {}, init.encodings if init else None)
+    feed, (axis, shape) = ports.encode(diagram, data, encodings, dtype, report), ports.result_of(diagram)
+    width = substitute(product(shape), ports.sizes_from(diagram, feed))
+    if not isinstance(width, int):
+        raise InputError(f"with no target, nothing sets the size {width} of the result. Give it a value with --set")
+    task = unlabelled_task(axis, width)
+    diagram = _sized(diagram, feed, task)
+    rows = diagram.objective().loss.rows
+    if rows not in (NODES, GRAPHS, *map(Edges, data.graph.relations)):  # as the graph has no such rows, take it whole
+        if diagram.schedule.fanout:
+            raise InputError(f"a loss on {rows} cannot be sampled. Remove `fanout`")
+        rows = GRAPHS
+
+    def split_of(axis: Axis) -> Split:
+        return {part: np.arange(data.count(axis) if part == "train" else 0) for part in PARTS}
+
+    batches = _batches(diagram, rows, share, feed, np.zeros((data.count(rows), 0), dtype), split_of(rows))
+    _describe(diagram, data, encodings, task, report)
+    if data.y is not None:
+        report("the loss takes no target, so the data's labels and split are not used")
+    return Problem(
+        diagram=diagram,
+        task=task,
+        encodings=encodings,
+        batches=batches,
+        labels={part: np.zeros((0, width)) for part in PARTS},
+        split=split_of(axis),
+        feed=feed,
+        is_drawn=False,
     )
 
 
@@ -158,7 +211,7 @@ def _labelled(
     axis, shape = ports.result_of(diagram)
     _check_target(data, axis, init)
     task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
-    exposure = init.exposure if init else None
+    exposure = init.exposure if init and init.task.supervised else None
     if data.times:
         split = timed_split(data, task, labels, exposure, init.options if init else {})
     elif has_split(data):

@@ -33,6 +33,11 @@ class Task(Decoding):
     """
 
     axis: Axis = field(kw_only=True)
+    supervised: bool = field(default=True, kw_only=True)  # if not, its values are whatever the diagram gives
+
+    @property
+    def title(self) -> str:
+        return self.kind if self.supervised else "training without labels"
 
     @property
     def default_loss(self) -> str:
@@ -41,8 +46,8 @@ class Task(Decoding):
         return "cross_entropy" if self.kind == CLASSES and self.width > 1 else "binary_cross_entropy"
 
     def __str__(self) -> str:
-        if self.kind == LINKS:
-            return self.kind
+        if self.kind == LINKS or not self.supervised:
+            return self.title
         names = counted(len(self.names), "class" if self.kind == CLASSES else "target")
         return f"{row_noun(self.axis)} {self.kind}, {names}: {listing(self.names)}"
 
@@ -78,6 +83,10 @@ def link_task(axis: Axis, width: int | None) -> Task:
     if width not in (None, 1, 2):
         raise InputError(f"link prediction needs one score for each pair, but the diagram gives {width}")
     return Task(LINKS, ("0", "1"), width or 1, axis=axis)
+
+
+def unlabelled_task(axis: Axis, width: int) -> Task:
+    return Task(VALUES, tuple(map(str, range(width))), width, axis=axis, supervised=False)
 
 
 def infer_task(y: Any, axis: Axis, width: int | None, loss: str | None, metric: str | None) -> tuple[Task, Array]:
