@@ -15,7 +15,7 @@ from ..runtime.arrays import dense_array
 from ..runtime.graph import Graph, numbers
 from ..runtime.key import ALL_OPTIMISATIONS, Optimisations, PlanKey
 from ..runtime.model import check_names, checked_seed, initial_values
-from ..runtime.patterns import Portion
+from ..runtime.patterns import Portion, Request
 from ..runtime.plan import CALL, Argument
 from ..runtime.runner import Arrays, Bound, Frame, Runner
 from . import engine
@@ -38,10 +38,11 @@ class Trainer:
         dtype: DTypeLike = "float32",
         optimisations: Optimisations = ALL_OPTIMISATIONS,
         add_up: AddUp | None = None,
+        renewed: str | None = None,
     ) -> None:
         self._add_up, self._target = add_up, name_of(objective.target)
         key = PlanKey(objective, "step", checked_dtype(dtype), fixed_inputs=True, optimisations=optimisations)
-        self.binder = engine.binder(key._replace(shared=add_up is not None))
+        self.binder = engine.binder(key._replace(shared=add_up is not None, renewed=renewed))
         state = {name: piece for update in objective.updates.values() for name, piece in update.state.items()}
         self._initialiser = engine.binder(PlanKey(Network((), (), state=state), "init", key.dtype))
 
@@ -56,6 +57,11 @@ class Trainer:
     ) -> Bound:
         """Data for steps whose loss is the mean over `rows`."""
         return self.binder.bind(graph, inputs, rows, reused, portion, {"target": {self._target: target}})
+
+    def rebind(self, like: Bound, graph: Graph, inputs: Any, target: Any) -> Bound:
+        """`bind`, with little work, for data that differs from that of `like` only on the `renewed` relation."""
+        arrays = {"data": self.binder.named(inputs), "target": {self._target: target}}
+        return like.runner.bind(Request(graph, arrays), like)
 
     def start(self, values: Mapping[str, Any], seed: int = 0, graph: Graph | None = None) -> Run:
         """A parameter with a row axis needs the `graph`."""

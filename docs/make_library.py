@@ -21,6 +21,7 @@ TOPICS = {
     "aggregations": "Aggregations",
     "sequences": "Sequences",
     "readouts": "Readouts and link decoders",
+    "ranking": "Recommenders and knowledge graphs",
     "clusters": "Pooling to a smaller graph",
     "dense": "Dense layers",
     "activations": "Activations",

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..ir.features import reshape
 from ..ir.leaves import leaf, name_of
-from ..ir.network import STEP, Objective, Update, gradient_of
+from ..ir.network import NEGATIVE, STEP, Objective, Update, gradient_of
 from ..ir.nodes import Node
 from ..ir.sizes import Polynomial
+from ..ir.types import Edges
 from .elaborate import composition, expressions
 from .elaborate.arithmetic import as_size
 from .elaborate.boxes import Box, Port, Wire
@@ -34,8 +35,9 @@ if TYPE_CHECKING:
 
 _OF_CLASSES = ("accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision", "log_loss")
 _OF_VALUES = ("mse", "rmse", "mae", "r2")
-METRICS = (*_OF_CLASSES, *_OF_VALUES, "loss")
-_KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout")
+_OF_TOP = ("recall", "ndcg", "hits")  # each takes a number of ranks
+METRICS = (*_OF_CLASSES, *_OF_VALUES, *(f"{name}[k]" for name in _OF_TOP), "mrr", "loss")
+_KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout", "negatives")
 _RATE = 0.01  # for a program that names no optimiser: Adam's own rate suits many steps, and a graph takes few
 _LENGTH: dict[str, Any] = {"epochs": 1000, "patience": 100}  # if it says nothing of its steps either
 
@@ -53,6 +55,7 @@ class Schedule:
     metric: str | None = None
     batch: int | None = None
     fanout: tuple[int, ...] | None = None
+    negatives: int = 1
     loss: s.Syntax | None = None
     optimizers: Mapping[str, s.Syntax] = field(default_factory=dict)  # by path; "" is for all parameters
     given: frozenset[str] = frozenset()
@@ -158,11 +161,18 @@ def _check_entry(morphism: Morphism, entry: s.Entry, seen: dict[str, s.Name]) ->
 def _value(morphism: Morphism, entry: s.Entry) -> Any:
     key, node = entry.key.text, entry.value
     if key == "metric":
+        if isinstance(node, s.Instantiate) and node.target.span.text in _OF_TOP and len(node.arguments) == 1:
+            return f"{node.target.span.text}@{_count(morphism, 'k', node.arguments[0].value)}"
+        if (name := node.span.text) in _OF_TOP:
+            raise fault(f"`{name}` needs a number of ranks", node.span, hint=f"such as `{name}[20]`")
         if node.span.text not in METRICS:
             hint = suggestion(node.span.text, METRICS) or f"the metrics are {listed(METRICS, len(METRICS))}"
             raise fault(f"unknown metric `{node.span.brief}`", node.span, hint=hint)
         return node.span.text
+    return _count(morphism, key, node)
 
+
+def _count(morphism: Morphism, key: str, node: s.Syntax) -> Any:
     def step(run: Elaboration) -> Any:
         with run.effects.ruled_by(CONSTANT):
             value = expressions.bound(run, node, Env(morphism.entity.module, {})).value
@@ -219,21 +229,36 @@ def _takes_outputs_alone(run: Elaboration, morphism: Morphism, node: s.Syntax | 
     if node is None:
         return False
     loss, span = _chosen(run, morphism, node, "")
-    last = loss.definition.inputs[-1].name if isinstance(loss, Function) and loss.definition.inputs else None
-    if kind_of(loss) == "optimizer" or (last and last.text == "target"):
+    if kind_of(loss) == "optimizer" or _last_wire(loss) in ("target", NEGATIVE):
         return False
     return len(composition.inputs_of(run, loss, span) or ()) == len(morphism.network(True).outputs)
+
+
+def _last_wire(loss: Value) -> str | None:
+    name = loss.definition.inputs[-1].name if isinstance(loss, Function) and loss.definition.inputs else None
+    return name.text if name else None
+
+
+def _loss_wires(morphism: Morphism, loss: Value, outputs: Sequence[Node], span: Span) -> tuple[Sequence[Node], Node]:
+    """The outputs and the target. If the last wire is `negative`, it gets the scores of each link's negatives."""
+    score, *others = outputs
+    if _last_wire(loss) != NEGATIVE:
+        return outputs, leaf("target", "target", score.type)
+    if not isinstance(score.type.rows, Edges) or score.type.shape not in ((), (1,)):
+        title = f"a ranking loss needs one score for each pair, but `{morphism.name}` gives {score.type}"
+        raise fault(title, span, hint="end the diagram with a decoder, such as `dot_decoder under pairs`")
+    negatives = read_block(morphism)[0].negatives
+    return (reshape(score, ()), *others), leaf("target", NEGATIVE, score.type.shaped(negatives))
 
 
 def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node, Node, Box, Mapping[Node, str]]:
     outputs = morphism.network(True).outputs
     if not outputs or not outputs[0].type.rows:
         raise fault(f"only a result with rows can be trained, but `{morphism.name}` is {morphism.type}", morphism.span)
-    target = leaf("target", "target", outputs[0].type)
 
     def step(run: Elaboration) -> tuple[Node, Node, Box, Mapping[Node, str]]:
         loss, span = _chosen(run, morphism, node, default)
-        given = outputs if node else outputs[:1]
+        given, target = _loss_wires(morphism, loss, outputs if node else outputs[:1], span)
         expected = composition.inputs_of(run, loss, span)
         is_alone = _takes_outputs_alone(run, morphism, node)
         if expected is not None and len(expected) != len(given) + 1 and kind_of(loss) != "optimizer" and not is_alone:

@@ -9,6 +9,7 @@ from .schema import Schema
 from .types import SCALAR
 
 STEP = leaf("step", "step", SCALAR)
+NEGATIVE = "negative"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Objective:
     target: Node  # a leaf with the role `target` and the type of the first output
     loss: Node  # one number for each row of the target
     updates: Mapping[str, Update]  # by the parameter's path
+
+    @property
+    def ranks(self) -> bool:
+        """Whether the loss compares each link with its negatives. `target` then stands for the scores of those."""
+        return self.target.attrs.name == NEGATIVE
 
 
 def gradient_of(param: Node) -> Node:

@@ -75,6 +75,22 @@ class Stage:
             ]
 
 
+def renewal(plan: Plan, stage: Stage, relation: str) -> Leg | None:
+    """What fills the slots of the graph's stage again that depend on one relation; None if its kernels read any."""
+    changed: set[int | None] = set()
+    for i, slot in enumerate(plan.slots):
+        is_root = isinstance(slot, Pattern) and (slot.recipe, slot.constants) == ("relation", (relation,))
+        if slot.stage == GRAPH and (is_root or not changed.isdisjoint(_made_from(slot))):
+            changed.add(i)
+    if stage.rest or not changed.isdisjoint([*stage.first.wired, *(i for i, _ in stage.first.results)]):
+        return None
+    for i, slot in reversed(stage.first.filled):  # what they are made from may not have been kept
+        changed.update([j for j in _made_from(slot) if i in changed and j not in stage.outliving])
+    leg = Leg(GRAPH, (), ())
+    leg.makers = [maker for maker in stage.first.makers if maker[0] in changed]
+    return leg
+
+
 def _legs(plan: Plan, number: int, next_table: int) -> list[Leg]:
     """Cuts a stage after each step that recipes wait for. A slot is filled as soon as what it is made from is there."""
     steps = plan.stages[number] if number >= GRAPH else ()

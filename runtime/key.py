@@ -26,6 +26,7 @@ class PlanKey(NamedTuple):
     target: str = "cpu"
     input_gradient: bool = False  # of a vjp; for an input that stays sparse, at its stored entries
     fixed_inputs: bool = False  # the inputs are bound with the graph, as in training
+    renewed: str | None = None  # a relation that changes from batch to batch, while the rest of the graph stays
     shared: bool = False  # several processes take each step together
     optimisations: Optimisations = ALL_OPTIMISATIONS
     # What a `Binder` finds in the data:

@@ -132,7 +132,7 @@ def _transposition(request: Request, shape: tuple[int, ...]) -> Index:
     return np.arange(np.prod(shape), dtype=np.int32).reshape(shape).swapaxes(-1, -2).ravel()
 
 
-COUNTS = ("number", "nodes", "length", "last")
+COUNTS = ("number", "nodes", "length", "last", "quotient")
 RECIPES: dict[str, Callable[..., Any]] = {
     "number": lambda request, number: number,
     "nodes": lambda request: request.graph.nodes,
@@ -147,6 +147,7 @@ RECIPES: dict[str, Callable[..., Any]] = {
     "complement": lambda request, index: ~index,
     "length": lambda request, index: len(index),
     "last": lambda request, index: int(index[-1]),
+    "quotient": lambda request, divisor, count: count // divisor,
     "range": lambda request, start, count: np.arange(start, start + count, dtype=np.int32),
     "by_graph": _by_graph,
     "join": lambda request, first, second: np.concatenate((first, second)),

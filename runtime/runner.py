@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .filling import Leg, Stage
+from .filling import Leg, Stage, renewal
 from .key import PlanKey
 from .patterns import Request
 from .plan import CALL, GRAPH, STATIC, Argument, Buffer, Constant, Plan, Result, Seed
@@ -39,6 +39,7 @@ class Runner:
         self.words = np.zeros(len(plan.slots), np.int64)
         self.words[list(constants)] = address + self.dtype.itemsize * np.arange(len(constants))
         self.bound_slots = np.array(self.stages[GRAPH].outliving, np.intp)
+        self._renewal = key.renewed and renewal(plan, self.stages[GRAPH], key.renewed)
         self._idle: list[Frame] = []
 
     def frame(self) -> Frame:
@@ -52,12 +53,19 @@ class Runner:
         if len(self._idle) < 2:
             self._idle.append(frame)
 
-    def bind(self, request: Request) -> Bound:
-        """Does the work that depends on the graph and the fixed inputs alone."""
+    def bind(self, request: Request, like: Bound | None = None) -> Bound:
+        """Does the work that depends on the graph and the fixed inputs alone.
+
+        `like` is for a request that differs only in the key's `renewed` relation, and in what lies on that.
+        """
         frame = self.frame()
         frame.attached = None
         try:
-            frame.run(GRAPH, request)
+            if like and self._renewal:
+                frame.attach(like)
+                frame.fill(self._renewal, request)
+            else:
+                frame.run(GRAPH, request)
             frame.attached = words = frame.words[self.bound_slots]
             return Bound(self, {i: frame.values[i] for i in self.stages[GRAPH].outliving}, words)
         finally:
@@ -101,7 +109,7 @@ class Frame:
         self._buffers: dict[int, NDArray[Any]] = {}
         self._room: dict[int, list[int]] = {}
         self._most_rows: dict[int, int] = {}
-        self._fill(self._stages[STATIC].first, None)
+        self.fill(self._stages[STATIC].first, None)
         self._static = dict(self.values)
 
     def attach(self, bound: Bound) -> None:
@@ -164,14 +172,14 @@ class Frame:
         return slot.shape if slot.rows is None else (self.values[slot.rows], *slot.shape)
 
     def _begin(self, number: int, leg: Leg, request: Any) -> None:
-        self._fill(leg, request)
+        self.fill(leg, request)
         self.make_room(number, leg)
         for i, result in leg.results:
             shape = self.shape(result)
             array, self.words[i] = self._target.allocate(math.prod(shape), self._dtype)
             self.values[i] = array.reshape(shape)
 
-    def _fill(self, leg: Leg, request: Any) -> None:
+    def fill(self, leg: Leg, request: Any) -> None:
         values, words, address = self.values, self.words.data, self._target.address
         for i, make, is_wired, dropped in leg.makers:
             values[i] = value = make(request, values)

@@ -52,6 +52,13 @@ class Original(Axis):
     of: Axis
 
 
+class Runs(Axis):
+    """The edges of a relation in the caller's order, so many at a time."""
+
+    length: int
+    relation: str
+
+
 class Same(IndexMap):
     """The identity on the base: it reorders rows, or picks some."""
 

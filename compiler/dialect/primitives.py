@@ -7,12 +7,12 @@ from ...ir.analysis.dependence import varying
 from ...ir.dataflow import Dataflow, Outlet
 from ...ir.features import BROADCAST, RESHAPE, reshape
 from ...ir.leaves import CONSTANT, constant, constant_of
-from ...ir.nodes import Node, Primitive
+from ...ir.nodes import Node, Primitive, dependents
 from ...ir.rows import DENSE, GATHER, OUTER_SUM, SPREAD, gather, spread
 from ...ir.schema import Schema
 from ...ir.types import Axis, IndexMap, Type
 from ...runtime.key import PlanKey
-from .axes import Same
+from .axes import Same, base
 
 
 class View(NamedTuple):
@@ -69,7 +69,11 @@ def schema_of(key: PlanKey) -> Schema:
 
 def varying_between_calls(program: Dataflow, key: PlanKey) -> set[Node]:
     """The nodes that cannot be computed once for each graph."""
-    return varying(program.order, key.fixed_roles if key.optimisations.hoist else ())
+    moving = varying(program.order, key.fixed_roles if key.optimisations.hoist else ())
+    if key.renewed is None:
+        return moving
+    renewed = {node for node in program.order if node.type.rows and base(node.rows).relation == key.renewed}
+    return moving | dependents(program.order, renewed.__contains__)
 
 
 def with_rows(node: Node, axis: Axis, args: Sequence[Node]) -> Node:

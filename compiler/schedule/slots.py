@@ -36,6 +36,7 @@ from ..dialect.axes import (
     Near,
     Original,
     Row,
+    Runs,
     Same,
     Transposition,
     base,
@@ -102,6 +103,8 @@ class Slots:
                 return self._make("length", self.index(Picked(axis, rows)))
             case Near() | NodeType():
                 return self._make("length", self.index(Same(axis, NODES)))
+            case Runs(length, relation):
+                return self._make("quotient", self.count(Edges(relation)), constants=(length,))
             case Grouped() | Entries():
                 return self._make("last", self.offsets(axis))
         return self._make("length", self._ends("target", axis))

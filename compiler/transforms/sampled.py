@@ -76,7 +76,8 @@ def for_samples(objective: Objective, evaluation: Network, unweighted: Collectio
     for path, variable in {**network.params, **network.state}.items():
         if variable.value.type.rows:
             raise cannot_sample(f"`{path}` : {variable.value.type} has a row axis, so each step would need all of it")
-    roots = [objective.loss, *(variable.next for variable in network.state.values() if variable.next)]
+    scores = network.outputs[: objective.ranks]
+    roots = [objective.loss, *scores, *(variable.next for variable in network.state.values() if variable.next)]
     if construct := next(filter(None, map(computes_with, topological(roots))), None):
         raise cannot_sample(f"it uses `{construct}`, which needs all of a graph's nodes or edges at once")
     plain = for_portions(roots, network.schema, unweighted)
@@ -87,7 +88,14 @@ def for_samples(objective: Objective, evaluation: Network, unweighted: Collectio
     images = {root: mapping.images[plain[root], 0] for root in roots}
     state = {path: replace(piece, next=piece.next and images[piece.next]) for path, piece in network.state.items()}
     schema = network.schema._replace(samples=tuple((hop.name, hop.relation) for hop in sorted(mapping.hops)))
-    sampled = Network(tuple(mapping.sources), (), network.params, state, origins=mapping.origins, schema=schema)
+    sampled = Network(
+        tuple(mapping.sources),
+        tuple(images[y] for y in scores),
+        network.params,
+        state,
+        origins=mapping.origins,
+        schema=schema,
+    )
     return Sampled(
         replace(objective, network=sampled, loss=images[objective.loss]),
         tuple(mapping.sources.values()),

@@ -138,7 +138,7 @@ def _find_subject(task: Task, data: Data, feed: Feed, names: Array, asked: dict[
     source, target = (_position("node", end, names) for end in asked[kind])
     relation = task.axis.relation
     if task.kind == LINKS and relation not in data.graph.relations:
-        feed = feed.with_pairs(relation, np.array([source]), np.array([target]))
+        feed = feed.with_pairs(relation, np.array([[source], [target]]))
     sources, targets, _ = feed.graph.relation(relation)
     ends = names[source], names[target]
     if not len(rows := np.flatnonzero((sources == source) & (targets == target))):

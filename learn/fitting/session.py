@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ...compiler.model import Model
 from ...compiler.report import KernelProfile
 from ...compiler.training import Run, Trainer
+from ...compiler.transforms.contests import in_contests
 from ...dsl.morphism import Morphism
 from ...ir.leaves import leaf
 from ...ir.network import Objective
@@ -21,19 +22,23 @@ from ...ir.nodes import substitution
 from ...runtime.errors import InputError
 from ...runtime.model import checked_seed
 from ...runtime.plan import Negative
+from ...runtime.runner import Bound
 from ...runtime.serve.columns import listing
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report
 from ..data.columns import Array
 from ..data.dataset import Data
+from ..links.ranks import ranks
 from ..saving.trained import DIVERGED, INTERRUPTED, Anchor, Record, Trained
 from ..scale.blockwise import Evaluator
 from ..scale.cluster import ALONE, Cluster
+from ..scale.ranking import Ranker
 from ..scale.sampling import SampledBatches
 from ..tasks import metrics
 from ..tasks.batches import Batch, Batches, GraphBatches
 from ..tasks.exposure import exposure_of
 from ..tasks.history import for_training, joined, windows_of
+from ..tasks.links import LinkBatches, ranking_baselines
 from ..tasks.naming import nodes_named, row_name
 from ..tasks.problem import Problem, pose
 from ..tasks.task import LINKS, spreads
@@ -110,8 +115,10 @@ class Session:
     def _fault(self, problem: Problem, part: str, values: Values) -> str | None:
         """Names the rows of a part that get no prediction, or else any others that get none."""
         task, feed, rows = problem.task, problem.feed, problem.split[part]
-        if task.kind == LINKS:
-            feed, rows = feed.with_pairs(task.axis.relation, *rows), np.arange(rows.shape[1])
+        if task.kind == LINKS:  # those of a part that trains are drawn anew, and one batch stands for them
+            batches = windows_of(problem.batches, part)[0]
+            feed, target, *_ = next(batches.epoch(np.random.default_rng(0))) if part == "train" else batches.whole(part)
+            rows = np.arange(len(target))
         with nodes_named(self._data):
             scores = task.scores(self._programs_for(problem).predictor.bind(feed, reused=False)(values)[0])
         name = partial(row_name, self._data, feed.graph, task.axis)
@@ -140,11 +147,11 @@ class Session:
             params=outcome.kept.values,
             task=problem.task,
             encodings=problem.encodings,
-            options={**self._data.options, **(vars(problem.calendar) if problem.calendar else {})},
+            options={**self._data.options, **problem.options, **(vars(problem.calendar) if problem.calendar else {})},
             anchor=Anchor.of(problem.diagram, self._data),
             metrics=measured,
             baseline={
-                part: metrics.baseline(problem.task, problem.labels["train"], labels) if len(labels) else {}
+                part: self._cluster.decided(partial(_baseline, problem, part)) if len(labels) else {}
                 for part, labels in held_out.items()
             },
             metric=validation.name if validation else None,
@@ -204,6 +211,13 @@ class Session:
         return values | {path: array.astype(self._dtype) for path, array in loaded.items()}
 
 
+def _baseline(problem: Problem, part: str) -> dict[str, float]:
+    usual = metrics.baseline(problem.task, problem.labels["train"], problem.labels[part])
+    return (
+        ranking_baselines(problem.rounds.get(part, ()), problem.ranked) | usual | dict(problem.baselines.get(part, {}))
+    )
+
+
 class _Programs:
     """The compiled forms of a diagram, each made when it is first needed."""
 
@@ -213,10 +227,20 @@ class _Programs:
         self.model = Model(diagram.network, dtype)
         self._trainer: Trainer | None = None
 
-    def trainer(self, objective: Objective, cluster: Cluster) -> Trainer:
+    def trainer(self, objective: Objective, cluster: Cluster, renewed: str | None) -> Trainer:
         if self._trainer is None:
-            self._trainer = Trainer(objective, self.dtype, add_up=cluster.add_up if cluster.size > 1 else None)
+            add_up = cluster.add_up if cluster.size > 1 else None
+            self._trainer = Trainer(in_contests(objective), self.dtype, add_up=add_up, renewed=renewed)
         return self._trainer
+
+    @cached_property
+    def ranker(self) -> Ranker:
+        return Ranker(self._diagram.network(False), self.dtype)
+
+    def ranking(self, problem: Problem, part: str, reused: bool) -> Callable[[Values], dict[str, float]]:
+        if part not in problem.rounds:
+            return lambda values: {}
+        return self.ranker.measuring(problem.rounds[part], problem.ranked, reused)
 
     @cached_property
     def predictor(self) -> Evaluator:
@@ -227,9 +251,10 @@ class _Programs:
     def loss(self) -> Evaluator:
         """The loss of each row in evaluation mode, with the target as one more input."""
         network, objective = self._diagram.network(False), self.objective
-        target = leaf("data", "the target", objective.target.type)
+        target = leaf("data", "the target", network.outputs[0].type)
         replacements = {**dict(zip(objective.network.outputs, network.outputs, strict=True)), objective.target: target}
-        loss = substitution([objective.loss], replacements)[objective.loss]
+        loss = in_contests(objective).loss
+        loss = substitution([loss], replacements)[loss]
         return Evaluator(replace(network, inputs=(*network.inputs, target), outputs=(loss,)), self.dtype)
 
 
@@ -246,7 +271,11 @@ class _Bound:
         if isinstance(first := windows_of(self._batches, "train")[0], SampledBatches):
             objective = first.objective
         self.is_shared = isinstance(first, SampledBatches | GraphBatches)
-        self._trainer = programs.trainer(objective, cluster if self.is_shared else ALONE)
+        if objective.ranks and problem.task.kind != LINKS:
+            raise InputError("a ranking loss is for link prediction, but the data gives the pairs and their target")
+        renewed = problem.task.axis.relation if problem.task.kind == LINKS and not self.is_shared else None
+        self._trainer = programs.trainer(objective, cluster if self.is_shared else ALONE, renewed)
+        self._like: dict[int, Bound] = {}  # by the identity of a batch's basis
         self.validation = _Validation(problem, programs, cluster) if len(problem.labels["val"]) else None
         # Binding compiles, which is then no part of the first epoch's time.
         self.first = self._bound(next(self._batches.epoch(np.random.default_rng(0))))
@@ -270,18 +299,27 @@ class _Bound:
             return self.validation.measure(values)
         batches = [window.whole(part) for window in windows_of(self.problem.batches, part)]
         predict = joined([self.programs.predictor.bind(each.feed, each.rows, reused=False) for each in batches])
-        return metrics.measure(task, task.scores(predict(values)[0]), labels)
+        found = metrics.measure(task, task.scores(predict(values)[0]), labels)
+        return found and self.programs.ranking(self.problem, part, reused=False)(values) | found
 
     def _bound(self, batch: Batch) -> tuple[Any, int]:
-        feed, target, rows, portion, size = batch
-        bound = self._trainer.bind(feed.graph, feed.inputs, target, rows, self._batches.fixed, portion)
+        feed, target, rows, portion, size, _, basis = batch
+        if like := self._like.get(id(basis)):
+            bound = self._trainer.rebind(like, feed.graph, feed.inputs, target)
+        else:
+            bound = self._trainer.bind(
+                feed.graph, feed.inputs, target, rows, self._batches.fixed or bool(basis), portion
+            )
+            self._like |= {id(basis): bound} if basis else {}
         return bound, size or len(target if rows is None else rows)
 
 
 class _Validation:
     def __init__(self, problem: Problem, programs: _Programs, cluster: Cluster) -> None:
         self._task, self._labels, self._cluster = problem.task, problem.labels["val"], cluster
-        self.name = metrics.deciding_metric(self._task, problem.diagram.schedule.metric, problem.labels["train"])
+        asked = problem.diagram.schedule.metric
+        self.name = metrics.deciding_metric(self._task, asked, problem.labels["train"], problem.ranked)
+        self._ranking = programs.ranking(problem, "val", reused=ranks(self.name))
         self._sign = -1 if self.name in metrics.LOWER_IS_BETTER else 1
         known: Mapping[str, metrics.Metric] = metrics.metrics_of(self._task)
         self._metric, self._tie_breaker = known.get(self.name), list(known.values())[-1]
@@ -290,6 +328,10 @@ class _Validation:
         batches = [window.whole("val") for window in windows_of(problem.batches, "val")]
         self._predict = joined([programs.predictor.bind(each.feed, each.rows) for each in batches])
         if self.name == "loss":
+            if programs.objective.ranks:
+                batches = [
+                    window.as_trained("val") for window in cast(list[LinkBatches], windows_of(problem.batches, "val"))
+                ]
             with_target = [replace(each.feed, inputs=(*each.feed.inputs, each.target)) for each in batches]
             self._losses = joined(list(map(programs.loss.bind, with_target, [each.rows for each in batches])))
 
@@ -298,6 +340,9 @@ class _Validation:
         return {f"val_{self.name}": value}, rank
 
     def _rank(self, values: Values, best: Rank) -> tuple[float, Rank]:
+        if ranks(self.name):
+            value = self._ranking(values).get(self.name, math.nan)
+            return value, WORST if math.isnan(value) else (value, 0.0)
         if self._metric is None:
             loss = float(self._losses(values)[0].mean())
             return loss, (-loss, 0.0) if math.isfinite(loss) else WORST
@@ -314,6 +359,6 @@ class _Validation:
 
     def measure(self, values: Values) -> dict[str, float]:
         found = metrics.measure(self._task, self._task.scores(self._predict(values)[0]), self._labels)
-        if self._metric is None and math.isfinite(loss := self._rank(values, WORST)[0]):
+        if self.name == "loss" and math.isfinite(loss := self._rank(values, WORST)[0]):
             found["loss"] = loss
-        return found
+        return found and self._ranking(values) | found

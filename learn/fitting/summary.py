@@ -76,9 +76,12 @@ def _metrics_text(summary: dict[str, Any]) -> str:
         )
         return _figure(summary[part].get(name)) + deviation
 
-    rows = [["", *parts, f"baseline ({parts[-1]})"]]
+    baseline = summary["baseline"][parts[-1]]
+    others = list(dict.fromkeys(key[key.index(" ") :] for key in baseline if " " in key))  # as in `mrr in friends`
+    rows = [["", *parts, f"baseline ({parts[-1]})", *map(str.strip, others)]]
     for name in dict.fromkeys(name for part in parts for name in summary[part]):
-        rows.append([name, *(cell(part, name) for part in parts), _figure(summary["baseline"][parts[-1]].get(name))])
+        baselines = (_figure(baseline.get(name + other)) for other in ("", *others))
+        rows.append([name, *(cell(part, name) for part in parts), *baselines])
     return "\n".join([title, *_aligned(rows)])
 
 

@@ -64,6 +64,11 @@ def joined_by(graph: Graph, name: str, pairs: Array, either_way: bool = True) ->
     return found.has(pairs) | (either_way and found.has(turned(pairs)))
 
 
+def edges_either_way(graph: Graph, name: str) -> PairSet:
+    both = (each for ends in _ends(graph, name) for each in (ends, turned(ends)))
+    return PairSet(both, graph.nodes, store=store_for(graph))
+
+
 def _own_relations(graph: Graph) -> list[str]:
     """A typed graph's `A` is made of its other relations."""
     return [name for name in graph.relations if name != "A" or not graph.types]
@@ -88,8 +93,8 @@ def _with_A(graph: Graph, kept: Kept) -> Kept:
 
 def _has_only_links(split: LinkSplit, name: str) -> bool:
     graph = split.predicted.graph
-    links = PairSet(_ends(graph, split.predicted.name), graph.nodes, store=store_for(graph))
-    return all(((ends[0] == ends[1]) | links.has(ends) | links.has(turned(ends))).all() for ends in _ends(graph, name))
+    links = edges_either_way(graph, split.predicted.name)
+    return all(((ends[0] == ends[1]) | links.has(ends)).all() for ends in _ends(graph, name))
 
 
 def _both_ways(graph: Graph, pairs: Array) -> PairSet:

@@ -71,4 +71,6 @@ def grouped(positives: Array, negatives: Array) -> Array:
 
 
 def group_labels(groups: int, negatives: int) -> Array:
-    return np.tile(np.arange(1 + negatives) == 0, groups).astype(np.int64)
+    labels = np.zeros(groups * (1 + negatives), np.int64)
+    labels[:: 1 + negatives] = 1
+    return labels

@@ -27,7 +27,7 @@ _ANCHOR = "#anchor"  # JSON too, but as an array: millions of ids would not fit 
 _EXPOSURE = "#exposure"  # since version 2
 _PROGRAM = {"source": str, "diagram": str, "settings": dict[str, Any]}
 _OPTIONS = {  # each may be absent
-    **dict.fromkeys(("id", "graph", "weight", "smiles"), str | None),
+    **dict.fromkeys(("id", "graph", "weight", "smiles", "predict"), str | None),
     **dict.fromkeys(("endpoints", "target", "molecule_features"), list[str]),
     **dict.fromkeys(("directed", "asked_directed"), Literal[True, False, None]),
     **{"time": list[str], "windows": int, "dated": bool, "day_first": bool | None, **get_type_hints(Calendar)},

@@ -150,7 +150,7 @@ class Trained(Description):
         ports.check_relations(self.diagram, data, pairs)
         feed = ports.encode(self.diagram, with_ages(self.diagram, data), self.encodings, self.dtype, report or _warn)
         if pairs is not None and pairs not in feed.graph.relations:
-            feed = feed.with_pairs(pairs, *feed.graph.relation("A")[:2])
+            feed = feed.with_pairs(pairs, np.array(feed.graph.relation("A")[:2]))
         return past.present() if (past := self.past(data, feed)) else feed
 
     def past(self, data: Data, feed: Feed) -> Past | None:

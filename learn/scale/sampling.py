@@ -26,6 +26,7 @@ from ..data.columns import Array
 from ..data.incoming import store_for
 from ..tasks.batches import Batch, Batches
 from ..tasks.feeds import Feed
+from ..tasks.problem import DEFAULT_SEEDS
 from .blockwise import Evaluator, array_of, as_kernels_read, input_for, unweighted
 from .cluster import Cluster
 from .sampler import ALL_NEIGHBOURS, Sampler, graph_of, nodes_at, portion_of
@@ -33,11 +34,9 @@ from .sampler import ALL_NEIGHBOURS, Sampler, graph_of, nodes_at, portion_of
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
 
-DEFAULT_SEEDS = 1024
-
 
 class SampledBatches:
-    """Cuts the one batch that `full` gives for an epoch into many. They are inputs for `objective`."""
+    """Cuts the batches of `full`, which each read the whole graph, into samples. They are inputs for `objective`."""
 
     fixed = False
 
@@ -58,14 +57,16 @@ class SampledBatches:
         depth = max((hop.level + 1 for hop in self._sampled.hops), default=0)
         self._fanout = _for_each_hop(diagram.schedule.fanout or (), int(reach.value), depth)
         self._sampler = Sampler(feed.graph, {hop.relation for hop in self._sampled.hops})
+        self._sources = dict(zip(self.objective.network.inputs, self._sampled.sources, strict=True))
         self._arrays = [_on_whole_graph(source, evaluation, feed, dtype) for source in self._sampled.sources]
 
     def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
-        (whole,) = self._full.epoch(rng)
-        order = rng.permutation(len(whole.target) if whole.rows is None else whole.rows)
-        for start in range(0, len(order), self._size):
-            rows = order[start : start + self._size]
-            yield self._batch(whole, self._cluster.share(rows), int(rng.integers(2**63)), len(rows))
+        for whole in self._full.epoch(rng):
+            order = rng.permutation(len(whole.target) // whole.run if whole.rows is None else whole.rows)
+            for start in range(0, len(order), self._size):
+                runs = order[start : start + self._size]
+                rows = (self._cluster.share(runs)[:, None] * whole.run + np.arange(whole.run)).ravel()
+                yield self._batch(whole, rows, int(rng.integers(2**63)), len(runs))
 
     def whole(self, part: str) -> Batch:
         return self._full.whole(part)
@@ -87,6 +88,10 @@ class SampledBatches:
         def part_of(node: Node, array: Any) -> Any:
             if array is None:
                 return edges[node.rows.relation].scales(count if node.rows.looped else None)
+            if (
+                (source := self._sources[node]) and source.type.rows == self._axis and whole.basis
+            ):  # it came with the pairs
+                array = array_of(source, self.objective.network, whole.feed, {})
             return input_for(portion, node, array)
 
         inputs = tuple(map(part_of, self.objective.network.inputs, self._arrays))

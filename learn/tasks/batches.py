@@ -28,6 +28,8 @@ class Batch(NamedTuple):
     rows: Array | None
     portion: Portion | None = None
     size: int | None = None
+    run: int = 1  # so many rows in turn belong together: a link and its negatives
+    basis: Feed | None = None  # the feed but for its pairs, if batches share that
 
 
 class Batches(Protocol):

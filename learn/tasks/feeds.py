@@ -14,6 +14,7 @@ from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation, sound_graph
 from ...runtime.jit import READ, WRITTEN, index_loop
 from ...runtime.patterns import Index, Portion, group_by
+from ...runtime.serve.pairs import with_categories
 from ...runtime.serve.pieces import MEMORY, Store
 from ..data.columns import Array
 from ..data.incoming import same_kind, store_for
@@ -33,9 +34,11 @@ class Feed:
     def contexts(self) -> dict[str, Array]:
         return {name: self.graph.context(name, axis is not None) for name, axis in self.context_axes.items()}
 
-    def with_pairs(self, name: str, source: Array, target: Array) -> Feed:
-        pairs = Graph.from_edges(source, target, self.graph.nodes)
-        return replace(self, graph=self.graph.with_context(**{name: pairs}))
+    def with_pairs(self, name: str, pairs: Array, categories: int = 0) -> Feed:
+        """The pairs must be of this graph's nodes."""
+        asked, relation = with_categories(pairs, categories), Relation(*np.ascontiguousarray(pairs[:2], np.int32))
+        graph = same_kind(self.graph, {**self.graph.relations, name: relation}, self.contexts() | asked)
+        return Feed(graph, self.inputs, self.input_axes, {**self.context_axes, **dict.fromkeys(asked, Edges(name))})
 
     def with_edges(self, kept: Mapping[str, Array]) -> Feed:
         """Only these rows of each relation that is named, and of everything that lies on them."""

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ...ir.types import Edges
 from ...runtime.serve.columns import counted
 from ...runtime.serve.encoding import Report
-from ...runtime.serve.pieces import pieces, pieces_of
+from ...runtime.serve.pieces import occurrences, pieces, pieces_of
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
 from ..links.holdout import UNDRAWN, LinkSplit, drawn_parts
+from ..links.leaks import edges_either_way, joined_by
 from ..links.negatives import group_labels
 from ..links.predicted import Predicted
-from .batches import Batch, Share
+from ..links.ranks import Contest, Scores, Standings, by_popularity
+from .batches import Batch
 from .exposure import earlier_parts, lists_training_rows
 from .feeds import Feed
+from .metrics import average_precision, roc_auc
 from .splits import has_split, part_mask
 
 
@@ -58,6 +62,48 @@ def _earlier_parts(data: Data, predicted: Predicted, exposure: Array | None) -> 
     return parts
 
 
+class Round(NamedTuple):
+    """Links that are ranked on one graph. `baselines` are other ways to score them, of which popularity has no name."""
+
+    feed: Feed
+    contest: Contest
+    baselines: Mapping[str, Scores]
+
+
+def rounds_of(links: LinkSplit, feed: Feed, overlapping: Sequence[str]) -> dict[str, list[Round]]:
+    predicted, train = links.predicted, links.links["train"]
+    counts = sum(occurrences(train.pairs(rows)[1], feed.graph.nodes) for rows in pieces(len(train)))
+    favoured = {"": None} | {f"in {name}": edges_either_way(feed.graph, name) for name in overlapping}
+    baselines = {name: by_popularity(predicted, np.asarray(counts), first) for name, first in favoured.items()}
+    alone = bool(predicted.categories)
+    return {
+        part: [Round(feed, Contest(predicted, links.links[part].pairs(), links.known(part), alone), baselines)]
+        for part in PARTS[1:]
+        if links.count(part)
+    }
+
+
+def ranking_baselines(rounds: Sequence[Round], names: Sequence[str]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for baseline in rounds[0].baselines if rounds else ():
+        standings = Standings.joined(each.contest.standings(each.baselines[baseline]) for each in rounds)
+        found |= {f"{name} {baseline}".strip(): standings.measure(name) for name in names}
+    return found
+
+
+def overlap_baselines(batches: LinkBatches, part: str, overlapping: Sequence[str]) -> dict[str, float]:
+    """The metrics of calling a pair a link if another relation has it."""
+    found: dict[str, float] = {}
+    labels = batches.labels(part)
+    for name in overlapping if len(labels) else ():
+        is_in = joined_by(
+            batches.feed.graph, name, np.array(batches.whole(part).feed.graph.relation(batches.relation)[:2])
+        )
+        for metric in (roc_auc, average_precision):
+            found[f"{metric.__name__} in {name}"] = metric(np.c_[~is_in, is_in].astype(float), labels)
+    return found
+
+
 @dataclass(frozen=True)
 class LinkBatches:
     """In a batch, each positive is followed by its negatives. `size` counts the positives of a step, if not all."""
@@ -68,7 +114,6 @@ class LinkBatches:
     targets: Array  # what the loss wants of a pair that is no link, and of one that is
     negatives: int
     size: int | None
-    share: Share
     fixed: bool = False
 
     def epoch(self, rng: np.random.Generator) -> Iterator[Batch]:
@@ -78,7 +123,12 @@ class LinkBatches:
                 yield self._batch(groups[:, start : start + (self.size or count)])
 
     def whole(self, part: str) -> Batch:
+        """With one negative for each link."""
         return self._batch(self._held_out[part])
+
+    def as_trained(self, part: str) -> Batch:
+        """With as many negatives as the loss expects."""
+        return self._batch(self.links.held_out_groups(self.negatives)[part])
 
     def labels(self, part: str) -> Array:
         """Of `whole`. Training has as many of either label as it is measured on."""
@@ -89,6 +139,7 @@ class LinkBatches:
         return self.links.held_out_groups(1)
 
     def _batch(self, groups: Array) -> Batch:
-        rows, count, width = groups.shape
-        feed = self.feed.with_pairs(self.relation, *groups.reshape(rows, -1))
-        return Batch(feed, self.targets.take(group_labels(count, width - 1), axis=0), None)
+        rows, count, run = groups.shape
+        feed = self.feed.with_pairs(self.relation, groups.reshape(rows, -1), self.links.predicted.categories)
+        target = self.targets.take(group_labels(count, run - 1), axis=0)
+        return Batch(feed, target, None, run=run, basis=self.feed)

@@ -5,7 +5,7 @@ With a column for each label or target, a measure is the mean of each one's, ove
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -118,9 +118,9 @@ def baseline(task: Task, training: Array, labels: Array) -> dict[str, float]:
     return measure(task, np.broadcast_to(guess, (len(labels), len(guess))), labels)
 
 
-def deciding_metric(task: Task, asked: str | None, training: Array) -> str:
-    """The metric by which an epoch is kept."""
-    names = [*metrics_of(task), "loss"]
+def deciding_metric(task: Task, asked: str | None, training: Array, ranked: Sequence[str] = ()) -> str:
+    """The metric by which an epoch is kept. `ranked` are the ranking metrics that are measured."""
+    names = [*ranked, *metrics_of(task), "loss"]
     if asked is None:
         # Where one class dominates, accuracy would favour an epoch that predicts nothing else.
         lopsided = task.kind == CLASSES and np.bincount(training).max() > 0.8 * len(training)

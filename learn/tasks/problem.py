@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from ...compiler.transforms.decoder import halves
 from ...ir.sizes import Size, product, substitute
 from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
@@ -25,11 +26,12 @@ from ..data.incoming import store_for
 from ..links.holdout import LinkSplit
 from ..links.leaks import hide_labelled_pairs, hide_links
 from ..links.predicted import Predicted
+from ..links.ranks import MOST_QUERIES, ranking_metrics, ranks
 from . import ports
 from .batches import Batches, FullBatch, GraphBatches, Share
 from .feeds import Feed, GraphSet
 from .history import Past, history_of, labelled_windows, with_ages
-from .links import LinkBatches, split_links, splits_links
+from .links import LinkBatches, Round, overlap_baselines, rounds_of, split_links, splits_links
 from .splits import Split, drawn_split, given_split, has_split
 from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task, unlabelled_task
 from .timeline import Calendar, calendar_of, timed_split
@@ -37,7 +39,7 @@ from .timeline import Calendar, calendar_of, timed_split
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
 
-DEFAULT_BATCH = 32
+DEFAULT_BATCH, DEFAULT_SEEDS = 32, 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,10 @@ class Problem:
     feed: Feed
     is_drawn: bool  # whether another seed would give another split, or other negatives
     calendar: Calendar | None = None
+    ranked: Sequence[str] = ()  # the ranking metrics
+    rounds: Mapping[str, Sequence[Round]] = field(default_factory=dict)  # by part, on which those are measured
+    baselines: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by part, besides the usual ones
+    options: Mapping[str, Any] = field(default_factory=dict)  # for the model to remember
 
     def seen(self) -> tuple[Axis, Mapping[str, Array]]:
         """The rows whose answers training meets. Without labels, those are the links."""
@@ -92,7 +98,7 @@ def pose(
         return _unlabelled(diagram, data, dtype, init, report, share)
     if predicts_links:
         links = _held_out_links(diagram, data, rng, init, report)
-        task, split, kept = link_task(axis, _width(shape)), links.ends(), hide_links(links, report).kept
+        task, split, (kept, overlapping) = link_task(axis, _width(shape)), links.ends(), hide_links(links, report)
         check_loss(task, _loss_name(diagram))
         training: dict[Axis, Array] = {Edges(name): rows for name, rows in kept.items()}
     else:
@@ -108,10 +114,13 @@ def pose(
     encodings = ports.fit_encodings(diagram, data, training, init.encodings if init else None)
     feed = ports.encode(diagram, data, encodings, dtype, report, kept)
     diagram, store = _sized(diagram, feed, task), store_for(data.graph)
+    more: dict[str, Any] = {}
     if predicts_links:
         targets = _target(diagram, task.target(np.arange(2), dtype))
-        batches: Batches = (pairs := LinkBatches(feed, axis.relation, links, targets, 1, None, share))
+        size = diagram.schedule.batch or (DEFAULT_SEEDS if diagram.schedule.fanout else None)
+        batches: Batches = (pairs := LinkBatches(feed, axis.relation, links, targets, diagram.schedule.negatives, size))
         labels = {part: pairs.labels(part) for part in PARTS}
+        more = _of_links(diagram, pairs, overlapping, report)
     else:
         target = _target(diagram, task.target(all_labels, dtype, store))
         batched = partial(_batches, diagram, axis, share)
@@ -139,6 +148,7 @@ def pose(
         feed=feed,
         is_drawn=is_drawn or predicts_links,
         calendar=calendar,
+        **more,
     )
 
 
@@ -188,6 +198,26 @@ def _unlabelled(diagram: Morphism, data: Data, dtype: str, init: Start | None, r
     )
 
 
+def _of_links(diagram: Morphism, batches: LinkBatches, overlapping: Sequence[str], report: Report) -> dict[str, Any]:
+    """The fields of a `Problem` that only link prediction has."""
+    links, asked = batches.links, diagram.schedule.metric
+    ranked = ranking_metrics(links.predicted, asked)
+    try:
+        if ranked:
+            halves(diagram.network(False))
+    except InputError as error:
+        if ranks(asked):
+            raise
+        report(str(error))
+        ranked = []
+    rounds = rounds_of(links, batches.feed, overlapping) if ranked else {}
+    if any(each.contest.is_sample for part in rounds.values() for each in part):
+        report(f"rankings are measured on a fixed sample of {MOST_QUERIES:,} sources")
+    baselines = {part: overlap_baselines(batches, part, overlapping) for part in PARTS[1:]}
+    options = {"predict": links.predicted.name} if links.predicted.name != "A" else {}
+    return {"ranked": ranked, "rounds": rounds, "baselines": baselines, "options": options}
+
+
 def _held_out_links(
     diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None, report: Report
 ) -> LinkSplit:
@@ -198,8 +228,6 @@ def _held_out_links(
             f"the target lies on the edges of A, but the result on `{ports.result_of(diagram)[0].relation}`. "
             "Leave the target out to predict links, or give a result on edges(A)"
         )
-    if diagram.schedule.batch and not diagram.schedule.fanout:
-        raise InputError("`batch` counts graphs, but link prediction trains on one. Add `fanout` to sample it")
     scored = ports.result_of(diagram)[0].relation
     ends = next(((source, target) for source, name, target in diagram.schema.relations if name == scored), None)
     return split_links(data, Predicted.of(data, ends=ends), rng, init.exposure if init else None, report)
@@ -210,6 +238,8 @@ def _labelled(
 ) -> tuple[Task, Array, Split]:
     axis, shape = ports.result_of(diagram)
     _check_target(data, axis, init)
+    if "negatives" in diagram.schedule.given:
+        raise InputError("`negatives` is for link prediction, but the data has a target for each row of the result")
     task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
     exposure = init.exposure if init and init.task.supervised else None
     if data.times:

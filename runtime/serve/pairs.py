@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 
 from .pieces import MEMORY, PIECE, Pile, Store, pieces_of
 
+PAIR_RELATION = "pair_relation"
 _MOST_SUSPECTS = 2**24 + 1
 _MOST_RANGES = 256
 
 
 def turned(pairs: NDArray[Any]) -> NDArray[Any]:
     return pairs[[1, 0, 2][: len(pairs)]]
+
+
+def with_categories(pairs: NDArray[Any], categories: int) -> dict[str, NDArray[Any]]:
+    """The context that tells a decoder which category is asked about, if there are any."""
+    return {PAIR_RELATION: pairs[2][:, None] == np.arange(categories)} if categories else {}
 
 
 class PairSet:
