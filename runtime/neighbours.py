@@ -4,6 +4,7 @@ Either way only proposes candidates. What decides is the sum of squared differen
 row, so the edges are the same both ways and on every machine.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ _TREE_DIMENSIONS = 8
 _LEAF = 12
 _SMALL_GRAPH = 48  # trying all of its pairs is quicker than a call of NumPy
 _BLOCK_NUMBERS = 1 << 18
+_TILE_WORK = 1 << 18  # BLAS takes no threads for so small a product; its threads would fight ours for the cores
 _POINTS = numba.types.Array(numba.float64, 2, "C", readonly=True)
 _WHOLE = numba.int64
 
@@ -34,19 +36,8 @@ def nearest(sizes: NDArray[np.int32], x: NDArray[Any], most: int, bound: float, 
     sources, counts = np.empty(min(room, most * len(points)), np.int32), np.zeros(len(points), np.int32)
     written = 0
     for first, last, lists in _searches(points, starts, [] if has_tree else sizes > _SMALL_GRAPH, most, bound):
-        found = _search(
-            points,
-            starts,
-            first,
-            last,
-            *(lists or (order[:0], order)),
-            splits,
-            leaf,
-            most,
-            bound,
-            sources[written:],
-            counts,
-        )
+        ranges = (*(lists or (order[:0], order)), splits, leaf)
+        found = _search(points, starts, first, last, *ranges, most, bound, sources[written:], counts)
         if found < 0:
             return None
         written += found
@@ -75,17 +66,25 @@ def _candidates(points: Any, most: int, bound: float) -> Iterator[tuple[int, Any
     dtype = np.float32 if width < 4096 else np.float64
     centred, error = (scaled - scaled.mean(0)).astype(dtype), 4 * (width + 8) * float(np.finfo(dtype).eps)
     norms = (1 - error) * np.einsum("ij,ij->i", centred, centred)[:, None]
-    left, right = (
-        np.hstack([-2 * centred, norms, np.ones_like(norms)]),
-        np.hstack([centred, np.ones_like(norms), norms]),
-    )
-    rows = max(16, _BLOCK_NUMBERS // size)
+    side = max(16, min(64, math.isqrt(_TILE_WORK // (width + 2))) // 16 * 16)
+    left = _tiled(np.hstack([-2 * centred, norms, np.ones_like(norms)]), side)
+    right = _tiled(np.hstack([centred, np.ones_like(norms), norms]), side).swapaxes(1, 2).copy()
+    tiles = max(1, _BLOCK_NUMBERS // size // side)
+    rows, products = tiles * side, np.empty((tiles, side, len(right), side), dtype)
     for start in range(0, size, rows):
-        least = left[start : start + rows] @ right.T  # no squared distance is less
+        block = left[start // side :][:tiles, None]
+        np.matmul(block, right, out=products[: len(block)].swapaxes(1, 2))
+        least = products.reshape(rows, -1)[: size - start, :size]  # no squared distance is less
         limit = min(bound / scale / scale, 4.0 * width)
         if most < size - 1:  # a node is among its own nearest here
             limit = np.partition(least, most)[:, most, None] + 8 * error * norms[start : start + rows]
         yield start, least <= limit / (1 - 8 * error) + 1e-24
+
+
+def _tiled(matrix: Any, side: int) -> Any:
+    tiles = np.zeros((-(-len(matrix) // side), side, matrix.shape[1]), matrix.dtype)
+    tiles.reshape(-1, matrix.shape[1])[: len(matrix)] = matrix
+    return tiles
 
 
 @index_loop(_POINTS, READ, _WHOLE, WRITTEN, WRITTEN)
