@@ -86,7 +86,7 @@ class Run:
     def __init__(
         self, key: PlanKey, values: Mapping[str, Any], optimisers: Arrays, seed: int, add_up: AddUp | None
     ) -> None:
-        self.steps = 0
+        self.steps, self.is_shared = 0, add_up is not None
         self._seed, self._dtype, self._add_up = checked_seed(seed), np.dtype(key.dtype), add_up
         self._paths, self._allocate = list(values), engine.BACKENDS[key.target].target.allocate
         self._arrays: tuple[Arrays, Arrays] = ({}, {})
@@ -125,6 +125,7 @@ class Run:
         if add_up := self._add_up:
             for stage, totals in enumerate(shares, CALL + 1):
                 add_up(totals)
+                frame.make_room(stage, batch.runner.stages[stage].first)  # an earlier one may have computed edges
                 frame.execute(stage)
         loss = self._loss.item()
         self.steps += isfinite(loss)
@@ -179,8 +180,7 @@ class Run:
         frame = wired.frame
         frame.attach(batch)
         self._check_shapes(frame, wired.with_rows)
-        for number in _step_stages(batch.runner):
-            frame.make_room(number, batch.runner.stages[number].first)
+        frame.make_room(CALL, batch.runner.stages[CALL].first)
 
     def _check_shapes(self, frame: Frame, variables: Sequence[Argument]) -> None:
         for slot in variables:

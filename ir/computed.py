@@ -19,7 +19,7 @@ from .recipes import COMPLETE, Computed, Kind, Recipe, recipes_in
 from .rows import gather
 from .schema import only, widened
 from .sizes import Size, product
-from .types import NODES, Edges, IllTyped, IndexMap, Type, is_nodes
+from .types import NODES, Axis, Edges, IllTyped, IndexMap, Type, is_nodes
 
 Draw = Callable[[Type], Node]  # fresh noise
 _DRAWS = (2,)  # the 24 bits of one would not tell the rows of a large graph apart
@@ -55,13 +55,19 @@ def select(matrix: Adjacency, keep: Node) -> Adjacency:
     return replace(matrix, relation=recipe, weights=_onto(Edges(recipe), matrix.weights), looped=False, drawn=())
 
 
-def selected(matrix: Adjacency, values: Node) -> Node:
-    """Values on the edges that `matrix` was selected from, in any number of steps, for those that it kept."""
-    axes = [matrix.axis]
+def selected_from(edges: Axis) -> Axis | None:
+    if isinstance(recipe := edges.relation, Recipe) and recipe.kind == "select" and edges == Edges(recipe):
+        return recipe.maps[0].domain
+    return None
+
+
+def selected(edges: Axis, values: Node) -> Node:
+    """Values on the rows that `edges` were selected from, in any number of steps, for those that were kept."""
+    axes = [edges]
     while axes[-1] != values.type.rows:
-        if not isinstance(recipe := axes[-1].relation, Recipe) or recipe.kind != "select" or axes[-1].looped:
-            raise IllTyped(f"{matrix.axis} are not selected from the rows of {values.type}")
-        axes.append(recipe.maps[0].domain)
+        if (wider := selected_from(axes[-1])) is None:
+            raise IllTyped(f"{edges} are not selected from the rows of {values.type}")
+        axes.append(wider)
     for axis in reversed(axes[:-1]):
         values = _onto(axis, values)
     return values

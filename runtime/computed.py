@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InputError
+from .errors import InputError, NotFinite
 from .jit import READ, WRITTEN, index_loop
 from .neighbours import nearest
 from .patterns import Grouping, Index, group_by
@@ -68,7 +68,7 @@ def _knn_edges(request: Any, k: int, sizes: Index, x: NDArray[Any]) -> Chosen:
 def _nearby_edges(relation: str, sizes: Index, x: NDArray[Any], most: int, bound: float) -> Chosen:
     if not (is_finite := np.isfinite(x)).all():
         at = tuple(np.argwhere(~is_finite)[0])
-        raise InputError(f"`{relation}` needs finite coordinates, but node {at[0]} has {x[at]}")
+        raise NotFinite(f"`{relation}` needs finite coordinates, but node {at[0]} has {x[at]}")
     if (found := nearest(sizes, x, most, bound, MOST_COMPUTED_EDGES)) is None:
         raise _too_many(relation, "use a smaller radius, or `knn`")
     source, target = found[0], np.repeat(np.arange(len(x), dtype=np.int32), found[1])
@@ -147,7 +147,8 @@ def _ranks(request: Any, sizes: Index, groups: Index, score: NDArray[Any]) -> ND
 def _table_rows(request: Any, entries: int, sizes: Index, index: NDArray[Any]) -> Chosen:
     if not (fits := (index >= 0) & (index < entries) & (index == np.floor(index))).all():
         row = fits.argmin()
-        raise InputError(f"`lookup` needs whole numbers from 0 to {entries - 1}, but row {row} has {index[row]:g}")
+        kind = InputError if np.isfinite(index[row]) else NotFinite
+        raise kind(f"`lookup` needs whole numbers from 0 to {entries - 1}, but row {row} has {index[row]:g}")
     return Chosen(index.astype(np.int32))
 
 

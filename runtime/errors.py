@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A graph, an array or a parameter does not fit the model."""
 
 
+class NotFinite(InputError):
+    """A value from which indices are to be made is infinite or NaN, as it is once training has diverged."""
+
+
 def printable(text: str) -> str:
     """With escapes for line breaks and control characters, so that a user's text stays text."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -129,7 +129,9 @@ def assert_matches_interpreter(model, graph, seed=0, training=False, forward=Fal
     values = dict(zip(leaves, arrays(leaves.values(), 0.5), strict=True))
     if network.state:
         values = model.init(seed, graph) | values
-    xs, dys = [drawn(x).astype(model.dtype) for x in arrays(network.inputs)], arrays(network.outputs)
+    xs = [drawn(x).astype(model.dtype) for x in arrays(network.inputs)]
+    world = expected_results(network, graph, values, xs, (), seed)[1]  # the inputs may decide what edges there are
+    dys = [np.asarray(rng.normal(size=world.shape(y.type)), model.dtype) for y in network.outputs]
     found, is_dense = [], all(isinstance(x, np.ndarray) for x in xs)
     if reverse:
         ys, pullback = model.vjp(values, graph, tuple(xs), training=training, seed=seed, input_gradient=is_dense)

@@ -6,7 +6,7 @@ from ...ir.dataflow import Dataflow
 from ...ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
 from ...ir.leaves import CONSTANT, INPUT
 from ...ir.nodes import Node
-from ...ir.rows import DENSE, GATHER, SPREAD
+from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD
 from ..dialect.axes import Same, is_all_pairs, is_edge_like
 from ..dialect.primitives import HASH, MOVES, OUTPUT, VIEW, storage, unshaped
 
@@ -80,7 +80,7 @@ def _footprint(node: Node, known: dict[Node, _Footprint]) -> _Footprint:
 
 def _worth_repeating(node: Node, footprint: _Footprint, varying: set[Node]) -> bool:
     on_edges, width = is_edge_like(node.rows), node.type.width
-    if node.op in (HASH, BROADCAST) or (is_all_pairs(node.rows) and node.op not in (INPUT, OUTPUT)):
+    if node.op in (HASH, BROADCAST) or (is_all_pairs(node.rows) and node.op not in (INPUT, OUTPUT, SEGMENT)):
         return True
     if node.op is GATHER:  # narrow rows that depend on the graph alone are put in order once
         return node in varying or width > (

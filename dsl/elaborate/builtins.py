@@ -174,7 +174,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "knn": ("x", _within_graphs(_knn), ("k",)),
     "radius": ("x", _within_graphs(_radius), ("r",)),
     "select": ("Mx", _plain(computed.select)),
-    "selected": ("Mx", _plain(computed.selected)),
+    "selected": ("Mx", lambda site, S, e: computed.selected(S.axis, e)),
     "rank_in": ("Mx", lambda site, M, x: computed.rank(M.dst, x)),
     "rank_nodes": ("x", _pooling(computed.rank)),
     "shuffle": ("x", _within_graphs(lambda site, x: computed.shuffle(x, site.run.fresh_noise))),

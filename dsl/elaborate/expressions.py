@@ -22,6 +22,7 @@ from .values import (
     NUMBERS,
     UNKNOWN,
     Binding,
+    BuiltIn,
     Closure,
     Env,
     Function,
@@ -47,7 +48,8 @@ def unread(run: Elaboration, node: s.Syntax, env: Env) -> Value:
 
 def adjacency_at(run: Elaboration, node: s.Syntax, env: Env) -> Value:
     if (value := evaluate(run, node, env)) is not UNKNOWN and not is_adjacency(value):
-        raise wrong_kind("an adjacency", value, node.span)
+        hint = "apply it, as in `complete()` or `knn[k](x)`" if isinstance(value, BuiltIn) else ""
+        raise wrong_kind("an adjacency", value, node.span, hint=hint)
     return value
 
 

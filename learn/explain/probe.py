@@ -19,7 +19,7 @@ from ...ir.leaves import CONSTANT, constant, constant_of, leaf, name_of
 from ...ir.network import Network, Variable
 from ...ir.nodes import Node, topological
 from ...ir.reverse import reverse
-from ...ir.types import NODES, SCALAR, Edges
+from ...ir.types import NODES, SCALAR, Axis, Edges
 
 UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameters
 _OUTPUT = Outlet("output", "0")
@@ -164,11 +164,19 @@ def _homogeneous(program: Dataflow, behaviour: Mapping[Node, Local], unit: Node)
 
 def _gated(program: Dataflow, gate: Node) -> Dataflow:
     """Weights every sum over edges. A mean or a softmax over edges, which has two sums, becomes a weighted one."""
-    gates = {Edges("A"): gate, Edges("A", looped=True): _ADJACENCY.pad_loops(gate, constant(1))}
+
+    def gate_on(axis: Axis | None) -> Node | None:
+        if axis is None or axis == gate.rows:
+            return None if axis is None else gate
+        if axis.looped:
+            plain = gate_on(Edges(axis.relation))
+            return plain and Adjacency(axis.relation, plain).pad_loops(plain, constant(1))
+        wider = gate_on(computed.selected_from(axis))
+        return wider and computed.selected(axis, wider)
 
     def rule(node: Node, args: Sequence[Node]) -> Node | None:
-        if not rows.is_sum(node) or node.rows != NODES or args[0].rows not in gates:
+        if not rows.is_sum(node) or node.rows != NODES or (factor := gate_on(args[0].rows)) is None:
             return None
-        return node.with_args([pointwise.MUL(args[0], broadcast_to(gates[args[0].rows], args[0].type))])
+        return node.with_args([pointwise.MUL(args[0], broadcast_to(factor, args[0].type))])
 
     return program.rewrite(rule)

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ...compiler.training import Run
+from ...runtime.errors import NotFinite
 from ..data.columns import Array
 from ..saving.trained import DIVERGED, INTERRUPTED, OUT_OF_PATIENCE, Record
 
@@ -85,6 +86,10 @@ def fit(
                 progress.stopped = OUT_OF_PATIENCE
     except KeyboardInterrupt:
         progress.stopped = INTERRUPTED
+    except NotFinite:
+        if not run.steps or run.is_shared:  # then the data is at fault, or other processes would wait for this one
+            raise
+        progress.stopped = DIVERGED
     if validation or progress.stopped == DIVERGED:
         return progress
     if all(map(_is_finite, run.values.values())):

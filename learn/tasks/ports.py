@@ -24,6 +24,7 @@ from ..data.incoming import store_for
 from ..data.relevance import features_of
 from ..data.source import Options
 from .feeds import Feed
+from .indices import index_features, with_raw_indices
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -128,7 +129,11 @@ def fit_encodings(
     diagram: Morphism, data: Data, training: Mapping[Axis, Array], saved: Mapping[str, Encoding] | None = None
 ) -> dict[str, Encoding]:
     """`training` has the rows to fit on. All rows count on an axis that it lacks. `saved` encodings are kept."""
-    ports = ports_of(diagram)
+    ports, network = ports_of(diagram), diagram.network(True)
+    inputs = dict(zip(network.inputs, (port.key for port in ports), strict=False))
+    indices = [
+        (inputs.get(leaf, f"{role_of(leaf)} {name_of(leaf)}"), run) for leaf, run in index_features(network.outputs)
+    ]
 
     def fitted(port: Port) -> Encoding:
         rows = training.get(port.type.rows) if port.type.rows else None
@@ -138,7 +143,9 @@ def fit_encodings(
         features = _features(port, ports, data, kept or None)
         if data.times and isinstance(features, Table) and rows is not None:  # later rows have no say at all
             features, rows = features.take(rows), None
-        return revived(kept, features, rows) if kept else fit_encoding(features, rows)
+        if kept:
+            return revived(kept, features, rows)
+        return with_raw_indices(fit_encoding(features, rows), [run for key, run in indices if key == port.key])
 
     return {port.key: fitted(port) for port in ports}
 

@@ -191,6 +191,22 @@ def test_a_reparameterisation_reaches_the_values_that_choose_edges():
     assert np.array_equal(squared.forward({new: value}, GRAPH, X), plain.forward({old: value * value}, GRAPH, X))
 
 
+def test_results_on_computed_edges_and_their_gradients():
+    model = program("src(complete(), x) * dst(complete(), x), src(radius[2](linear[2](x)), x)").compile(dtype="float64")
+    assert_matches_interpreter(model, GRAPH, forward=True)
+
+
+def test_grad_goes_through_them():
+    text = """
+    layer f(x) {
+      param table : [2, 3] = normal[1]
+      return tanh(radius[2](x) @ x + complete() @ shuffle(x)) * lookup(table * rows_sum(x), sum(x) > 0)
+    }
+    diagram main : [n, 3] -> ([n, 3], [n, 3]) = linear[3] ; grad[f]
+    """
+    assert_matches_interpreter(para.loads(text)["main"].compile(dtype="float64"), GRAPH)
+
+
 def test_with_types_random_rows_keep_their_type():
     text = """
     nodes paper, author
@@ -246,3 +262,37 @@ def test_explaining_and_sampling():
     for construct, source in (("knn", text), ("select", "diagram main = gcn[2] under remove_edges[0.1](A)")):
         with pytest.raises(InputError, match=f"cannot be sampled: .* uses `{construct}`"):
             para.train(para.loads(source + "\ntrain main { fanout = 2 }"), data, epochs=1)
+
+
+def test_selected_edges_are_explained():
+    source, target, x, y = two_communities()
+    data = para.Data(para.Graph.from_edges(source, target, len(x)), x, y)
+    plain = para.train(para.loads("diagram main = gin[linear[2]]"), data, epochs=2)
+    selection = para.train(
+        para.loads("diagram main = gin[linear[2]] under select(A, ones_like(weights(A)))"), data, epochs=2
+    )
+    ours, theirs = (
+        {edge.row: edge.gradient for edge in each.explain(data, node=99).edges} for each in (selection, plain)
+    )
+    assert theirs and ours == pytest.approx(theirs, abs=1e-5)
+
+
+def test_a_column_of_indices_is_not_standardised(tmp_path):
+    rows = "".join(f"{i},{i * 0.37},{i % 7},{i % 7 in (1, 4, 5)}\n" for i in range(200))
+    text = "layer main(x) {\n param table : [7, 2] = zeros\n return lookup(table, slice[1, 2](x))\n}"
+    nodes, edges = write(tmp_path, nodes_csv="id,size,element,label\n" + rows, edges_csv="source,target\n0,1\n")
+    trained = para.train(
+        para.loads(text), para.read_data(nodes=nodes, edges=edges, target="label", directed=True), epochs=5
+    )
+    assert trained.metrics["test"]["accuracy"] == 1
+    assert [code.scale == 1 for code in trained.encodings["x"].columns] == [False, True]
+
+
+def test_coordinates_that_diverge_end_training_as_a_loss_that_diverges_does():
+    text = """
+    layer near(x) { return knn[2](x) @ x }
+    diagram main = linear[2] ; exp ; near ; pool_sum ; linear[2]
+    train main { optimizer = adam[rate = 1000] }
+    """
+    with pytest.raises(InputError, match="a lower rate may help"):
+        para.train(para.loads(text), clouds(), epochs=5)

@@ -23,6 +23,13 @@ def cases():
     labelled = para.Data(graphs, rng.normal(size=(72, 3)), np.arange(12) % 2, train=np.arange(9), val=[9, 10, 11])
     yield program(body, "batch = 4", "[graphs, 2]", "sgd[rate = 0.1]"), labelled
 
+    source = """
+    layer near(x) { return (edge_conv[linear[3]] under knn[2](x))(x) }
+    diagram main = linear[3] ; batch_norm ; near ; batch_norm ; top_k[0.5, near] ; pool_sum ; linear[2]
+    train main { batch = 4 }
+    """
+    yield para.loads(source), labelled
+
     source = "diagram main = dropout[0.3] ; gcn[2]\ntrain main {\n fanout = 2\n batch = 13\n}"
     words = scipy.sparse.csr_array((rng.random((40, 64)) < 0.1).astype(float))
     yield para.loads(source), para.Data(data.graph, words, data.y, train=data.train)
