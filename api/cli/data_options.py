@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
 _DATA = Annotated[
     str | None, typer.Argument(metavar="DATA", help="A file, a folder, or a data set's name, such as karate.")
 ]
-_TYPES = {"": bool, "FILE": Path | None, "NAME=FILE[:COLUMNS]": list[str] | None}  # by metavar; the rest are text
+_TYPES = {"": bool, "FILE": Path | None}  # by metavar; one with a `=` is repeated, and the rest are text
+_BY_NAME = ("nodes", "edges", "id", "features")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class DataOptions(Choices):
 
     @classmethod
     def parsed(cls, directed: bool, context: list[str] | None, **others: Any) -> DataOptions:
+        others |= {name: _by_name(name, others[name] or []) for name in _BY_NAME}
         if all(others[name] is None for name in ("data", "nodes", "edges", "graphs")):
             raise typer.BadParameter("give DATA, or tables with --nodes and --edges")
         if directed and others["undirected"]:
@@ -47,8 +51,11 @@ class DataOptions(Choices):
         """What may be read, and so must not be written."""
         from paralang.learn.data.readers import files_of
 
-        contexts = [name for given in (self.context or {}).values() for name in (given, given.rpartition(":")[0])]
-        names = self.data, self.nodes, self.edges, self.graphs, self.features, *contexts
+        options = self.data, self.nodes, self.edges, self.graphs, self.features, self.context
+        given = [
+            str(name) for each in options if each for name in (each.values() if isinstance(each, dict) else [each])
+        ]
+        names = [name for each in given for name in (each, each.rpartition(":")[0])]
         return [file for name in names if name for file in files_of(Path(name))]
 
     def read(self, diagram: Morphism | None, remembered: Mapping[str, Any], quiet: bool = False, **more: Any) -> Data:
@@ -67,6 +74,19 @@ class DataOptions(Choices):
         return data
 
 
+def _by_name(option: str, given: list[str]) -> Any:
+    """One value, or a dict of those written as NAME=VALUE. The name of a file may hold a `=` too."""
+    parts = [re.fullmatch(r"([^=/\\]+)=(.*)", each, re.DOTALL) if not os.path.lexists(each) else None for each in given]
+    if len(given) < 2 and not any(parts):
+        return next((Path(each) if option in ("nodes", "edges") else each for each in given), None)
+    named = {part[1].strip(): part[2] for part in parts if part and part[2]}
+    if len(named) < len(given):
+        form = next(field.metadata["metavar"] for field in fields(Choices) if field.name == option)
+        form = form.replace("[", "").replace("]", "")
+        raise typer.BadParameter(f"each that is given must be {form}, with a name of its own", param_hint=f"--{option}")
+    return named
+
+
 def report(note: str) -> None:
     """Progress goes to standard error. Control characters in users' text must not reach the terminal."""
     print(printable(note), file=sys.stderr)
@@ -81,7 +101,7 @@ def takes_data(command: Callable[..., None]) -> Callable[..., None]:
     for field in fields(Choices):
         metavar = field.metadata["metavar"]
         option = typer.Option(f"--{field.name.replace('_', '-')}", metavar=metavar or None, help=field.metadata["help"])
-        hint = Annotated[_TYPES.get(metavar, str | None), option]  # type: ignore[valid-type]
+        hint = Annotated[_TYPES.get(metavar, list[str] | None if "=" in metavar else str | None), option]  # type: ignore[valid-type]
         shared.append(inspect.Parameter(field.name, keyword, default=None if metavar else False, annotation=hint))
 
     @functools.wraps(command)

@@ -13,18 +13,21 @@ def _option(metavar: str, help: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Choices:
-    """A table is a path or a DataFrame. An option with no metavar is a flag."""
+    """A table is a path or a DataFrame. An option with no metavar is a flag, and one with `[NAME=]` may be a dict."""
 
-    nodes: Any = _option("FILE", "A table with a row for each node.")
-    edges: Any = _option("FILE", "A table with a row for each edge.")
+    nodes: Any = _option("[TYPE=]FILE", "A table with a row for each node, or for each of one type.")
+    edges: Any = _option("[NAME=]FILE", "A table with a row for each edge. A named one may end in :SOURCE,TARGET.")
     graphs: Any = _option("FILE", "A table with a row for each graph.")
     smiles: str | None = _option("COLUMN", "The graph table's column with a molecule in each row.")
     target: str | Sequence[str] | None = _option("COLUMNS", "What to predict.")
     predict: str | None = _option("NAME", "The relation whose links to predict, if there are several.")
-    id: str | None = _option("COLUMN", "The node table's column that edges refer to.")
+    id: Any = _option("[TYPE=]COLUMN", "The node table's column that edges refer to.")
+    type: str | None = _option("COLUMN", "The node table's column with each node's type.")
     endpoints: str | Sequence[str] | None = _option("SOURCE,TARGET", "The columns with an edge's ends.")
+    bipartite: bool = _option("", "The two ends are two kinds of thing, each with its own ids.", False)
+    relation: str | None = _option("COLUMN", "The column with each edge's relation, as in a knowledge graph.")
     weight: str | None = _option("COLUMN", "The column with an edge's weight.")
-    features: Any = _option("COLUMNS|FILE", "The node features, if not all columns.")
+    features: Any = _option("[TYPE=]COLUMNS|FILE", "The node features, if not all columns.")
     ignore: str | Sequence[str] | None = _option("COLUMNS", "Columns that are no features.")
     categorical: str | Sequence[str] | None = _option("COLUMNS", "Columns whose numbers are codes for categories.")
     split: str | None = _option("COLUMN", "The column that says train, val or test; for molecules also scaffold.")

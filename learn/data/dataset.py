@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType
 from ...runtime.errors import InputError
-from ...runtime.graph import Graph, is_sparse, plain
-from ...runtime.serve.columns import Table, counted
+from ...runtime.graph import Graph, is_sparse, numbers, plain, row_indices
+from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.nested import with_vectors
 from .columns import Array, column_of, table_of
 from .relevance import features_of
 
 EDGES = Edges("A")
+RELATION = "relation"  # the context with the category of each edge of a knowledge graph
 PARTS = ("train", "val", "test")
 
 
@@ -39,6 +40,7 @@ class Data:
     `x` is an array or a sparse matrix, used as given, or a DataFrame, which is encoded; a tuple gives several inputs.
     `y` has a row for each row of the diagram's result. `train`, `val` and `test` are masks or indices of those rows;
     in link prediction, which has no `y`, of the edges.
+    If the graph has types, `x` and `ids` may be dicts by type, and `y` a dict with the one type or relation it is on.
     """
 
     graph: Any = None
@@ -55,6 +57,7 @@ class Data:
     target_axis: Axis | None = None
     tables: Mapping[Axis, Table] = field(default_factory=dict)  # the columns that describe nodes, edges and graphs
     contexts: Mapping[str, tuple[Axis, Table]] = field(default_factory=dict)  # those that still need encoding
+    edge_features: Mapping[str, Array] = field(default_factory=dict)  # of typed relations, where they are arrays
     listed: Mapping[Axis, Array | slice] = field(default_factory=dict)  # the user's rows, where they differ
     times: Mapping[Axis, Array] = field(default_factory=dict)  # when each row came to be, on the axes that say
     options: Mapping[str, Any] = field(default_factory=dict)  # how to read more files like these
@@ -67,16 +70,35 @@ class Data:
         x = tuple(_features(part) for part in x) if isinstance(x, tuple) else _features(x)
         graph = _graph(self.graph, x[0] if isinstance(x, tuple) and x else x)
         ids = list(self.graph.nodes) if self.ids is None and is_networkx(self.graph) else self.ids
-        for name, value in {"graph": graph, "x": x, "y": _target(self.y), "ids": _ids(ids, graph.nodes)}.items():
+        if isinstance(x, Mapping):
+            _check_by_type("x", x, graph)
+        axis, y = _typed_target(self.y, graph) if isinstance(self.y, Mapping) else (self.target_axis, self.y)
+        ids = _ids_by_type(ids, graph) if isinstance(ids, Mapping) else ids
+        settled = {"graph": graph, "x": x, "y": _target(y), "target_axis": axis, "ids": _ids(ids, graph.nodes)}
+        for name, value in settled.items():
             object.__setattr__(self, name, value)
 
     def count(self, axis: Axis) -> int:
         if axis == NODES:
             return self.graph.nodes
+        if isinstance(axis, NodeType):
+            return len(self.graph.nodes_of(axis.name))
         return len(self.graph.graph_sizes if axis == GRAPHS else self.graph.relation(axis.relation).source)
 
     def node_names(self) -> Array:
-        return numbered_ids(self.graph.nodes) if self.ids is None else self.ids
+        """Each type has ids of its own, so two nodes may share one."""
+        if self.ids is not None:
+            return self.ids
+        return _ids_by_type({}, self.graph) if self.graph.types else numbered_ids(self.graph.nodes)
+
+    def node_keys(self, nodes: Any = slice(None)) -> Array:
+        """Names that tell the nodes of a graph apart: the ids, each after its type if there are types."""
+        names, types = self.node_names()[nodes], self.node_type_names()
+        return names if types is None else types[nodes] + " " + names
+
+    def node_type_names(self) -> Array | None:
+        types = self.graph.types
+        return np.array(types.names, object)[types.codes] if types else None
 
     def __repr__(self) -> str:
         given = [name for name in ("x", "y", *PARTS) if getattr(self, name) is not None]
@@ -84,15 +106,32 @@ class Data:
 
 
 def row_noun(axis: Axis) -> str:
+    if isinstance(axis, NodeType):
+        return f"`{axis}` node"
     return f"`{axis.relation}` edge" if axis.relation and axis != EDGES else axis.noun
+
+
+def part_mask(part: str, given: Any, count: int, noun: str) -> Array:
+    rows = numbers(part, () if given is None else plain(given))
+    if rows.dtype == bool or (rows.shape == (count,) and count > 2 and np.isin(rows, (0, 1)).all()):
+        if rows.shape != (count,):
+            raise InputError(f"the mask `{part}` has the shape {rows.shape}, but the result has {counted(count, noun)}")
+        return rows.astype(bool, copy=False)
+    mask = np.zeros(count, bool)
+    mask[row_indices(part, rows, count)] = True
+    return mask
 
 
 def stored_axis(axis: Axis) -> tuple[str, tuple[Any, ...]]:
     """As saved models and prepared folders spell it."""
+    if isinstance(axis, NodeType):
+        return "type", (axis.name,)
     return ("edges", (axis.relation, axis.looped)) if isinstance(axis, Edges) else (str(axis), ())
 
 
 def restored_axis(kind: str, detail: Sequence[Any]) -> Axis:
+    if kind == "type":
+        return NodeType(*detail)
     return Edges(*detail) if kind == "edges" else {"n": NODES, "graphs": GRAPHS}[kind]
 
 
@@ -135,7 +174,7 @@ def _graph(graph: Any, x: Any) -> Graph:
     if isinstance(graph, Graph):
         return graph
     if graph is None:
-        if x is None:
+        if x is None or isinstance(x, Mapping):
             raise InputError("Data needs a graph, features `x`, or both")
         return Graph.from_edges((), (), len(x) if isinstance(x, Table) else x.shape[0])
     if is_networkx(graph):
@@ -161,9 +200,35 @@ def _stacked(parts: list[Any]) -> Any:
 def _features(x: Any) -> Any:
     if x is None or isinstance(x, Table | IndexSets):
         return x
+    if isinstance(x, Mapping):
+        return {name: _features(part) for name, part in x.items() if part is not None}
     if is_frame(x):
         return features_of(with_vectors(table_of("x", x)))[0]
     return x.tocsr() if is_sparse(x) else _rows("x", x)
+
+
+def _check_by_type(what: str, parts: Mapping[str, Any], graph: Graph) -> None:
+    for name, part in parts.items():
+        rows, count = part.shape[0] if hasattr(part, "shape") else len(part), len(graph.nodes_of(name))
+        if rows != count:
+            raise InputError(f"{what} has {counted(rows, 'row')} for {counted(count, f'`{name}` node')}")
+
+
+def _typed_target(y: Mapping[str, Any], graph: Graph) -> tuple[Axis, Any]:
+    axes: dict[str, Axis] = {name: NodeType(name) for name in graph.node_types}
+    axes |= {name: Edges(name) for _, name, _ in graph.edge_types}
+    if len(y) != 1 or (name := next(iter(y))) not in axes:
+        raise InputError(f"y must have one of the graph's types or relations ({listing(axes)}), not {listing(y)}")
+    return axes[name], y[name]
+
+
+def _ids_by_type(given: Mapping[str, Any], graph: Graph) -> Array:
+    """A type that has none numbers its nodes from 0."""
+    _check_by_type("ids", given, graph)
+    ids = np.empty(graph.nodes, object)
+    for name, count in graph.node_types.items():
+        ids[graph.nodes_of(name)] = id_texts(given[name]) if name in given else numbered_ids(count)
+    return ids
 
 
 def _target(y: Any) -> Any:

@@ -21,9 +21,9 @@ from .relevance import holds_dates
 _IGNORED = 1e200  # as a scale, it makes all values alike: nothing can be learned of a constant
 
 
-def fit_encoding(features: Any, rows: Array | None) -> Encoding:
+def fit_encoding(features: Any, rows: Array | None, node_type: str | None = None) -> Encoding:
     if features is None:
-        return Encoding("degrees", (len(DEGREE_RANGES),))
+        return Encoding("degrees", (len(DEGREE_RANGES),), node_type=node_type)
     if not isinstance(features, Table):
         return Encoding("indices" if isinstance(features, IndexSets) else "array", tuple(map(int, features.shape[1:])))
     codes = tuple(code for column in features.columns for code in _fit_codes(column, rows) if code.names)
@@ -87,6 +87,15 @@ def apply_encoding(
     encoding: Encoding, what: str, features: Any, graph: Graph, dtype: str, report: Report, store: Store = MEMORY
 ) -> Any:
     """`encoding.apply`, but sets of indices and columns with many categories give a sparse matrix."""
+    if encoding.parts and not encoding.reads_graph:
+        import scipy.sparse
+
+        arrays = {
+            name: apply_encoding(part, f"{what} of `{name}`", features[name], graph, dtype, report, store)
+            for name, part in encoding.parts
+            if part.width
+        }
+        return encoding.side_by_side(what, arrays, graph, dtype, scipy.sparse.csr_array)
     width, columns = encoding.width, len(encoding.columns)
     if encoding.kind == "columns" and width > 16 * columns + 64:
         import scipy.sparse

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...ir.types import Axis
 from ...runtime.graph import Graph, is_sparse, plain
+from ...runtime.node_types import NodeTypes
 from ...runtime.serve.columns import Column, Table
 from ...runtime.serve.pieces import DISK
 from .columns import Array
@@ -58,7 +59,9 @@ def _parts(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Graph):
         contexts = {name: value.context(name) for name in value.context_names}
         relations = {name: tuple(relation) for name, relation in value.relations.items()}
-        return "graph", value.nodes, relations, contexts, value.graph_sizes
+        return "graph", value.nodes, relations, contexts, value.graph_sizes, value.types
+    if isinstance(value, NodeTypes):
+        return "types", value.names, value.codes, value.relations
     if isinstance(value, np.ndarray):
         return "texts", np.frombuffer(json.dumps(value.tolist()).encode(), np.uint8)
     if is_sparse(value):
@@ -78,6 +81,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "Column": lambda named: Column(**named, store=DISK),
     "IndexSets": lambda named: IndexSets(**named),
     "graph": MappedGraph,
+    "types": NodeTypes,
     "texts": lambda encoded: np.array(json.loads(encoded.tobytes()), object),
     "sparse": checked_csr,
     "mapping": lambda *items: dict(items),

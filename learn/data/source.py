@@ -10,20 +10,23 @@ import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
-from ...ir.types import GRAPHS, NODES, Axis
+from ...ir.schema import EdgeType, Schema
+from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType
 from ...runtime.errors import InputError
+from ...runtime.node_types import NodeTypes
 from ...runtime.serve.columns import Table, listing
 from ...runtime.serve.direction import Direction, Links
 from ...runtime.serve.pieces import MEMORY, Store
 from .choices import Choices
 from .columns import Array
 from .dataset import EDGES
+from .kinds import respelt
 
 WORKBOOKS = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
@@ -38,6 +41,7 @@ class Options(Choices):
     # What a diagram or a saved model adds.
     result: Axis | None = None  # the rows of the diagram's result
     context_axes: Mapping[str, Axis | None] = field(default_factory=dict)  # of the contexts that are arrays
+    schema: Schema = field(default_factory=Schema)
     remembered: Mapping[str, Any] = field(default_factory=dict)  # `Data.options` of the data that it trained on
 
     def __post_init__(self) -> None:
@@ -53,6 +57,27 @@ class Options(Choices):
     @property
     def direction(self) -> Direction:
         return Direction.given(False if self.undirected else self.directed, self.remembered)
+
+    @property
+    def predicts_pairs(self) -> bool:
+        return isinstance(self.result, Edges) and self.result != EDGES
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the tables are to be read as types and relations."""
+        if isinstance(self.nodes, Mapping) or isinstance(self.edges, Mapping) or self.bipartite or self.type:
+            return True
+        return bool(self.schema.types) and not (self.remembered.get("two_sides") and self.nodes is not None)
+
+    def of_type(self, name: str) -> Options:
+        """With the `id` and the `features` that are meant for one type."""
+
+        def own(given: Any) -> Any:
+            return {respelt(str(key)): part for key, part in given.items()}.get(name)
+
+        chosen = {key: own(given) for key in ("id", "features") if isinstance(given := getattr(self, key), Mapping)}
+        usual = {"id": self.remembered["ids"].get(name)} if "ids" in self.remembered else {}
+        return replace(self, **chosen, remembered={**self.remembered, **usual})
 
     def column(self, table: Table, option: str) -> Any:
         """The column that an option names, or else that it named in training, if this table has one."""
@@ -88,9 +113,41 @@ class Source:
     options: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    # Where there are types, `links` is None.
+    types: NodeTypes | None = None
+    parts: dict[str, Source] = field(default_factory=dict)  # each type's own table or features, if they lie apart
+    typed_links: dict[EdgeType, Links] = field(default_factory=dict)  # with their ends numbered among all nodes
+
     def tables(self) -> dict[Axis, Table]:
         own = {GRAPHS: self.graph_table, NODES: self.node_table, EDGES: self.links and self.links.table}
+        own |= {NodeType(name): part.node_table for name, part in self.parts.items()}
+        own |= {Edges(relation.name): links.table for relation, links in self.typed_links.items()}
         return {axis: table for axis, table in own.items() if isinstance(table, Table)} | self.relation_tables
+
+
+def respellings(names: Iterable[Any], noun: str, notes: list[str]) -> dict[Any, str]:
+    """The names of types or relations as the language allows them, with a note on each that changes."""
+    spelt: dict[Any, str] = {}
+    for name in names:
+        if (spelling := respelt(str(name))) in spelt.values():
+            raise InputError(f"two {noun}s would be called `{spelling}`. Give `{name}` another name")
+        spelt[name] = spelling
+        notes += [f"the {noun} `{name}` is called `{spelling}` in programs"] * (spelling != name)
+    return spelt
+
+
+def file_and_columns(given: Any) -> tuple[Any, Any]:
+    """Of `FILE:COLUMNS`, of a pair, or of a table alone."""
+    if isinstance(given, tuple):
+        if len(given) != 2:
+            raise InputError(
+                f"a table with its columns is a pair, as in (FILE, 'a,b'), but this has {len(given)} parts"
+            )
+        return (Path(given[0]) if isinstance(given[0], str) else given[0]), given[1]
+    if not isinstance(given, str):
+        return given, None
+    file, colon, columns = given.rpartition(":")
+    return (Path(file), columns) if colon and not container(Path(given))[0].exists() else (Path(given), None)
 
 
 @contextmanager

@@ -40,6 +40,7 @@ from ..tasks.exposure import exposure_of
 from ..tasks.history import for_training, joined, windows_of
 from ..tasks.links import LinkBatches, ranking_baselines
 from ..tasks.naming import nodes_named, row_name
+from ..tasks.ports import matched
 from ..tasks.problem import Problem, pose
 from ..tasks.task import LINKS, spreads
 from .checkpoints import Checkpoints, subject_of
@@ -60,6 +61,7 @@ class Session:
         cluster: Cluster = ALONE,
         checkpoints: Checkpoints | None = None,
     ) -> None:
+        diagram, data = matched(diagram, data, report)
         self._diagram, self._data, self._init, self._dtype, self._report = diagram, data, init, dtype, report
         self._cluster, self._checkpoints = cluster, checkpoints
         subject = partial(subject_of, diagram, data, init, dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from ...dsl.morphism import Morphism
 from ...dsl.program import CheckedProgram
 from ...ir.sizes import product
-from ...ir.types import NODES
+from ...ir.types import is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.dates import DATE_PARTS
 from ...runtime.serve.decoding import LABELS, VALUES
@@ -22,14 +22,15 @@ from ..tasks.timeline import Calendar
 from .storage import Format, as_json, malformed, restored
 from .trained import Anchor, Description, Trained
 
-_FORMAT = Format(name="paralang", key="model", title="a model from `para train -o`", version=2)
+_FORMAT = Format(name="paralang", key="model", title="a model from `para train -o`", version=3)
 _ANCHOR = "#anchor"  # JSON too, but as an array: millions of ids would not fit in the metadata
 _EXPOSURE = "#exposure"  # since version 2
 _PROGRAM = {"source": str, "diagram": str, "settings": dict[str, Any]}
 _OPTIONS = {  # each may be absent
-    **dict.fromkeys(("id", "graph", "weight", "smiles", "predict"), str | None),
-    **dict.fromkeys(("endpoints", "target", "molecule_features"), list[str]),
-    **dict.fromkeys(("directed", "asked_directed"), Literal[True, False, None]),
+    **dict.fromkeys(("id", "graph", "weight", "smiles", "predict", "type", "relation"), str | None),
+    **dict.fromkeys(("endpoints", "target", "molecule_features", "weighted", "having_target"), list[str]),
+    **dict.fromkeys(("directed", "asked_directed", "two_sides"), Literal[True, False, None]),
+    **{"ids": dict[str, str | None], "ends": dict[str, list[str]], "directions": dict[str, bool]},
     **{"time": list[str], "windows": int, "dated": bool, "day_first": bool | None, **get_type_hints(Calendar)},
 }
 
@@ -91,14 +92,20 @@ def _check_parts_agree(model: Trained) -> None:
         raise InputError("its task does not fit its diagram")
     if model.encodings.keys() != {port.key for port in ports_of(model.diagram)}:
         raise InputError("its encodings do not fit its diagram")
-    for encoding in model.encodings.values():
-        if encoding.kind not in ("array", "indices", "columns", "degrees"):
+    for encoding in (each for whole in model.encodings.values() for each in (whole, *dict(whole.parts).values())):
+        if encoding.kind not in ("array", "indices", "columns", "degrees", "types", "relations", "none"):
             raise malformed("encodings")
+        schema = model.diagram.schema
+        wanted = {"types": schema.types, "relations": [each.name for each in schema.in_A]}.get(encoding.kind, ())
+        if [name for name, _ in encoding.parts] != list(wanted) or encoding.node_type not in (None, *schema.types):
+            raise InputError("its encodings do not fit its diagram")
+        if wanted and sum(part.width + 1 for _, part in encoding.parts) != encoding.width:
+            raise InputError("its encodings do not fit its diagram")
         is_whole = encoding.kind != "columns" or sum(len(code.names) for code in encoding.columns) == encoding.width > 0
         if not is_whole or not all(
             code.scale and code.names and code.part in (None, *DATE_PARTS) for code in encoding.columns
         ):
             raise InputError("its encodings do not fit its diagram")
-    on_nodes = [path for path, rows in tied_to_rows(model.diagram).items() if rows == NODES]
-    if any(len(model.params[path]) != len(model.anchor.ids or ()) for path in on_nodes):
+    on_nodes = {path: rows for path, rows in tied_to_rows(model.diagram).items() if is_nodes(rows)}
+    if any(len(model.params[path]) != len(model.anchor.ids_on(rows)) for path, rows in on_nodes.items()):
         raise InputError("its node ids do not fit its parameters")

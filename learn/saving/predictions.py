@@ -7,13 +7,14 @@ from typing import IO
 
 import numpy as np
 
-from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.decoding import VALUES
-from ...runtime.serve.encoding import Report
+from ...runtime.serve.encoding import Report, rows_of_part
 from ...runtime.serve.pieces import store_of
 from ..data.columns import Array
 from ..data.dataset import EDGES, Data
+from ..tasks.ports import suited
 from ..tasks.task import CLASSES, LINKS, Task
 from .trained import Trained
 
@@ -24,6 +25,7 @@ _FORMULA = re.compile(r"=|[-+@].*[(|!]", re.DOTALL)
 
 
 def prediction_table(model: Trained, data: Data, at: str | None, report: Report) -> Columns:
+    data = suited(model.diagram, data)
     if at is None:
         axis, columns = model.task.axis, _predictions(model.task, model.scores(data, report))
     else:
@@ -32,7 +34,11 @@ def prediction_table(model: Trained, data: Data, at: str | None, report: Report)
         report(f"scoring the graph's own edges. To score other pairs, give --context {axis.relation}=FILE")
         axis = EDGES
     rows = data.listed.get(axis, slice(None))
-    return [(name, values[rows]) for name, values in (*_ids(data, axis), *columns)]
+    if at is None and (having := model.options.get("having_target")):  # it has learned nothing of the other rows
+        meant = np.concatenate([rows_of_part(data.graph, name)[0] for name in having])
+        rows = meant if isinstance(rows, slice) else rows[np.isin(rows, meant)]
+        rows = np.sort(rows) if axis == NODES and axis not in data.listed else rows
+    return [*_ids(data, axis, rows), *((name, values[rows]) for name, values in columns)]
 
 
 def write_table(columns: Columns, stream: IO[str], separator: str = ",") -> None:
@@ -46,16 +52,20 @@ def _as_text(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _ids(data: Data, axis: Axis) -> Columns:
-    sizes, names = data.graph.graph_sizes, data.node_names()
+def _ids(data: Data, axis: Axis, rows: Array | slice) -> Columns:
+    """With the types, where these rows have several."""
+    sizes, names, types = data.graph.graph_sizes, data.node_names(), data.node_type_names()
     graphs = np.arange(len(sizes)) if data.graph_ids is None else data.graph_ids
     if axis == GRAPHS:
-        return [("id", graphs)]
-    ends = {"id": np.arange(len(names))}
-    if axis != NODES:
+        return [("id", graphs[rows])]
+    ends = {"id": data.graph.nodes_of(axis.name) if isinstance(axis, NodeType) else np.arange(len(names))}
+    if not is_nodes(axis):
         ends = dict(zip(("source", "target"), data.graph.relation(axis.relation)[:2], strict=True))
-    owner = [("graph", np.repeat(graphs, sizes)[next(iter(ends.values()))])] if len(sizes) > 1 else []
-    return [*((name, names[nodes]) for name, nodes in ends.items()), *owner]
+    ends = {name: nodes[rows] for name, nodes in ends.items()}
+    columns = [(name, names[nodes]) for name, nodes in ends.items()]
+    if types is not None and any(len(set(types[nodes])) > 1 for nodes in ends.values()):
+        columns += [("type" if name == "id" else f"{name}_type", types[nodes]) for name, nodes in ends.items()]
+    return columns + ([("graph", np.repeat(graphs, sizes)[next(iter(ends.values()))])] if len(sizes) > 1 else [])
 
 
 def _predictions(task: Task, scores: Array) -> Columns:

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from ...ir.types import Axis
 from ...runtime.errors import InputError
-from ...runtime.serve.encoding import ColumnCode
+from ...runtime.serve.encoding import ColumnCode, Encoding
 from ..data.columns import Array
 from ..data.dataset import restored_axis, stored_axis
 from ..data.files import replacing
@@ -110,6 +110,8 @@ def _converter() -> Any:
     converter = cattrs.Converter(detailed_validation=False)
     rare: Any = dict.fromkeys(("part", "day_first", "places"), override(omit_if_default=True))  # version 1 has none
     converter.register_unstructure_hook(ColumnCode, make_dict_unstructure_fn(ColumnCode, converter, **rare))
+    typed: Any = dict.fromkeys(("parts", "node_type"), override(omit_if_default=True))  # since version 3
+    converter.register_unstructure_hook(Encoding, make_dict_unstructure_fn(Encoding, converter, **typed))
     converter.register_unstructure_hook(Axis, stored_axis)
     usual: Any = {"supervised": override(omit_if_default=True)}
     converter.register_unstructure_hook(Task, make_dict_unstructure_fn(Task, converter, **usual))

@@ -14,7 +14,7 @@ import numpy as np
 from ...compiler.report import KernelProfile
 from ...dsl.morphism import Morphism
 from ...ir.interpret import RowCounts, interpret
-from ...ir.types import GRAPHS, NODES, Edges
+from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import listing
 from ...runtime.serve.encoding import Encoding, Report
@@ -47,14 +47,22 @@ class Anchor:
         axes = set(tied_to_rows(diagram).values())
         if not axes:
             return cls()
-        names = data.node_names()
+        names, types = data.node_names(), data.node_type_names()
         if data.graph_ids is not None and len(data.graph_ids) > 1:
             names = np.repeat(data.graph_ids, data.graph.graph_sizes) + " " + names
+        if types is not None and diagram.schema.types:
+            names = types + " " + names
         relations = sorted(axis.relation for axis in axes if isinstance(axis, Edges))
         ends = [names[end].tolist() for name in relations for end in data.graph.relation(name)[:2]]
-        return cls(
-            names.tolist() if NODES in axes else None, hashlib.sha256(repr(ends).encode()).hexdigest() if ends else None
-        )
+        if NODES not in axes:
+            tied = [data.graph.nodes_of(axis.name) for axis in axes if isinstance(axis, NodeType)]
+            names = names[np.sort(np.concatenate([np.zeros(0, int), *tied]))]
+        return cls(names.tolist() or None, hashlib.sha256(repr(ends).encode()).hexdigest() if ends else None)
+
+    def ids_on(self, axis: Axis) -> list[str]:
+        """Of all nodes or of one type's. Where there are types, each id stands after its type and a space."""
+        start = f"{axis} " if isinstance(axis, NodeType) else ""
+        return [name for name in self.ids or () if name.startswith(start)]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -146,7 +154,7 @@ class Trained(Description):
         """The data as the network reads it. Without pairs to score, a link predictor gets the graph's own edges."""
         if not isinstance(data, Data):
             raise InputError(f"expected a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
-        pairs = self.task.axis.relation if self.task.kind == LINKS else None
+        data, pairs = ports.suited(self.diagram, data), self.task.axis.relation if self.task.kind == LINKS else None
         ports.check_relations(self.diagram, data, pairs)
         feed = ports.encode(self.diagram, with_ages(self.diagram, data), self.encodings, self.dtype, report or _warn)
         if pairs is not None and pairs not in feed.graph.relations:
@@ -167,18 +175,20 @@ class Trained(Description):
         values = self.params | self.merged() if merged else self.params
         if self.anchor == Anchor():
             return values
-        tied, anchor = tied_to_rows(self.diagram), Anchor.of(self.diagram, data)
+        tied, anchor = tied_to_rows(self.diagram), Anchor.of(self.diagram, ports.suited(self.diagram, data))
         if anchor.edges != self.anchor.edges:
-            path = next(path for path, axis in tied.items() if axis != NODES)
+            path = next(path for path, axis in tied.items() if not is_nodes(axis))
             raise InputError(f"`{path}` has a row for each edge of the training graph, and this graph's edges differ")
-        position = {name: i for i, name in enumerate(self.anchor.ids or ())}
-        on_nodes = [path for path, axis in tied.items() if axis == NODES]
-        if unknown := [name for name in anchor.ids or () if name not in position]:
-            raise InputError(
-                f"`{on_nodes[0]}` has a row for each node of the training graph, which lacks {listing(unknown)}"
-            )
-        rows = np.array([position[name] for name in anchor.ids or ()], np.int64)
-        return values | {path: values[path][rows] for path in on_nodes}
+        for axis in filter(is_nodes, dict.fromkeys(tied.values())):
+            position, ids = {name: i for i, name in enumerate(self.anchor.ids_on(axis))}, anchor.ids_on(axis)
+            paths = [path for path in tied if tied[path] == axis]
+            if unknown := [name for name in ids if name not in position]:
+                raise InputError(
+                    f"`{paths[0]}` has a row for each node of the training graph, which lacks {listing(unknown)}"
+                )
+            rows = np.array([position[name] for name in ids], np.int64)
+            values = values | {path: values[path][rows] for path in paths}
+        return values
 
     def merged(self) -> dict[str, Array]:
         """The parameters that the boxes see, after every 2-cell has been applied, and the state."""

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ...ir.types import GRAPHS, NODES, Axis
+from ...ir.types import GRAPHS, NODES, Axis, NodeType
 from ...runtime.serve.columns import Table
 from ..data.columns import Array
 from ..data.dataset import PARTS, Data
@@ -28,6 +28,8 @@ def row_keys(data: Data, axis: Axis, rows: Array) -> list[Array]:
     """The keys of these rows, the most telling kind first. On edges, `rows` may be their two ends."""
     if axis == NODES:
         return _node_keys(data, rows)
+    if isinstance(axis, NodeType):
+        return _node_keys(data, data.graph.nodes_of(axis.name)[rows])
     if axis == GRAPHS and data.graph_ids is not None:
         return [mixed(_hashed(data.graph_ids[rows]))]
     nodes = _node_keys(data, np.arange(data.graph.nodes))
@@ -67,7 +69,7 @@ def earlier_parts(exposure: Array | None, data: Data, axis: Axis, rows: Array, s
 
 def _node_keys(data: Data, nodes: Array) -> list[Array]:
     if data.ids is not None:
-        keys = _hashed(data.ids[nodes])
+        keys = _hashed(data.node_keys(nodes))
         if data.graph_ids is not None and len(data.graph_ids) > 1:  # graphs may reuse ids
             keys += mixed(np.repeat(_hashed(data.graph_ids), data.graph.graph_sizes)[nodes])
         return [keys]

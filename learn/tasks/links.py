@@ -14,7 +14,7 @@ from ...runtime.serve.columns import counted
 from ...runtime.serve.encoding import Report
 from ...runtime.serve.pieces import occurrences, pieces, pieces_of
 from ..data.columns import Array
-from ..data.dataset import EDGES, PARTS, Data, row_noun
+from ..data.dataset import EDGES, PARTS, Data, part_mask, row_noun
 from ..data.incoming import store_for
 from ..links.holdout import UNDRAWN, LinkSplit, drawn_parts
 from ..links.leaks import edges_either_way, joined_by
@@ -25,7 +25,7 @@ from .batches import Batch
 from .exposure import earlier_parts, lists_training_rows
 from .feeds import Feed
 from .metrics import average_precision, roc_auc
-from .splits import has_split, part_mask
+from .splits import has_split
 
 
 def splits_links(data: Data) -> bool:

@@ -6,21 +6,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ...ir import pointwise
 from ...ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
 from ...ir.leaves import constant_of, name_of, role_of
 from ...ir.nodes import Node, topological
 from ...ir.recipes import is_computed
 from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD, TOTAL
+from ...ir.schema import relations_in
 from ...ir.sizes import Size, substitute, symbols_of
-from ...ir.types import NODES, Axis, Edges, Type
+from ...ir.types import NODES, Axis, Edges, NodeType, Type, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.encoding import Encoding, Report, as_dense, with_row_axes
 from ..data.columns import Array
-from ..data.dataset import EDGES, Data, row_noun
+from ..data.dataset import EDGES, RELATION, Data, IndexSets, row_noun
 from ..data.encoding import apply_encoding, fit_encoding, revived
 from ..data.incoming import store_for
+from ..data.kinds import in_order_of, parts_of, rows_within, with_target_on, with_two_types
 from ..data.relevance import features_of
 from ..data.source import Options
 from .feeds import Feed
@@ -92,8 +96,35 @@ def ends_linearly(diagram: Morphism) -> bool:
 
 
 def options_for(diagram: Morphism, options: Options, remembered: Mapping[str, Any]) -> Options:
-    axes = {name: type_.rows for name, type_ in array_contexts(diagram).items()}
-    return replace(options, result=result_of(diagram)[0], context_axes=axes, remembered=remembered)
+    axes = _context_axes(diagram)
+    return replace(
+        options, result=result_of(diagram)[0], context_axes=axes, schema=diagram.schema, remembered=remembered
+    )
+
+
+def _context_axes(diagram: Morphism) -> dict[str, Axis | None]:
+    return {name: type_.rows for name, type_ in array_contexts(diagram).items()}
+
+
+def matched(diagram: Morphism, data: Data, report: Report) -> tuple[Morphism, Data]:
+    """For training: a diagram with no types takes the data's, and the target moves to the rows of its result."""
+    axis, notes = result_of(diagram)[0], len(data.notes)
+    if isinstance(axis, Edges) and axis.relation not in data.graph.relations:
+        data = with_two_types(data, diagram.schema, _context_axes(diagram))
+    for note in data.notes[notes:]:
+        report(note)
+    if data.graph.types and not diagram.schema.types:
+        diagram = diagram.with_schema(data.graph.types.names, data.graph.types.in_A)
+    return diagram, with_target_on(suited(diagram, data), axis)
+
+
+def suited(diagram: Morphism, data: Data) -> Data:
+    """The data with the diagram's types, if it has any."""
+    if not (schema := diagram.schema).types:
+        return data
+    if len(schema.types) == 2 and len(schema.in_A) == 1:
+        data = with_two_types(data, schema, _context_axes(diagram))
+    return in_order_of(data, schema, diagram.name)
 
 
 def check_relations(diagram: Morphism, data: Data, supplied: str | None) -> None:
@@ -107,17 +138,25 @@ def unread(diagram: Morphism, data: Data) -> Iterator[str]:
     ports, graph = ports_of(diagram), data.graph
     if data.x is not None and not any(port.is_input and _input(port, ports, data) is not None for port in ports):
         yield "the features"
-    read = set(diagram.contexts)
+    elif isinstance(data.x, Mapping) and NODES not in (axes := [port.type.rows for port in ports if port.is_input]):
+        yield from (f"the features of `{name}`" for name in data.x if NodeType(name) not in axes)
+    read, in_A = set(diagram.contexts), parts_of(graph, EDGES)
+    read |= set(in_A) if "A" in read else set()
     if any(port.type.rows == EDGES and (port.is_input or port.name not in graph.context_names) for port in ports):
-        read.add("edge_attr")
+        read |= {"edge_attr", RELATION}
     offered = dict.fromkeys([*(name for name in graph.relations if name != "A"), *graph.context_names, *data.contexts])
     yield from (f"`{name}`" for name in offered if name not in read)
     outputs = [output for training in (False, True) for output in diagram.network(training).outputs]
     tests = {node for node in topological(outputs) if _tests_for_zero(node)}
     weighed = {name_of(node) for node in topological(outputs, tests) if role_of(node) == "weights"}
+    weighed |= (
+        {"A", *(name for each in weighed for name in (in_A if each == "A" else relations_in(each) or ()))}
+        if in_A
+        else set()
+    )
     for name, (_, _, weights) in graph.relations.items():
         if name not in weighed and weights is not None and len(weights) and not weights.min() == weights.max() == 1:
-            column = data.options.get("weight") if name == "A" else None
+            column = data.options.get("weight") if name in ("A", *in_A) else None
             yield f"the sizes of the edge weights of `{name}`" + (f" (`{column}`)" if column else "")
 
 
@@ -136,18 +175,41 @@ def fit_encodings(
     ]
 
     def fitted(port: Port) -> Encoding:
-        rows = training.get(port.type.rows) if port.type.rows else None
-        kept = saved and saved[port.key]
-        if kept and not kept.columns:
+        axis, kept = port.type.rows, saved[port.key] if saved else None
+        if kept and not (kept.columns or kept.parts):
             return kept
-        features = _features(port, ports, data, kept or None)
+        features = _features(port, ports, data, kept)
+        if not isinstance(features, Mapping):
+            return fitted_on(axis, features, kept)
+        parts, earlier = parts_of(data.graph, axis), dict(kept.parts) if kept else {}
+        by_degrees = axis == NODES and all(each is None for each in features.values())  # only if no type has features
+        encodings = {
+            name: fitted_on(part, features[name], earlier.get(name))
+            for name, part in parts.items()
+            if by_degrees or features[name] is not None
+        }
+        encodings = {name: encodings.get(name) or earlier.get(name, Encoding("none", (0,))) for name in parts}
+        width = sum(each.width + 1 for each in encodings.values())
+        return Encoding("types" if axis == NODES else "relations", (width,), parts=tuple(encodings.items()))
+
+    def fitted_on(axis: Axis | None, features: Any, kept: Encoding | None) -> Encoding:
+        rows = _training_rows(data, training, axis)
         if data.times and isinstance(features, Table) and rows is not None:  # later rows have no say at all
             features, rows = features.take(rows), None
-        if kept:
-            return revived(kept, features, rows)
-        return with_raw_indices(fit_encoding(features, rows), [run for key, run in indices if key == port.key])
+        node_type = axis.name if isinstance(axis, NodeType) else None
+        return revived(kept, features, rows) if kept else fit_encoding(features, rows, node_type)
 
     return {port.key: fitted(port) for port in ports}
+
+
+def _training_rows(data: Data, training: Mapping[Axis, Array], axis: Axis | None) -> Array | None:
+    """A type or relation has its share of those of all nodes or edges, unless that is none."""
+    if axis is None or axis in training:
+        return training.get(axis) if axis else None
+    for whole in set(training).intersection((NODES, EDGES)):
+        if (rows := rows_within(data.graph, axis, whole)) is not None:
+            return own if len(own := np.flatnonzero(np.isin(rows, training[whole]))) else None
+    return None
 
 
 def encode(
@@ -160,13 +222,14 @@ def encode(
 ) -> Feed:
     """Each relation in `edges` has only those rows, and degrees are counted without the others."""
     ports, graph = ports_of(diagram), data.graph
-    counts_degrees = any(encoding.kind == "degrees" for encoding in encodings.values())
+    counts_degrees = any(encoding.reads_graph for encoding in encodings.values())
     visible = Feed(graph, (), (), {}).with_edges(edges).graph if edges and counts_degrees else graph
     inputs, contexts = [], {}
     for port in ports:
         encoding, axis = encodings[port.key], port.type.rows
         features = None if encoding.reads_graph else _features(port, ports, data, encoding)
-        array = apply_encoding(encoding, str(port), features, visible, dtype, report, store_for(graph))
+        seen = visible if encoding.reads_graph else graph
+        array = apply_encoding(encoding, str(port), features, seen, dtype, report, store_for(graph))
         array = with_row_axes(array, port.row_axes)
         if axis is not None and not axis.looped and array.shape[0] != data.count(axis):
             raise InputError(
@@ -219,10 +282,19 @@ def solve(size: Size, value: int, sizes: dict[str, int]) -> bool:
 
 
 def _features(port: Port, ports: list[Port], data: Data, encoding: Encoding | None = None) -> Any:
-    """What the data has for a port: an array, a table, index sets, or None for degrees."""
-    given = _input(port, ports, data) if port.is_input else _context(port, data)
+    """What the data has for a port: an array, a table, index sets, None for degrees, or such for each part."""
+    given, axis = _input(port, ports, data) if port.is_input else _context(port, data), port.type.rows
+    if (parts := parts_of(data.graph, axis)) and (
+        encoding.parts if encoding else _is_in_parts(port, ports, data, given)
+    ):
+        encodings = dict(encoding.parts) if encoding else {}
+        return {name: _of_part(port, data, given, part, encodings.get(name)) for name, part in parts.items()}
+    if isinstance(axis, NodeType) and _main_input(ports, data, axis) == port and not isinstance(data.x, tuple):
+        return _of_part(port, data, given, axis, encoding)
     if encoding and encoding.columns:  # a saved model finds its columns by name
-        return given if isinstance(given, Table) or not port.type.rows else data.tables.get(port.type.rows)
+        return given if isinstance(given, Table) or not axis else data.tables.get(axis)
+    if isinstance(given, Mapping):
+        raise InputError(f"the model takes {port} as one array for all nodes, but the data has them by type")
     if given is not None or port == _main_input(ports, data):
         return given
     if (unnamed := _unnamed(port, ports, data)) is not None:
@@ -233,16 +305,52 @@ def _features(port: Port, ports: list[Port], data: Data, encoding: Encoding | No
     raise InputError(f"the model reads {port}, which the data lacks{has}. {_advice(port.name, 'FILE:COLUMNS')}")
 
 
-def _main_input(ports: list[Port], data: Data) -> Port | None:
+def _is_in_parts(port: Port, ports: list[Port], data: Data, given: Any) -> bool:
+    """Whether each type or relation has its own features for a port on all nodes or edges."""
+    if port.type.rows == NODES:
+        return port == _main_input(ports, data) and (given is None or isinstance(given, Mapping | Table))
+    is_only = [other.type.rows for other in ports].count(EDGES) == 1
+    is_named = any(table.find(port.name) for axis, table in data.tables.items() if axis.relation)
+    return given is None and EDGES not in data.tables and (is_only or is_named)
+
+
+def _of_part(port: Port, data: Data, given: Any, part: Axis, encoding: Encoding | None) -> Any:
+    """What one type or relation has of `given`, or in its table."""
+    by_name = bool(encoding and encoding.columns)
+    if not isinstance(part, NodeType):
+        if (array := data.edge_features.get(part.relation)) is not None and not by_name:
+            return array
+        if (table := data.tables.get(part)) is None or by_name:
+            return table
+        named = any(each.find(port.name) for axis, each in data.tables.items() if axis.relation)
+        table = table.using(filter(None, [table.find(port.name)])) if named else features_of(table)[0]
+        return table if table.columns else None
+    if isinstance(given, Mapping) or (given is None and NODES not in data.tables):
+        own = given.get(part.name) if given else None
+        return data.tables.get(part) if by_name and not isinstance(own, Table) else own
+    given = data.tables.get(NODES) if by_name and not isinstance(given, Table) else given
+    if given is None or (len(given) if isinstance(given, Table) else given.shape[0]) != data.graph.nodes:
+        return given  # it has the rows of this type, or else the error comes later
+    nodes = data.graph.nodes_of(part.name)
+    if not isinstance(given, Table):
+        return IndexSets(given.matrix[nodes]) if isinstance(given, IndexSets) else given[nodes]
+    table = given.take(nodes)
+    table = table if by_name else table.without(column for column in table.columns if column.blank().all())
+    return table if table.columns or by_name else None
+
+
+def _main_input(ports: list[Port], data: Data, axis: Axis = NODES) -> Port | None:
     """The input that a lone `x` is for. Files give features of nodes; an array from Python may have other rows."""
     inputs = [port for port in ports if port.is_input]
-    on_nodes = [port for port in inputs if port.type.rows == NODES]
-    return next(iter(on_nodes or (inputs if data.x is not None and not data.tables else [])), None)
+    on_nodes = [port for port in inputs if port.type.rows == axis]
+    is_open = data.x is not None and not data.tables and not any(is_nodes(port.type.rows) for port in inputs)
+    return next(iter(on_nodes or (inputs if is_open else [])), None)
 
 
 def _input(port: Port, ports: list[Port], data: Data) -> Any:
     if not isinstance(data.x, tuple):
-        return data.x if port == _main_input(ports, data) else None
+        axis = port.type.rows if isinstance(port.type.rows, NodeType) else NODES
+        return data.x if port == _main_input(ports, data, axis) else None
     inputs = [other for other in ports if other.is_input]
     if len(data.x) != len(inputs):
         raise InputError(f"the diagram has {counted(len(inputs), 'input')}, but x has {len(data.x)}")
@@ -262,8 +370,12 @@ def _context(port: Port, data: Data) -> Any:
 def _unnamed(port: Port, ports: list[Port], data: Data) -> Any:
     """The data's features of edges or of graphs, if only one port can be meant."""
     axis = port.type.rows
-    if axis is None or axis == NODES or [other.type.rows for other in ports].count(axis) > 1:
+    if axis is None or is_nodes(axis) or [other.type.rows for other in ports].count(axis) > 1:
         return None
+    if axis == EDGES and RELATION in data.contexts:
+        return data.contexts[RELATION][1]
+    if axis.relation in data.edge_features:
+        return data.edge_features[axis.relation]
     if axis == EDGES and "edge_attr" in data.graph.context_names:
         return data.graph.context("edge_attr")
     table = features_of(data.tables[axis])[0] if axis in data.tables else None

@@ -14,11 +14,11 @@ import numpy as np
 
 from ...compiler.transforms.decoder import halves
 from ...ir.sizes import Size, product, substitute
-from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...ir.types import GRAPHS, NODES, Axis, Edges, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.decoding import VALUES
-from ...runtime.serve.encoding import Encoding, Report
+from ...runtime.serve.encoding import Encoding, Report, rows_of_part
 from ...runtime.serve.pieces import pieces
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
@@ -255,7 +255,8 @@ def _labelled(
         task = task.scaled_on(labels[split["train"]], centred=ports.ends_linearly(diagram))
     if init is not None and _width(shape) in (None, init.task.width):
         task, labels = continued(task, labels, init.task)
-    if blank := int((~task.labelled(labels)).sum()):
+    meant = [labels[rows_of_part(data.graph, name)[0]] for name in data.options.get("having_target", ())]
+    if blank := sum(int((~task.labelled(each)).sum()) for each in meant or [labels]):
         marked = " (blank, or -1)" if task.has_classes and "-1" not in task.names and task.names[0].isdigit() else ""
         report(f"no label{marked}, and so no part in the loss or the metrics: {counted(blank, row_noun(axis))}")
     return task, labels, split
@@ -297,15 +298,18 @@ def _check_target(data: Data, axis: Axis, init: Start | None) -> None:
             f"the diagram predicts for {counted(data.count(axis), row_noun(axis))}, "
             f"but the target has {counted(len(data.y), 'row')}"
         )
-    read = {code.name for encoding in init.encodings.values() for code in encoding.columns} if init else set()
+    whole = list(init.encodings.values()) if init else []
+    having = data.options.get("having_target", [str(axis)])
+    own = [part for encoding in whole for name, part in encoding.parts if name in having]
+    read = {code.name for encoding in (*whole, *own) for code in encoding.columns}
     if isinstance(data.y, Table) and (leaked := [name for name in read if data.y.find(name)]):
         raise InputError(f"`{leaked[0]}` is a feature of the model to start from, so it cannot be the target")
 
 
 def _training_rows(data: Data, axis: Axis, rows: Array) -> dict[Axis, Array]:
     """With training rows go their nodes, and with training graphs their edges too."""
-    if axis == NODES:
-        return {NODES: rows}
+    if is_nodes(axis):
+        return {axis: rows}
     if isinstance(axis, Edges):
         source, target, _ = data.graph.relation(axis.relation)
         return {axis: rows, NODES: np.union1d(source[rows], target[rows])}

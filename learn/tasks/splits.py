@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import warnings
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
 from ...ir.types import GRAPHS, Edges
-from ...runtime.errors import InputError
-from ...runtime.graph import numbers, plain, row_indices
 from ...runtime.serve.columns import counted
 from ...runtime.serve.direction import pair_keys
 from ..data.columns import Array
-from ..data.dataset import EDGES, PARTS, Data, row_noun
+from ..data.dataset import EDGES, PARTS, Data, part_mask, row_noun
 from .exposure import UNSEEN, earlier_parts
 from .task import Task
 
@@ -87,14 +84,3 @@ def _strata(task: Task, labels: Array) -> Array:
     positive = labels == 1  # by each row's rarest label
     rarity = np.where(positive, positive.sum(axis=0), len(labels) + 1)
     return np.where(positive.any(axis=1), rarity.argmin(axis=1), -1)
-
-
-def part_mask(part: str, given: Any, count: int, noun: str) -> Array:
-    rows = numbers(part, () if given is None else plain(given))
-    if rows.dtype == bool or (rows.shape == (count,) and count > 2 and np.isin(rows, (0, 1)).all()):
-        if rows.shape != (count,):
-            raise InputError(f"the mask `{part}` has the shape {rows.shape}, but the result has {counted(count, noun)}")
-        return rows.astype(bool, copy=False)
-    mask = np.zeros(count, bool)
-    mask[row_indices(part, rows, count)] = True
-    return mask

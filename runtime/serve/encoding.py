@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,15 +76,24 @@ def _other_keys(category: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Encoding:
-    """`kind` is `array` (used as given), `indices`, `columns` or `degrees`. `shape` is that of one row."""
+    """`kind` is `array` (used as given), `indices`, `columns` or `degrees`. `shape` is that of one row.
+
+    The kinds `types` and `relations` put the `parts` of a typed graph side by side, and then say one-hot which part a
+    row is of. A part with no features has the kind `none`.
+    """
 
     kind: str
     shape: tuple[int, ...]
     columns: tuple[ColumnCode, ...] = ()
+    parts: tuple[tuple[str, Encoding], ...] = ()
+    node_type: str | None = None  # whose degrees these are, if not those of all nodes
 
     @property
     def names(self) -> list[str]:
         """A name for each feature."""
+        if self.parts:
+            own = [f"{name}.{feature}" for name, part in self.parts for feature in part.names]
+            return [*own, *(f"{self.kind[:-1]}={name}" for name, _ in self.parts)]
         if self.kind == "degrees":
             ranges = zip(DEGREE_RANGES, DEGREE_RANGES[1:], strict=False)
             spans = [str(low) if high == low + 1 else f"{low}..{high - 1}" for low, high in ranges]
@@ -94,13 +103,20 @@ class Encoding:
     @property
     def reads_graph(self) -> bool:
         """Whether it is computed from the edges, and so changes when some are held out."""
-        return self.kind == "degrees"
+        return self.kind == "degrees" or any(part.reads_graph for _, part in self.parts)
 
     @property
     def width(self) -> int:
         return int(np.prod(self.shape))
 
+    @property
+    def column_names(self) -> list[str]:
+        return list(dict.fromkeys(code.name for code in self.columns))
+
     def __str__(self) -> str:
+        if self.parts:
+            own = "".join(f"; `{name}`: {part}" for name, part in self.parts if part.width)
+            return f"{self.width:,}, of which {len(self.parts)} tell the {self.kind[:-1]}{own}"
         names = dict.fromkeys(
             f"{code.name} ({len(code.categories)} categories)"
             if code.categories
@@ -114,8 +130,17 @@ class Encoding:
         return f"{self.width:,} {origin.get(self.kind, 'as given')}"
 
     def apply(self, what: str, features: Any, graph: Graph, dtype: str, report: Report, store: Store = MEMORY) -> Any:
+        if self.parts:
+            arrays = {
+                name: part.apply(f"{what} of `{name}`", (features or {}).get(name), graph, dtype, report)
+                for name, part in self.parts
+                if part.width
+            }
+            sparse = next((type(array) for array in arrays.values() if is_sparse(array)), None)
+            return self.side_by_side(what, arrays, graph, dtype, sparse)
         if self.kind == "degrees":
             degrees = occurrences(graph.relation("A").target, graph.nodes)
+            degrees = degrees[graph.nodes_of(self.node_type)] if self.node_type else degrees
             return np.eye(len(DEGREE_RANGES), dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
         if self.kind == "columns":
             indices, values = self.entries(what, features, dtype, report, store)
@@ -131,6 +156,26 @@ class Encoding:
         if (shape := tuple(features.shape[1:])) != self.shape and {shape, self.shape} != {(), (1,)}:
             raise InputError(f"the model takes {what} with rows of the shape {self.shape}, not {shape}")
         return _all_finite(what, features)
+
+    def side_by_side(self, what: str, arrays: Mapping[str, Any], graph: Graph, dtype: str, sparse: Any = None) -> Any:
+        """The encoded parts as one matrix. If it is mostly zeros and a class is given, it is a `sparse` one."""
+        entries, start = [], 0
+        for i, (name, part) in enumerate(self.parts):
+            for rows in rows_of_part(graph, name):
+                entries.append((rows, np.full(len(rows), self.width - len(self.parts) + i), np.ones(len(rows), dtype)))
+                if part.width:
+                    if (count := arrays[name].shape[0]) != len(rows):
+                        raise InputError(f"{what} of `{name}`: {counted(count, 'row')} for {len(rows):,}")
+                    own, columns, values = _nonzeros(arrays[name], part.width)
+                    entries.append((rows[own], columns + start, values.astype(dtype)))
+            start += part.width
+        rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
+        shape = graph.nodes if self.kind == "types" else graph.edges, self.width
+        if sparse and 4 * len(values) < math.prod(shape):
+            return sparse((values, (rows.astype(np.int32), columns.astype(np.int32))), shape)
+        matrix = np.zeros(shape, dtype)
+        np.add.at(matrix, (rows, columns), values)
+        return matrix
 
     def entries(
         self, what: str, table: Any, dtype: str, report: Report, store: Store = MEMORY
@@ -150,6 +195,27 @@ class Encoding:
             indices[:, i] = start + position
             start += len(code.names)
         return indices, values
+
+
+def rows_of_part(graph: Graph, name: str) -> Sequence[NDArray[Any]]:
+    """Where a type's nodes stand among all, or a relation's edges in A: as given and then, between types, reversed."""
+    assert graph.types is not None
+    if name in graph.types.names:
+        return [graph.nodes_of(name)]
+    first, second = next(relation[::2] for relation in graph.edge_types if relation[1] == name)
+    rows = np.arange(graph.edges)[graph.origin_of(f"A[{name}]")]
+    owners = np.repeat(np.arange(len(graph.graph_sizes)), graph.graph_sizes)
+    places = np.argsort(np.argsort(owners[graph.relation(name).target], kind="stable"))  # A goes graph by graph
+    is_given = graph.types.codes[graph.relation("A").source[rows]] == graph.types.code(first)
+    return [rows[places]] if first == second else [rows[is_given][places], rows[~is_given][places]]
+
+
+def _nonzeros(array: Any, width: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    if is_sparse(array):
+        array = array.tocoo()
+        return array.row, array.col, array.data
+    rows, columns = np.nonzero(matrix := array.reshape(len(array), width))
+    return rows, columns, matrix[rows, columns]
 
 
 def as_dense(array: Any) -> NDArray[Any]:

@@ -55,14 +55,14 @@ def read(data: Any, options: Options) -> Data:
     if data is None and not tables:
         raise InputError("there is no data: give a file, a folder, the name of a data set, or --nodes and --edges")
     if data is not None and not _is_table(data):
-        if unused := tables + [name for name in ("id", "endpoints") if getattr(options, name)]:
+        if unused := tables + [name for name in ("id", "type", "endpoints", "bipartite") if getattr(options, name)]:
             raise InputError(f"--{unused[0]} is for tables, but the data is a whole data set")
         return assemble(
             _read_path(data, options) if isinstance(data, str | os.PathLike) else _read_object(data, options), options
         )
     if data is not None:
         options = replace(options, **{_role(data, options): data})
-    source = reader("tables.read_tables")(options)
+    source = reader("typed_tables.read_typed_tables" if options.is_typed else "tables.read_tables")(options)
     source.notes += notes
     return assemble(source, options)
 
@@ -126,7 +126,7 @@ def _role(table: Any, options: Options) -> str:
         raise InputError("give either a data file, or --nodes and --edges")
     if options.nodes is not None or options.edges is not None:
         return "nodes" if options.nodes is None else "edges"
-    return reader("tables.role_of")(table, options)
+    return "edges" if options.is_typed else reader("tables.role_of")(table, options)
 
 
 def _read_path(data: Any, options: Options) -> Source:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ....ir.types import GRAPHS, NODES, Axis, Edges
+from ....ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from ....runtime.errors import InputError
 from ....runtime.graph import Graph
+from ....runtime.node_types import NodeTypes
 from ....runtime.serve.columns import Column, Table, counted, folded, listing, no_such_column, split_names
-from ....runtime.serve.direction import Links, Oriented, orient
+from ....runtime.serve.direction import Direction, Links, Oriented, orient
+from ....runtime.serve.pieces import Store
 from ..columns import Array, interpreted
-from ..dataset import EDGES, Data
+from ..dataset import EDGES, RELATION, Data
 from ..incoming import MappedGraph, stored_relation
+from ..kinds import PAIRS, described, respelt, with_two_types, with_types
 from ..relevance import PART_NAMES, features_of, mask_columns
 from ..source import Options, Source, names_a_file
 from .stored_splits import stored_split
@@ -22,103 +26,193 @@ from .times import read_times
 
 
 def assemble(source: Source, options: Options) -> Data:
-    from_file = _interpret(source, _feature_file(source, options), options)
+    parts = _parts(source, options)
+    from_files = {at: _feature_file(part, own) for at, (part, own) in parts.items()}
+    from_files = _interpret(source, from_files, options)
     if options.context:
         from .contexts import add_contexts
 
         add_contexts(source, options)
-    for name in [name for name in source.contexts if options.context_axes.get(name) == EDGES]:
+    for name in [name for name in source.contexts if options.context_axes.get(name) == EDGES and not source.types]:
         source.edge_arrays[name] = source.contexts.pop(name)
-    links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), directed=True)
+    relations = _relations(source, options)
     axis, y = _target(source, options)
     source.split = stored_split(source, options)
     in_contexts = [table for _, table in source.context_tables.values()]
-    _named([*source.tables().values(), from_file, *in_contexts], options.categorical)  # each must exist
-    ignored = _named([*source.tables().values(), from_file], options.ignore)
-    split_axis = Edges(options.predict or "A") if y is None else axis  # with no target, links are what can be predicted
+    _named([*source.tables().values(), *from_files.values(), *in_contexts], options.categorical)  # each must exist
+    ignored = _named([*source.tables().values(), *from_files.values()], options.ignore)
+    predict = options.predict and (respelt(options.predict) if source.types else options.predict)
+    split_axis = _linked(source, predict, options) if y is None else axis  # with no target, only links can be predicted
     source.split = {} if y is None else source.split
+    split: dict[str, Any]
     split, split_columns = _split(source, split_axis, options, [*ignored, *_columns(y)])
-    weight = _weight(links, options, y)
+    weights = _weights(relations, options, y)
     times = read_times(source.tables(), options, _columns(y))
-    taken = [weight, *times.columns, *split_columns, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
-    x = _node_features(source, from_file, options, _columns(y), taken)
+    taken = [*weights.values(), *times.columns, *split_columns, *_columns(y), *ignored, *_in_contexts(source, axis, y)]
     tables = {at: table.without(taken) for at, table in source.tables().items()}
-    if isinstance(x, Table) and from_file is None:
-        tables[NODES], x = x, x if x.columns else None
-    if links.weights is None and EDGES in tables and not options.remembered:
-        source.notes += _unused_weights(tables[EDGES])
+    x = {}
+    for at, (part, own) in parts.items():
+        x[at] = found = _node_features(part, from_files[at], own, _columns(y), taken)
+        if isinstance(found, Table) and from_files[at] is None:
+            tables[at], x[at] = found, found if found.columns else None
+        source.notes += [f"`{at}`: {note}" for note in part.notes if part is not source]
     if not options.remembered:
-        source.notes += _unread(tables, options)
+        unweighted = [tables[at] for at, (links, _) in relations.items() if links.weights is None and at in tables]
+        source.notes += [note for table in unweighted for note in _unused_weights(table)]
+        source.notes += _unread(tables, [at for at, (_, own) in parts.items() if names_a_file(own.features)], options)
 
-    values = _edge_values(source, y if axis == EDGES else None)
-    if split_axis == EDGES and split and options.direction.asked is False:  # or an edge could both train and be tested
-        values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
-    edges = orient(links, source.nodes, options.direction, values, options.store, times.values.get(EDGES))
-    if split_axis == EDGES:
-        y, split = edges.carry(y), {part: edges.carry(_mask(rows, links)) for part, rows in split.items()}
-    listed: dict[Axis, Array | slice] = {EDGES: slice(edges.listed)}
-    remembered = {
+    edges = {}
+    for at, (links, direction) in relations.items():
+        values = _edge_values(source, at, y if axis == at else None)
+        if (
+            split_axis == at and split and direction and direction.asked is False
+        ):  # or an edge could train and be tested
+            values["split"] = np.stack([_mask(rows, links) for rows in split.values()], axis=1)
+        edges[at] = _oriented(links, source.nodes, direction, values, options.store, times.values.get(at))
+        if split_axis == at:
+            y, split = edges[at].carry(y), {part: edges[at].carry(_mask(rows, links)) for part, rows in split.items()}
+
+    def carried(at: Axis, rows: Any) -> Any:
+        return edges[at].carry(rows) if at in edges else rows
+
+    listed: dict[Axis, Array | slice] = {at: slice(each.listed) for at, each in edges.items()}
+    listed |= {at: part.node_order for at, (part, _) in parts.items() if part.node_order is not None}
+    remembered: dict[str, Any] = {
         "target": [column.name for column in _columns(y)],
-        "weight": weight and weight.name,
-        "directed": edges.directed if source.links else None,
+        "weight": next((column.name for column in weights.values()), None),
+        "directed": edges[EDGES].directed if source.links else None,
         "asked_directed": options.direction.asked,
     }
-    return Data(
-        _graph(source, links, edges),
-        x,
+    if source.types:
+        remembered["directions"] = {at.relation: edges[at].directed for at, (_, way) in relations.items() if way}
+        remembered["weighted"] = [at.relation for at in weights]
+    by_type = {str(at): part for at, part in x.items() if part is not None} or None
+    data = Data(
+        _graph(source, {at: (links, edges[at]) for at, (links, _) in relations.items()}, options.store),
+        x.get(NODES, by_type),
         y,
         **split,
         ids=source.ids,
-        predict=options.predict,
+        predict=predict,
         graph_ids=source.graph_ids,
         target_axis=axis,
-        tables={at: edges.carry(table) if at == EDGES else table for at, table in tables.items()},
-        contexts={
-            name: (at, edges.carry(table) if at == EDGES else table)
-            for name, (at, table) in source.context_tables.items()
-        },
+        tables={at: carried(at, table) for at, table in tables.items()},
+        contexts={name: (at, carried(at, table)) for name, (at, table) in source.context_tables.items()},
         listed=listed if source.node_order is None else {**listed, NODES: source.node_order},
-        times={at: edges.carry(own) if at == EDGES else own for at, own in times.values.items()},
+        times={at: carried(at, own) for at, own in times.values.items()},
         options={**source.options, **remembered, **times.options},
-        notes=(_summary(source, edges), *source.notes),
     )
+    data = replace(data, notes=(*_summary(source, data.graph, edges), *source.notes))
+    return with_two_types(data, options.schema, options.context_axes) if source.options.get("two_sides") else data
 
 
-def _interpret(source: Source, from_file: Any, options: Options) -> Any:
-    """Changes the source's tables, and gives that of the features."""
+def _parts(source: Source, options: Options) -> dict[Axis, tuple[Source, Options]]:
+    """All nodes, or else those of each type, with the options that are meant for them."""
+    if not source.parts:
+        return {NODES: (source, options)}
+    features = options.features
+    if isinstance(features, Mapping):
+        if odd := [name for name in features if respelt(str(name)) not in source.parts]:
+            raise InputError(f"--features: the data has no type `{odd[0]}`. Its types are {listing(source.parts)}")
+    elif features is not None:
+        with_tables = [name for name, part in source.parts.items() if part.node_table is not None]
+        if len(meant := with_tables or list(source.parts)) != 1:
+            raise InputError(f"say which type the features are of, as in --features {meant[0]}=...")
+        options = replace(options, features={meant[0]: features})
+    return {NodeType(name): (part, options.of_type(name)) for name, part in source.parts.items()}
+
+
+def _relations(source: Source, options: Options) -> dict[Axis, tuple[Links, Direction | None]]:
+    """The edges of A or of each typed relation. Those between two types have no direction to settle."""
+    asked, usual = options.direction.asked, options.remembered.get("directions", {})
+    relations: dict[Axis, tuple[Links, Direction | None]] = {
+        Edges(name): (links, Direction(asked, usual.get(name)) if first == second and name != PAIRS else None)
+        for (first, name, second), links in source.typed_links.items()
+    }
+    if not source.types:
+        links = source.links or Links(source.title, np.zeros(0, int), np.zeros(0, int), directed=True)
+        relations[EDGES] = links, None if source.options.get("two_sides") else options.direction
+    if options.relation or options.remembered.get("relation"):
+        _add_categories(source, {at: links for at, (links, _) in relations.items()}, options)
+    return relations
+
+
+def _linked(source: Source, predict: str | None, options: Options) -> Axis:
+    """The relation whose links would be predicted: that named, or the only one that joins the types of the result."""
+    relations = [each for each in source.typed_links if each.name != PAIRS]
+    scored = [each[::2] for each in options.schema.relations if Edges(each.name) == options.result]
+    fitting = [each for each in relations if each[::2] in scored] or relations
+    return Edges(predict or (fitting[0].name if len(fitting) == 1 else "A"))
+
+
+def _add_categories(source: Source, relations: dict[Axis, Links], options: Options) -> None:
+    """A knowledge graph's column of relations is a category on each edge, and its edges run one way."""
+    name = options.relation or options.remembered["relation"]
+    tables = [links.table for links in relations.values() if links.table is not None]
+    columns = _named(tables, [name])
+    for links in relations.values():
+        if links.table is not None and (own := [each for each in links.table.columns if each in columns]):
+            column = replace(links.table.one(name), enumerated=True, categorical=True, wanted=True)
+            column.refuse(column.blank(), "is no relation")
+            links.table = replace(links.table, columns=tuple(column if c in own else c for c in links.table.columns))
+            links.directed = True if links.directed is None else links.directed
+            source.options["relation"] = column.name
+            if not source.types and column not in _columns(_target(source, options)[1]):
+                source.context_tables[RELATION] = EDGES, links.table.using([column])
+
+
+def _oriented(
+    links: Links, nodes: int, direction: Direction | None, values: Any, store: Store, times: Array | None
+) -> Oriented:
+    if direction:
+        return orient(links, nodes, direction, values, store, times)
+    count = len(links.source)
+    return Oriented(links.source, links.target, None, count, True, counted(count, "edge"), store)
+
+
+def _interpret(source: Source, from_files: dict[Axis, Any], options: Options) -> dict[Axis, Any]:
+    """Changes the source's tables, and gives those of the features."""
     codes = options.categorical
-    source.node_table, source.graph_table = (
-        interpreted(source.node_table, codes),
-        interpreted(source.graph_table, codes),
-    )
-    if source.links:
-        source.links.table = interpreted(source.links.table, codes)
-    return interpreted(from_file, codes)
+    source.graph_table = interpreted(source.graph_table, codes)
+    for part in (source, *source.parts.values()):
+        part.node_table = interpreted(part.node_table, codes)
+    for links in filter(None, (source.links, *source.typed_links.values())):
+        links.table = interpreted(links.table, codes)
+    return {at: interpreted(from_file, codes) for at, from_file in from_files.items()}
 
 
-def _unread(tables: dict[Axis, Table], options: Options) -> list[str]:
+def _unread(tables: dict[Axis, Table], replaced: list[Axis], options: Options) -> list[str]:
     """Names the columns that are not features, and that nothing else has taken."""
-    notes = []
+    notes, read = [], options.context_axes.values()
     for axis, table in tables.items():
-        if axis == NODES and table.columns and names_a_file(options.features):
+        if axis in replaced and table.columns:
             notes.append(f"left out, as --features takes their place: {listing(table.names)}")
-        elif axis != NODES and table.columns and axis not in options.context_axes.values():
+        elif not is_nodes(axis) and table.columns and axis not in read and not (axis.relation and EDGES in read):
             notes.append(f"left out, unless a context reads them: {listing(table.names)} of {table.title}")
     return notes
 
 
-def _graph(source: Source, links: Links, edges: Oriented) -> Graph:
-    relations = {"A": (edges.source, edges.target, edges.carry(links.weights)), **source.relations}
-    contexts = source.contexts | {name: edges.carry(array) for name, array in source.edge_arrays.items()}
-    if edges.store.on_disk:
-        relations = {name: stored_relation(edges.store, source.nodes, *ends) for name, ends in relations.items()}
-        return MappedGraph(source.nodes, relations, contexts, source.graph_sizes)
-    return Graph(source.nodes, relations, contexts, source.graph_sizes)
+def _graph(source: Source, found: dict[Axis, tuple[Links, Oriented]], store: Store) -> Graph:
+    relations = {
+        at.relation: (each.source, each.target, each.carry(links.weights)) for at, (links, each) in found.items()
+    }
+    relations |= source.relations
+    contexts = source.contexts | {name: found[EDGES][1].carry(array) for name, array in source.edge_arrays.items()}
+    if store.on_disk:
+        stored = {name: stored_relation(store, source.nodes, *ends) for name, ends in relations.items()}
+        graph: Graph = MappedGraph(source.nodes, stored, contexts, source.graph_sizes)
+    else:
+        graph = Graph(source.nodes, relations, contexts, source.graph_sizes)
+    return (
+        with_types(graph, NodeTypes(source.types.names, source.types.codes, source.typed_links))
+        if source.types
+        else graph
+    )
 
 
-def _edge_values(source: Source, y: Any) -> dict[str, Array]:
+def _edge_values(source: Source, axis: Axis, y: Any) -> dict[str, Array]:
     """All that the model may see of a listed edge besides its weight, by name."""
-    tables = [y, *(table for axis, table in source.context_tables.values() if axis == EDGES)]
+    tables = [y, *(table for at, table in source.context_tables.values() if at == axis)]
     values = {"y": None if isinstance(y, Table) else y, **source.edge_arrays}
     values |= {column.name: column.values for table in tables for column in _columns(table)}
     return {name: array for name, array in values.items() if array is not None}
@@ -131,13 +225,24 @@ def _columns(value: Any) -> tuple[Column, ...]:
 def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
     if options.target is None or not split_names(options.target):
         return (source.target_axis, source.y) if source.y is not None else (None, None)
-    tables = source.tables()
-    name = split_names(options.target)[0]
+    tables, target = source.tables(), options.target
+    own = {str(at) if isinstance(at, NodeType) else at.relation: at for at in tables if source.types and at != NODES}
+    if isinstance(target, str) and (prefix := respelt(target.partition("=")[0])) in own and "=" in target:
+        tables, target = {own[prefix]: tables[own[prefix]]}, target.partition("=")[2]
+    name = next(iter(split_names(target)), "")
+    having = [
+        at
+        for at, table in tables.items()
+        if set(table.matching(name) or table.matching(str(target))) & set(table.columns)
+    ]
+    if not having:
+        raise no_such_column(name, [replace(table, spare=()) for table in tables.values()])
     # Gephi gives nodes and edges alike a `Label`: the diagram's result says which is meant.
-    for axis, table in sorted(tables.items(), key=lambda item: item[0] != options.result):
-        if set(table.matching(name) or table.matching(str(options.target))) & set(table.columns):
-            return axis, replace(table, columns=tuple(table.select(options.target)), spare=())
-    raise no_such_column(name, [replace(table, spare=()) for table in tables.values()])
+    having = [at for at in having if at == options.result] or having
+    having = [at for at in having if options.result and at.noun == options.result.noun] or having
+    if len(rivals := [key for key, at in own.items() if at in having]) > 1:
+        raise InputError(f"{listing(rivals)} each have a column `{name}`. Say which, as in --target {rivals[0]}={name}")
+    return having[0], replace(tables[having[0]], columns=tuple(tables[having[0]].select(target)), spare=())
 
 
 def _split(
@@ -150,8 +255,11 @@ def _split(
     split, columns = _split_in(source, tables.get(GRAPHS if by_graph else axis), options, taken)
     if by_graph and axis and source.graph_sizes is not None:
         owners = np.repeat(np.arange(len(source.graph_sizes)), source.graph_sizes)
-        if axis != NODES:
+        if isinstance(axis, NodeType) and source.types:
+            owners = owners[source.types.members(axis.name)]
+        elif axis != NODES:
             relations = source.relations | ({"A": (source.links.source,)} if source.links else {})
+            relations |= {each.name: (links.source,) for each, links in source.typed_links.items()}
             owners = owners[relations[axis.relation][0] if axis.relation in relations else []]
         split = {part: mask[owners] for part, mask in split.items()}
     others = [each for at, found in marks.items() for each in found if at != axis and each not in columns]
@@ -205,6 +313,17 @@ def _masked_split(source: Source, table: Table | None) -> tuple[dict[str, Array]
         masks["test" if "train" in masks else "train"] = ~marked
     source.notes.append(f"the split is that of {listing(column.name for column in columns)}")
     return {part: masks.get(part, np.zeros_like(marked)) for part in PART_NAMES}, columns
+
+
+def _weights(relations: dict[Axis, tuple[Links, Any]], options: Options, y: Any) -> dict[Axis, Column]:
+    """Of several relations, those are weighted that have the column, or that had it in training."""
+    every = {at: links for at, (links, _) in relations.items()}
+    if EDGES not in every and options.weight:
+        columns = _named([links.table for links in every.values()], [options.weight])
+        every = {at: links for at, links in every.items() if set(columns) & set(_columns(links.table))}
+    elif EDGES not in every:
+        every = {at: links for at, links in every.items() if at.relation in options.remembered.get("weighted", ())}
+    return {at: column for at, links in every.items() if (column := _weight(links, options, y))}
 
 
 def _weight(links: Links, options: Options, y: Any) -> Column | None:
@@ -266,12 +385,12 @@ def _feature_file(source: Source, options: Options) -> Any:
 
 
 def _node_features(
-    source: Source, from_file: Any, options: Options, targets: tuple[Column, ...], taken: list[Column | None]
+    source: Source, from_file: Any, options: Options, targets: tuple[Column, ...], taken: list[Column]
 ) -> Any:
     """An array, or a table with only its features in use."""
     table = source.tables().get(NODES, Table(source.title, source.nodes))
     if isinstance(from_file, Table):  # it may repeat the target or the split
-        table = from_file.without(from_file.find(column.name) for column in taken if column)
+        table = from_file.without(from_file.find(column.name) for column in taken)
     elif from_file is not None:
         return from_file
     elif options.features is not None:
@@ -293,7 +412,11 @@ def _mask(rows: Array, links: Links) -> Array:
     return rows if rows.dtype == bool else np.isin(np.arange(len(links.source)), rows)
 
 
-def _summary(source: Source, edges: Oriented) -> str:
+def _summary(source: Source, graph: Graph, edges: dict[Axis, Oriented]) -> list[str]:
     sizes = source.graph_sizes
     graphs = f"{counted(len(sizes), 'graph')}, " if sizes is not None and len(sizes) != 1 else ""
-    return f"read {source.title}: {graphs}{counted(source.nodes, 'node')}, {edges.note if source.links else 'no edges'}"
+    if not source.types:
+        note = edges[EDGES].note if source.links else "no edges"
+        return [f"read {source.title}: {graphs}{counted(source.nodes, 'node')}, {note}"]
+    relations = (f"`{name}`, from {a} to {b}: {edges[Edges(name)].note}" for a, name, b in source.typed_links)
+    return [f"read {source.title}: {graphs}{described(graph)}", *relations]

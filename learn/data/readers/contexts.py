@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ....ir.types import GRAPHS, NODES, Axis, Edges
+from ....ir.types import GRAPHS, NODES, Axis, Edges, NodeType
 from ....runtime.errors import InputError
 from ....runtime.serve.columns import Table, split_names
 from ....runtime.serve.direction import edge_keys, orient, pair_keys
 from ..columns import interpreted
 from ..dataset import EDGES, is_frame
 from ..relevance import features_of
-from ..source import Options, Source, suffix
+from ..source import Options, Source, file_and_columns, suffix
 from .features import joined, node_ids
 from .formats.arrays import read_matrix
 from .formats.tables import GRAPH_NAMES
+from .formats.typed_tables import typed_pairs
 from .parsing.delimited import read_sheet
 from .parsing.edge_list import ENDPOINT_NAMES, ID_NAMES, HashedIds, named_ends, read_edge_list
 from .times import order_in
@@ -27,7 +28,7 @@ from .times import order_in
 
 def add_contexts(source: Source, options: Options) -> None:
     for name, given in (options.context or {}).items():
-        file, columns = _file_and_columns(given)
+        file, columns = file_and_columns(given)
         if name == "A":
             raise InputError("the context `A` is the graph itself: give it with --edges")
         if not is_frame(file) and (not isinstance(file, Path) or suffix(file) in (".npy", ".npz")):
@@ -44,15 +45,6 @@ def add_contexts(source: Source, options: Options) -> None:
             if not chosen.columns:
                 raise InputError(f"name the columns of {table.title} that make `{name}`: --context {name}=FILE:COLUMNS")
             source.context_tables[name] = axis, chosen
-
-
-def _file_and_columns(given: Any) -> tuple[Any, Any]:
-    if isinstance(given, tuple):
-        return (Path(given[0]) if isinstance(given[0], str) else given[0]), given[1]
-    if not isinstance(given, str):
-        return given, None
-    file, colon, columns = given.rpartition(":")
-    return (Path(file), columns) if colon and not Path(given).exists() else (Path(given), None)
 
 
 def _add_array(source: Source, name: str, array: Any, options: Options) -> None:
@@ -74,9 +66,13 @@ def _peek(file: Any, options: Options) -> Table:
 
 def _add_relation(source: Source, name: str, file: Any, columns: Any, options: Options) -> None:
     """Its columns, if named, are the two ends and then a weight."""
-    ids, names = node_ids(source), split_names(columns)
-    listed = read_edge_list(file, names[:2], split_names(options.target), ids, options)
-    links = listed.links(*(ids.locate(end) for end in listed.ends))
+    names = split_names(columns)
+    if source.types:
+        listed, links = typed_pairs(name, file, names[:2], source, options)
+    else:
+        ids = node_ids(source)
+        listed = read_edge_list(file, names[:2], split_names(options.target), ids, options)
+        links = listed.links(*(ids.locate(end) for end in listed.ends))
     links.weights = weights = listed.table.one(names[2]).numbers() if len(names) > 2 else None
     table = listed.table
     if options.result == Edges(name) or (options.result is None and name == "pairs"):
@@ -98,6 +94,9 @@ def _table_of(name: str, file: Any, source: Source, options: Options) -> tuple[A
     axis = options.context_axes.get(name) or (EDGES if named_ends(table) else NODES)
     if axis == NODES:
         return axis, joined(table, [*split_names(source.options.get("id")), *ID_NAMES], node_ids(source))
+    if isinstance(axis, NodeType) and source.types and source.ids is not None:
+        names = [*split_names(source.options.get("ids", {}).get(axis.name)), *ID_NAMES, f"{axis}_id", axis.name]
+        return axis, joined(table, names, HashedIds(source.ids[source.types.members(axis.name)], f"`{axis}`"))
     if axis == GRAPHS and source.graph_ids is not None:
         return axis, joined(table, [*GRAPH_NAMES, "id"], HashedIds(source.graph_ids, "the graphs"))
     if axis == EDGES and source.links is not None:

@@ -46,6 +46,8 @@ def read_features(file: Any, source: Source, options: Options) -> Any:
 def node_ids(source: Source) -> Ids:
     names = numbered_ids(source.nodes) if source.ids is None else source.ids
     if len(set(names)) < len(names):
+        if source.types:
+            raise InputError("the types share ids, so an id names no one node. Give the file for one type")
         raise InputError(f"the graphs of {source.title} number their nodes separately, so an id names no one node")
     return HashedIds(names, source.title, source.node_table)
 

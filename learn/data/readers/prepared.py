@@ -27,7 +27,7 @@ from ..incoming import Incoming, IndexedRelation, MappedGraph
 from ..source import Options, Source, reading
 
 MANIFEST = "prepared.json"
-FORMAT, VERSION = "paralang prepared data", 1
+FORMAT, VERSION = "paralang prepared data", 2
 
 
 def is_prepared(data: Any) -> bool:
@@ -63,7 +63,7 @@ def read_prepared(folder: Path, options: Options) -> Data:
     from .contexts import add_contexts
 
     source = Source(str(folder), data.graph.nodes, None, ids=data.ids, node_table=data.tables.get(NODES))
-    source.options = dict(data.options)
+    source.options, source.types = dict(data.options), data.graph.types
     add_contexts(source, options)
     if source.edge_arrays:
         raise InputError(f"{folder} is prepared, so its edges' contexts are settled: give them to `para prepare`")
@@ -79,7 +79,7 @@ def read_prepared(folder: Path, options: Options) -> Data:
 def _read(folder: Path) -> Data:
     with reading(folder, "prepared data", KeyError, TypeError, IndexError, AttributeError):
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        if manifest["format"] != FORMAT or manifest["version"] != VERSION:
+        if manifest["format"] != FORMAT or manifest["version"] not in range(1, VERSION + 1):
             raise InputError(
                 f"{folder} has the format version {manifest['version']}, and this paralang reads version {VERSION}. "
                 "Run `para prepare` again"
@@ -94,7 +94,9 @@ def _read(folder: Path) -> Data:
             relations[name].incoming = Incoming(*map(array, numbers))
     contexts = {name: graph.context(name) for name in graph.context_names}
     note = f"read {folder} in place: {counted(graph.nodes, 'node')}, {counted(graph.edges, 'edge')}"
-    return replace(data, graph=MappedGraph(graph.nodes, relations, contexts, graph.graph_sizes), notes=(note,))
+    return replace(
+        data, graph=MappedGraph(graph.nodes, relations, contexts, graph.graph_sizes, graph.types), notes=(note,)
+    )
 
 
 def checksum(arrays: Iterable[Array]) -> int:

@@ -68,11 +68,16 @@ def test_each_example_gives_the_interpreters_outputs_and_gradients(path, tmp_pat
     module = loaded(write(tmp_path, model_py=diagram_module(diagram, "float64")))
     rng, network = np.random.default_rng(0), diagram.network(True)
     graph = random_graph(rng, graphs=2)
-    graph = graph.with_context(pairs=random_graph(rng, nodes=graph.nodes))
+    if types := diagram.schema.types:
+        edges = {relation: rng.integers(4, size=(2, 9)) for relation in diagram.schema.relations}
+        graph = para.Graph.from_types(dict.fromkeys(types, 4), edges)
+    else:
+        graph = graph.with_context(pairs=random_graph(rng, nodes=graph.nodes))
     contexts = {name: node for name, node in contexts_of(network).items() if node.attrs.role == "context"}
     graph = graph.with_context(**dict(zip(contexts, random_arrays(rng, graph, contexts.values()), strict=True)))
     (x,), (dy,) = random_arrays(rng, graph, network.inputs), random_arrays(rng, graph, network.outputs)
-    params = {path: rng.normal(size=v.value.type.shape) for path, v in {**network.params, **network.state}.items()}
+    variables = {path: variable.value for path, variable in {**network.params, **network.state}.items()}
+    params = dict(zip(variables, random_arrays(rng, graph, variables.values()), strict=True))
 
     y, pullback = module.vjp(params, graph, x, training=True, seed=5)
     dparams, dx = pullback(dy)

@@ -183,7 +183,7 @@ def test_the_commands_read_a_prepared_folder_as_they_read_its_files(tmp_path):
     [
         ("0.npy", lambda old: old[:-4] + b"\xff\xff\xff\x7f", "0.npy is damaged"),
         ("0.npy", lambda old: old[:-4], "0.npy cannot be read"),
-        ("prepared.json", lambda old: old.replace(b'"version": 1', b'"version": 2'), "format version 2"),
+        ("prepared.json", lambda old: old.replace(b'"version": 2', b'"version": 3'), "format version 3"),
         ("prepared.json", lambda old: old.replace(b'"graph", 40', b'"graph", 4'), "prepared.json is damaged"),
         ("prepared.json", lambda old: old[:50], "cannot be read as prepared data"),
     ],

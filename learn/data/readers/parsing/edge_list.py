@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,7 @@ ENDPOINT_NAMES = (
     ("from_node", "to_node"),
     ("sender", "receiver"),
     ("sender", "recipient"),
+    ("head", "tail"),
     ("~from", "~to"),  # Neptune
     ("_from", "_to"),  # ArangoDB
     ("_start", "_end"),  # Neo4j
@@ -77,10 +80,20 @@ def named_ends(table: Table) -> tuple[Column, Column] | None:
 
 
 def read_edge_list(
-    file: Any, endpoints: Names | None, known: list[str], ids: Ids | None, options: Options, usual: Names = ()
+    file: Any,
+    endpoints: Names | None,
+    known: list[str],
+    ids: Ids | None,
+    options: Options,
+    preferred: Callable[[Table], Sequence[str]] = lambda table: (),
 ) -> EdgeList:
-    """`known` are further names that the header may have, and `usual` are the ends that a model trained on."""
-    known = [*known, *split_names(endpoints), *(name for pair in ENDPOINT_NAMES for name in pair)]
+    """`known` are further names that the header may have. `preferred` ends are such as a model trained on."""
+    known = [
+        *known,
+        *split_names(options.relation),
+        *split_names(endpoints),
+        *(name for pair in ENDPOINT_NAMES for name in pair),
+    ]
     if isinstance(file, str | Path) and suffix(Path(file)) == ".sif":
         table, alone = read_sif(Path(file), options.encoding)
         sheet = Sheet(table)
@@ -89,6 +102,7 @@ def read_edge_list(
     if sheet.header_guessed and _header_is_an_edge(sheet, Path(file), ids):
         sheet = read_sheet(file, known, options, header=False)
     table, notes = only_rows_of(sheet.table, edges=True), sheet.notes
+    usual = preferred(table)
     if not endpoints and len(usual) == 2 and all(table.find(name) and not name.isdecimal() for name in usual):
         endpoints = usual
     if not endpoints and not named_ends(table):
@@ -96,7 +110,7 @@ def read_edge_list(
     ends = tuple(table.select(endpoints)) if endpoints else named_ends(table)
     if ends is None:
         _refuse_matrix(table)
-        ends = _first_two(table)
+        ends = _first_two(table.without([options.column(table, "relation")]))
         if len(table.columns) > 2 or sheet.header_guessed:
             notes += (f"{table.title}: the ends of the edges are the columns {listing(end.name for end in ends)}",)
     if len(ends) != 2:
@@ -112,19 +126,38 @@ def read_edge_list(
 
 def numbered(ends: tuple[Column, Column], alone: tuple[str, ...] = ()) -> tuple[Array, Array, Array]:
     """The ids that occur, and both ends as positions among them. Whole numbers are sorted; others keep their order."""
-    for end in ends:
-        end.refuse(end.blank(), "is no id")
-    (source, source_words), (target, target_words) = (end.coded() for end in ends)
-    position, names = pd.factorize(np.concatenate([source_words, target_words, np.array(alone, object)]))
-    for end, words, others in zip(ends, (source_words, target_words), (target_words, source_words), strict=True):
+    (source, source_words), (target, target_words) = map(_coded_ids, ends)
+    _refuse_fractions(ends)
+    position, names = _distinct([source_words, target_words, np.array(alone, object)])
+    taken = ends[0].store.taken
+    return names, taken(position[: len(source_words)], source), taken(position[len(source_words) :], target)
+
+
+def ids_in(columns: Sequence[Column]) -> Array:
+    """In the order that `numbered` gives them."""
+    _refuse_fractions(columns)
+    return _distinct([np.zeros(0, object), *(_coded_ids(column)[1] for column in columns)])[1]
+
+
+def _refuse_fractions(columns: Sequence[Column]) -> None:
+    for end, other in permutations(columns, 2):
+        codes, words = end.coded()
         if all(word.endswith(".0") for word in words):  # pandas writes so a column that once had a blank
-            twins = pd.Index([word[:-2] for word in words], object).isin(others)
-            end.refuse(twins[end.coded()[0]], "is elsewhere written without `.0`. Save both ends as whole numbers")
+            twins = pd.Index([word[:-2] for word in words], object).isin(other.coded()[1])
+            end.refuse(twins[codes], "is elsewhere written without `.0`. Save both ends as whole numbers")
+
+
+def _coded_ids(column: Column) -> tuple[Array, Array]:
+    column.refuse(column.blank(), "is no id")
+    return column.coded()
+
+
+def _distinct(words: list[Array]) -> tuple[Array, Array]:
+    position, names = pd.factorize(np.concatenate(words))
     if all(name.isdecimal() and len(name) < 19 for name in names):
         order = np.argsort(names.astype(np.int64), kind="stable")
         position, names = np.argsort(order)[position], names[order]
-    position, taken = position.astype(np.int32), ends[0].store.taken
-    return names, taken(position[: len(source_words)], source), taken(position[len(source_words) :], target)
+    return position.astype(np.int32), names
 
 
 def _refuse_matrix(table: Table) -> None:
