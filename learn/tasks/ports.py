@@ -180,7 +180,8 @@ def fit_encodings(
             return kept
         features = _features(port, ports, data, kept)
         if not isinstance(features, Mapping):
-            return fitted_on(axis, features, kept)
+            encoding = fitted_on(axis, features, kept)
+            return encoding if kept else with_raw_indices(encoding, [run for key, run in indices if key == port.key])
         parts, earlier = parts_of(data.graph, axis), dict(kept.parts) if kept else {}
         by_degrees = axis == NODES and all(each is None for each in features.values())  # only if no type has features
         encodings = {
