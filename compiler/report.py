@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir.nodes import Node
 from ..ir.rows import GATHER
-from ..ir.types import Asked, Axis, Edges
+from ..ir.types import Asked, Axis, Edges, NodeType
 from ..runtime.plan import CALL, Buffer, Step
 from ..runtime.runner import Frame
 from .dialect.axes import Entries, Fixed, Grouped, Near, base, is_edge_like
@@ -107,8 +107,10 @@ def _in_words(axis: Axis) -> str:
     match axis:
         case Fixed(count):
             return f"{count} rows"
-        case Near(level):
-            return f"the nodes of level {level}"
+        case NodeType(name):
+            return f"{name} nodes"
+        case Near(level, rows):
+            return f"the {_in_words(rows)} of level {level}"
         case Entries(name):
             return f"the entries of {name}"
         case Grouped(by):

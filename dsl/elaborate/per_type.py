@@ -36,6 +36,9 @@ def apply_each(run: Elaboration, each: Each, wires: Wires, span: Span, places: P
         return [UNKNOWN]
     if each.diagram is None:
         raise fault(f"`{each.name}` needs a diagram", span, hint=f"write `{each.name}[f]`")
+    if run.nodes != NODES or (each.name == "per_relation" and run.edges != Edges("A")):
+        outer = "per_relation" if run.nodes == NODES else "per_type"
+        raise fault(f"`{each.name}` has nothing to divide inside `{outer}`", span)
     with run.changed(scope=scope), run.box("each", shown(each), span, wires) as box:
         whole = _current_graph(run, each, span)
         turns = [_take_turn(run, each, turn, whole, wires, span, places) for turn in _turns(run, each, span)]
@@ -74,18 +77,15 @@ def _current_graph(run: Elaboration, each: Each, span: Span) -> Value:
     if run.substitute is None or run.substitute is UNKNOWN:
         return run.substitute or Wire(Adjacency.declared("A"), span)
     graph = run.substitute.value
-    is_used = each.name == "per_relation" or run.nodes != NODES
-    if run.schema.types and is_used and graph.axis not in (Edges("A"), run.edges):
+    if run.schema.types and each.name == "per_relation" and (graph.drawn or graph.axis != Edges("A")):
         hint = f"put the `under` inside the brackets: `{each.name}[f under ...]`"
-        raise fault(f"`{each.name}` divides the edges of `A`, but here they are `{graph.axis}`", span, hint=hint)
+        raise fault(f"`{each.name}` divides the edges of `A`, but an `under` has put others in their place", span, hint=hint)
     return run.substitute
 
 
 def _take_turn(
     run: Elaboration, each: Each, turn: _Turn, whole: Value, wires: Wires, span: Span, places: Places
 ) -> Wires:
-    if run.nodes != NODES or (run.edges != Edges("A") and turn.nodes == NODES):
-        raise fault(f"`{each.name}` has nothing to divide here: it stands inside one that has done so", span)
     edges = Edges(turn.relation) if run.edges == Edges("A") else run.edges
     with (
         run.changed(scope=run.scope.labelled(turn.name, shared=False), nodes=turn.nodes, edges=edges),
@@ -101,18 +101,17 @@ def _take_turn(
 
 
 def _part_of(run: Elaboration, graph: Adjacency) -> Adjacency:
-    if graph.axis == Edges("A"):
-        graph = replace(graph, relation=run.edges.relation, weights=restricted(run, graph.weights))
-    return replace(graph, source=run.nodes, target=run.nodes)
+    """Any adjacency but one on the edges of `A` stays as it is."""
+    if graph.axis != Edges("A") or graph.drawn:
+        return graph
+    weights = restricted(run, graph.weights)
+    return replace(graph, relation=run.edges.relation, weights=weights, source=run.nodes, target=run.nodes)
 
 
 def _seen(run: Elaboration, wire: Value, span: Span) -> Value:
     if not isinstance(wire, Wire):
         return wire
-    if isinstance(wire.value, Adjacency):
-        value: Node | Adjacency = _part_of(run, wire.value) if wire.value.axis == Edges("A") else wire.value
-    else:
-        value = restricted(run, wire.value)
+    value = _part_of(run, wire.value) if isinstance(wire.value, Adjacency) else restricted(run, wire.value)
     return wire if value == wire.value else _box(run, run.nodes if run.nodes != NODES else run.edges, wire, value, span)
 
 

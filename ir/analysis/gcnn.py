@@ -13,7 +13,7 @@ from ..normal import row_scalar
 from ..pointwise import DIV, MUL
 from ..rows import DENSE, GATHER, SEGMENT, TOTAL, gather, is_sum, map_of
 from ..sizes import product
-from ..types import MEMBERSHIP, NODES, Dst, IndexMap, Src
+from ..types import MEMBERSHIP, NODES, Dst, Included, IndexMap, Src
 from .findings import Finding, box_of
 
 
@@ -133,6 +133,8 @@ class _Chain:
             if other not in self.varying:
                 return _UNEVEN
             return f"reads {_reading(other)} in σ, which may depend on its argument alone"
+        if isinstance(map_of(node), Included):
+            return "treats types of nodes differently, and a GCNN has one W for all"
         if node.op is TOTAL or map_of(node) == MEMBERSHIP:
             return "pools over rows"
         if node.op is SEGMENT:
