@@ -109,8 +109,8 @@ def _in_words(axis: Axis) -> str:
             return f"{count} rows"
         case NodeType(name):
             return f"{name} nodes"
-        case Near(level, rows):
-            return f"the {_in_words(rows)} of level {level}"
+        case Near(level, nodes):
+            return f"the {_in_words(nodes)} of level {level}"
         case Entries(name):
             return f"the entries of {name}"
         case Grouped(by):

@@ -15,7 +15,7 @@ from .claims.instances import instances
 from .claims.properties import size
 from .elaborate import composition, settings, signatures
 from .elaborate.arithmetic import STAND_IN_COUNT
-from .elaborate.boxes import Box, WireType, signature
+from .elaborate.boxes import Box, WireType, signature, with_ports
 from .elaborate.driver import Applied, Outcome, applied, declared_inputs, input_wire, settle, supply_inputs
 from .elaborate.elaboration import Elaboration
 from .elaborate.networks import both_modes, network_of
@@ -127,7 +127,8 @@ class Morphism:
         return both_modes(networks, self.span)[training]
 
     def box(self, training: bool = False) -> Box:
-        return self._modes[-1 if training else 0].box
+        box = self._modes[-1 if training else 0].box
+        return with_ports(box, self._networks[0].params) if self.schema.types and self.is_sound else box
 
     @cached_property
     def schedule(self) -> training.Schedule:

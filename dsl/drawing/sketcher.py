@@ -10,7 +10,8 @@ from ...ir.build import Adjacency
 from ...ir.leaves import name_of, role_of
 from ...ir.nodes import Node, topological
 from ...ir.recipes import is_computed
-from ..elaborate.boxes import ADJACENCY, Box, Port, Wire, WireType
+from ...ir.types import NODES
+from ..elaborate.boxes import ADJACENCY, AdjacencyType, Box, Port, Wire, WireType
 from . import wording
 from .geometry import Ink
 from .sketch import Circuit, Part, PartKind, Rail, Strand, Term
@@ -87,6 +88,9 @@ class Sketcher:
         for box in root.walk():
             if box.kind == "context":
                 self._context_types.setdefault(box.title, box.outputs[0].type)
+            elif box.adjacency and isinstance(own := box.adjacency.value, Adjacency) and own.source != NODES:
+                declared = own.reverse() if own.reversed else own
+                self._context_types.setdefault(own.relation, AdjacencyType(declared.target, declared.source))
 
     def _add(self, sheet: _Sheet, box: Box, scope: _Scope) -> None:
         title = wording.title(box, box not in scope.varying)
@@ -167,7 +171,7 @@ class Sketcher:
     def _each(self, sheet: _Sheet, box: Box, title: str, scope: _Scope) -> None:
         """One box, or when opened a frame with a frame for each turn."""
         if scope.depth <= 0:
-            self._box(sheet, box, (title, box.label), scope)
+            self._box(sheet, box, (*wording.each_lines(box, box not in scope.varying), box.label), scope)
         else:
             inner = replace(scope, depth=scope.depth - 1, in_body=False)
             self._frame(sheet, box, f"{title} as {box.label}" if box.label else title, scope, inner)

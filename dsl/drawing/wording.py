@@ -43,6 +43,16 @@ def title(box: Box, with_settings: bool = True) -> str:
     return " ".join(_SIGNS.get(word, word) for word in words.split())
 
 
+def each_lines(box: Box, with_settings: bool) -> tuple[str, ...]:
+    """The diagram that it repeats says the most, so a long one gets lines of its own."""
+    name, _, inside = box.title.partition("[")
+    return (
+        (name, *_wrapped(inside[:-1]))
+        if with_settings and len(box.title) > LONGEST_LINE
+        else (title(box, with_settings),)
+    )
+
+
 def reparam_lines(box: Box, with_settings: bool) -> tuple[str, ...]:
     return _wrapped(title(box, with_settings).strip("{}"))
 

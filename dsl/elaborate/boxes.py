@@ -7,8 +7,8 @@ an order in which producers come first.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ...ir.build import Adjacency
@@ -104,6 +104,25 @@ class Box:
         while stack:
             yield (box := stack.pop())
             stack.extend(reversed(box.children))
+
+
+def with_ports(box: Box, paths: Container[str]) -> Box:
+    """The box with only these of its parameters, and without the turns that have lost all theirs."""
+    if box.kind == "param" or all(port.path in paths for port in box.params):
+        return box
+    children = list(box.children) if box.kind == "with" else [with_ports(child, paths) for child in box.children]
+    idle = [
+        new
+        for old, new in zip(box.children, children, strict=True)
+        if old.kind == "turn" and old.params and not new.params
+    ]
+    gone = {wire for turn in idle for wire in turn.outputs}
+    kept = (
+        replace(child, inputs=tuple(w for w in child.inputs if w not in gone))
+        for child in children
+        if child not in idle
+    )
+    return replace(box, params=tuple(port for port in box.params if port.path in paths), children=tuple(kept))
 
 
 def signature(inputs: tuple[WireType, ...], outputs: tuple[WireType, ...]) -> str:

@@ -270,7 +270,7 @@ def _under(run: Elaboration, node: s.Under, env: Env, wires: Wires) -> Wires:
             box["outputs"] = apply(run, diagram, wires, node.body.span)
             others = [name for name in run.box_contexts if name != "A"]
         run.box_contexts.update(dict.fromkeys(others))
-        box["adjacency"] = None if adjacency is UNKNOWN else adjacency
+        box["adjacency"] = None if adjacency is UNKNOWN else adjacency.narrow or adjacency
     return box["outputs"]
 
 

@@ -79,7 +79,7 @@ def _current_graph(run: Elaboration, each: Each, span: Span) -> Value:
     graph = run.substitute.value
     if run.schema.types and each.name == "per_relation" and (graph.drawn or graph.axis != Edges("A")):
         hint = f"put the `under` inside the brackets: `{each.name}[f under ...]`"
-        raise fault(f"`{each.name}` divides the edges of `A`, but an `under` has put others in their place", span, hint=hint)
+        raise fault("`per_relation` divides the edges of `A`, but an `under` has replaced them", span, hint=hint)
     return run.substitute
 
 

@@ -19,7 +19,8 @@ from ...ir.leaves import CONSTANT, constant, constant_of, leaf, name_of
 from ...ir.network import Network, Variable
 from ...ir.nodes import Node, topological
 from ...ir.reverse import reverse
-from ...ir.types import NODES, SCALAR, Axis, Edges
+from ...ir.schema import relations_in
+from ...ir.types import NODES, SCALAR, Axis, Edges, Included
 
 UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameters
 _OUTPUT = Outlet("output", "0")
@@ -171,6 +172,8 @@ def _gated(program: Dataflow, gate: Node) -> Dataflow:
         if axis.looped:
             plain = gate_on(Edges(axis.relation))
             return plain and Adjacency(axis.relation, plain).pad_loops(plain, constant(1))
+        if axis == Edges(axis.relation) and relations_in(str(axis.relation)) is not None:
+            return rows.gather(Included(axis, gate.rows), gate)
         wider = gate_on(computed.selected_from(axis))
         return wider and computed.selected(axis, wider)
 

@@ -1,5 +1,7 @@
 """Typed programs: against the interpreter and PyTorch Geometric, and with no work on types that do not need it."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,8 +9,12 @@ from oracle import assert_matches_interpreter, random_typed_graph
 
 import paralang as para
 from paralang.compiler import engine
+from paralang.compiler.dialect.primitives import PRODUCTS
 from paralang.compiler.model import Model
-from paralang.runtime.key import Optimisations
+from paralang.compiler.training import Trainer
+from paralang.ir.types import NODES
+from paralang.runtime.key import Optimisations, PlanKey
+from paralang.runtime.plan import CALL
 
 SCHEMA = """
 nodes paper, author, subject
@@ -68,7 +74,7 @@ def test_a_sparse_input_on_all_nodes_stays_sparse_on_each_type(text):
     diagram = para.loads(f"{SCHEMA}diagram main = {text}")["main"]
     model = diagram.compile(features=40, dtype="float64")
     assert_matches_interpreter(model, graph_for(diagram), training=True, drawn=thinned)
-    plan = engine.compile(engine.PlanKey(model.network(True), "vjp", sparse=("x",))).plan
+    plan = engine.compile(PlanKey(model.network(True), "vjp", sparse=("x",))).plan
     assert [slot.sparse for slot in plan.slots if getattr(slot, "role", "") == "data"] == [True]
 
 
@@ -117,3 +123,41 @@ def test_per_relation_is_to_hetero():
     np.testing.assert_allclose(dx, torch.cat([data[name].x.grad for name in counts]), **close)
     for path, tensor in tensors.items():
         np.testing.assert_allclose(dparams[path], tensor.grad.numpy().T, **close, err_msg=path)
+
+
+def test_each_product_runs_on_the_rows_of_its_type():
+    network = para.loads(ACM)["main"].morphism.bind({"features": 40}).network()
+    kernels = engine.compile(PlanKey(network)).kernels
+    products = Counter(
+        (str(node.rows), *node.args[1].type.shape) for kernel in kernels for node in kernel.nodes if node.op in PRODUCTS
+    )
+    # The first layer has a product for each of four relations and its root, and the last for two.
+    assert sum(products.values()) == 1 + 8 + 4
+    assert products == {
+        ("paper", 40, 16): 1,
+        ("paper", 16, 16): 4,
+        ("author", 16, 16): 2,
+        ("subject", 16, 16): 2,
+        ("paper", 16, 3): 2,
+        ("author", 16, 3): 1,
+        ("subject", 16, 3): 1,
+    }
+    assert not [kernel for kernel in kernels if kernel.stage == CALL and kernel.rows == NODES]
+
+
+def test_a_step_does_no_work_for_rows_that_cannot_reach_the_loss():
+    morphism = para.loads(f"{ACM}train main {{ optimizer = sgd[0.1]\n optimizer start = frozen }}")["main"].morphism
+    morphism = morphism.bind({"features": 40})
+    trainer, model = Trainer(morphism.objective()), Model(morphism.network)
+
+    def operations(papers):
+        """Each paper has two words, an author and a subject of its own."""
+        own = np.arange(papers)
+        relations = dict.fromkeys(morphism.schema.relations, (own, own))
+        graph = para.Graph.from_types(dict.fromkeys(morphism.schema.types, papers), relations)
+        words = scipy.sparse.csr_array(np.eye(40)[own % 20] + np.eye(40)[20 + own % 20])
+        bound = trainer.bind(graph, (words,), np.eye(3)[own % 3], np.arange(5))
+        kernels = trainer.start(model.init(0, graph), 0, graph).profile(bound, seconds=0)
+        return sum(kernel.operations for kernel in kernels if not any(box.startswith("update") for box in kernel.boxes))
+
+    assert operations(20) == operations(2000) > 0
