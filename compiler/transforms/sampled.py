@@ -17,7 +17,7 @@ from ...ir.analysis.dependence import varying
 from ...ir.analysis.reach import levels_needed, reads_senders
 from ...ir.build import asked_rows, pointwise
 from ...ir.computed import computes_with
-from ...ir.leaves import INPUT
+from ...ir.leaves import INPUT, role_of
 from ...ir.network import Network, Objective
 from ...ir.nodes import Node, dependents, topological
 from ...ir.rows import GATHER, SEGMENT, TOTAL, gather, is_sum, map_of, segment
@@ -74,7 +74,7 @@ def for_samples(objective: Objective, evaluation: Network, unweighted: Collectio
     """`evaluation` is the same network out of training. The result has a row for each node, or for each pair."""
     network = objective.network
     for path, variable in {**network.params, **network.state}.items():
-        if variable.value.type.rows:
+        if (rows := variable.value.type.rows) and not (is_nodes(rows) and path in network.params):
             raise cannot_sample(f"`{path}` : {variable.value.type} has a row axis, so each step would need all of it")
     scores = network.outputs[: objective.ranks]
     roots = [objective.loss, *scores, *(variable.next for variable in network.state.values() if variable.next)]
@@ -155,6 +155,8 @@ class _Mapping:
         return axis is not None and axis.relation not in ("", self._result.relation)
 
     def _image(self, node: Node, level: int) -> Node:
+        if role_of(node) == "param":  # of one with a row for each node, the trainer gives the sample's rows
+            return node
         if node in self._whole or is_supplied(node):
             return self._input(node, self._renamed(node.type.rows, level))
         args = [self.images[arg, level if self._is_sampled(arg.type.rows) else 0] for arg in node.args]

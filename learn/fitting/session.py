@@ -13,6 +13,7 @@ import numpy as np
 
 from ...compiler.model import Model
 from ...compiler.report import KernelProfile
+from ...compiler.rowwise import RowwiseTrainer, tables_of
 from ...compiler.training import Run, Trainer
 from ...compiler.transforms.contests import in_contests
 from ...dsl.morphism import Morphism
@@ -232,7 +233,10 @@ class _Programs:
     def trainer(self, objective: Objective, cluster: Cluster, renewed: str | None) -> Trainer:
         if self._trainer is None:
             add_up = cluster.add_up if cluster.size > 1 else None
-            self._trainer = Trainer(in_contests(objective), self.dtype, add_up=add_up, renewed=renewed)
+            if self._diagram.schedule.fanout and tables_of(objective):
+                self._trainer = RowwiseTrainer(in_contests(objective), self.dtype, add_up, cluster.united)
+            else:
+                self._trainer = Trainer(in_contests(objective), self.dtype, add_up=add_up, renewed=renewed)
         return self._trainer
 
     @cached_property

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...runtime.errors import InputError
 from ..data.columns import Array
 
@@ -58,6 +60,10 @@ class Cluster:
         from mpi4py import MPI
 
         self._communicator.Allreduce(MPI.IN_PLACE, array)
+
+    def united(self, rows: Array) -> Array:
+        """The sorted rows that any rank has."""
+        return np.unique(np.concatenate(self._communicator.allgather(rows)))
 
     def decided(self, decide: Callable[[], T]) -> T:
         """What the first rank finds. Every rank then takes the same branch, whatever its CPU rounds to."""

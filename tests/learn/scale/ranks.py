@@ -18,6 +18,17 @@ def cases():
     body = "gcn[3] ; dot_decoder under pairs"
     yield program(body, "fanout = 2; batch = 50", "[edges(pairs)]", "adam[rate = 0.01]"), para.Data(data.graph, data.x)
 
+    source = """
+    context pairs : [n, n]
+    diagram main = embedding[3] ; lightgcn[1] ; bilinear_decoder under pairs
+    train main {
+      loss = bpr
+      negatives = 2
+      fanout = 2
+      batch = 7
+    }"""
+    yield para.loads(source), para.Data(data.graph)
+
     body = "gin[linear[4]] ; batch_norm ; dropout[0.3] ; pool_sum ; dropout[0.3] ; linear[2]"
     graphs = random_graph(rng, 6, 12, graphs=12)
     labelled = para.Data(graphs, rng.normal(size=(72, 3)), np.arange(12) % 2, train=np.arange(9), val=[9, 10, 11])
