@@ -92,11 +92,12 @@ def open_model(file: Path, assignments: Sequence[str] | None = None) -> Trained:
 def model_and_data(file: Path, source: DataOptions, assignments: Sequence[str] | None) -> tuple[Trained, Data]:
     """New data seldom has the columns that only training needs."""
     trained = open_model(file, assignments)
-    settled: dict[str, Any] = {
-        name: None for name in ("target", "split", "ignore", "categorical", "windows") if getattr(source, name)
-    }
+    of_training = "target", "split", "ignore", "categorical", "windows", "laplacian", "random_walk"
+    settled: dict[str, Any] = {name: None for name in of_training if getattr(source, name)}
     if settled:
-        typer.echo(f"not used, as the model says which columns it reads: --{', --'.join(settled)}", err=True)
+        typer.echo(
+            f"not used, as the model says which columns it reads: --{', --'.join(settled)}".replace("_", "-"), err=True
+        )
     return trained, replace(source, **settled).read(trained.diagram, trained.options)
 
 

@@ -33,6 +33,8 @@ class Choices:
     split: str | None = _option("COLUMN", "The column that says train, val or test; for molecules also scaffold.")
     time: str | Sequence[str] | None = _option("COLUMN", "The edges' or nodes' times: split by time, see no future.")
     windows: int | str | None = _option("N", "With --time, into how many windows the rows are cut; 20 by default.")
+    laplacian: int | str | None = _option("K", "Give the context `laplacian`: K eigenvectors for each node.")
+    random_walk: int | str | None = _option("K", "Give the context `random_walk`: chances to be back in 1 to K steps.")
     stored_split: int | str | None = _option("K", "Which of the data's own splits to use, from 0, or its name.")
     encoding: str | None = _option("NAME", "The encoding of text files, if not UTF-8: cp1252, utf-16, ...")
     directed: bool | None = _option("", "Each edge runs one way.")

@@ -79,6 +79,13 @@ class Options(Choices):
         usual = {"id": self.remembered["ids"].get(name)} if "ids" in self.remembered else {}
         return replace(self, **chosen, remembered={**self.remembered, **usual})
 
+    def count(self, option: str) -> int | None:
+        """The whole number that an option gives, or else that it gave in training."""
+        given = self.remembered.get(option) if getattr(self, option) is None else getattr(self, option)
+        if given is not None and (not str(given).isdecimal() or int(given) < 1):
+            raise InputError(f"--{option.replace('_', '-')} must be a whole number, at least 1, not {given!r}")
+        return None if given is None else int(given)
+
     def column(self, table: Table, option: str) -> Any:
         """The column that an option names, or else that it named in training, if this table has one."""
         if name := getattr(self, option):

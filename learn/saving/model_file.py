@@ -14,6 +14,7 @@ from ...ir.types import is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.dates import DATE_PARTS
 from ...runtime.serve.decoding import LABELS, VALUES
+from ...runtime.serve.positions import POSITIONS
 from ..data.columns import Array
 from ..tasks.ports import ports_of, result_of
 from ..tasks.problem import tied_to_rows
@@ -31,6 +32,7 @@ _OPTIONS = {  # each may be absent
     **dict.fromkeys(("endpoints", "target", "molecule_features", "weighted", "having_target"), list[str]),
     **dict.fromkeys(("directed", "asked_directed", "two_sides"), Literal[True, False, None]),
     **{"ids": dict[str, str | None], "ends": dict[str, list[str]], "directions": dict[str, bool]},
+    **dict.fromkeys(POSITIONS, int),
     **{"time": list[str], "windows": int, "dated": bool, "day_first": bool | None, **get_type_hints(Calendar)},
 }
 
@@ -93,7 +95,7 @@ def _check_parts_agree(model: Trained) -> None:
     if model.encodings.keys() != {port.key for port in ports_of(model.diagram)}:
         raise InputError("its encodings do not fit its diagram")
     for encoding in (each for whole in model.encodings.values() for each in (whole, *dict(whole.parts).values())):
-        if encoding.kind not in ("array", "indices", "columns", "degrees", "types", "relations", "none"):
+        if encoding.kind not in ("array", "indices", "columns", "degrees", "types", "relations", "none", *POSITIONS):
             raise malformed("encodings")
         schema = model.diagram.schema
         wanted = {"types": schema.types, "relations": [each.name for each in schema.in_A]}.get(encoding.kind, ())

@@ -20,6 +20,7 @@ from ...ir.types import NODES, Axis, Edges, NodeType, Type, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.encoding import Encoding, Report, as_dense, with_row_axes
+from ...runtime.serve.positions import POSITIONS
 from ..data.columns import Array
 from ..data.dataset import EDGES, RELATION, Data, IndexSets, row_noun
 from ..data.encoding import apply_encoding, fit_encoding, revived
@@ -145,6 +146,7 @@ def unread(diagram: Morphism, data: Data) -> Iterator[str]:
     if any(port.type.rows == EDGES and (port.is_input or port.name not in graph.context_names) for port in ports):
         read |= {"edge_attr", RELATION}
     offered = dict.fromkeys([*(name for name in graph.relations if name != "A"), *graph.context_names, *data.contexts])
+    offered |= dict.fromkeys(name for name in POSITIONS if name in data.options)
     yield from (f"`{name}`" for name in offered if name not in read)
     outputs = [output for training in (False, True) for output in diagram.network(training).outputs]
     tests = {node for node in topological(outputs) if _tests_for_zero(node)}
@@ -178,6 +180,8 @@ def fit_encodings(
         axis, kept = port.type.rows, saved[port.key] if saved else None
         if kept and not (kept.columns or kept.parts):
             return kept
+        if port.name in POSITIONS and axis == NODES and data.options.get(port.name):
+            return Encoding(port.name, (data.options[port.name],))
         features = _features(port, ports, data, kept)
         if not isinstance(features, Mapping):
             encoding = fitted_on(axis, features, kept)
@@ -221,10 +225,10 @@ def encode(
     report: Report,
     edges: Mapping[str, Array] | None = None,
 ) -> Feed:
-    """Each relation in `edges` has only those rows, and degrees are counted without the others."""
+    """Each relation in `edges` has only those rows, and degrees and positions are found without the others."""
     ports, graph = ports_of(diagram), data.graph
-    counts_degrees = any(encoding.reads_graph for encoding in encodings.values())
-    visible = Feed(graph, (), (), {}).with_edges(edges).graph if edges and counts_degrees else graph
+    reads_graph = any(encoding.reads_graph for encoding in encodings.values())
+    visible = Feed(graph, (), (), {}).with_edges(edges).graph if edges and reads_graph else graph
     inputs, contexts = [], {}
     for port in ports:
         encoding, axis = encodings[port.key], port.type.rows
@@ -302,6 +306,8 @@ def _features(port: Port, ports: list[Port], data: Data, encoding: Encoding | No
         return unnamed
     if port.is_input:
         raise InputError(f"the data has nothing for {port} : {port.type}. Give x as a tuple, or make it a context")
+    if port.name in POSITIONS and port.type.rows == NODES:
+        raise InputError(f"the model reads {port}: give its width with --{port.name.replace('_', '-')} K")
     has = f" (it has {listing(data.graph.context_names)})" if data.graph.context_names else ""
     raise InputError(f"the model reads {port}, which the data lacks{has}. {_advice(port.name, 'FILE:COLUMNS')}")
 

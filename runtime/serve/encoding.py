@@ -17,6 +17,7 @@ from ..graph import Graph, is_sparse, numbers
 from .columns import Column, Table, category_key, cell_text, counted, listing
 from .dates import date_part, days_of
 from .pieces import MEMORY, Store, occurrences, pieces
+from .positions import POSITIONS
 
 Report = Callable[[str], None]
 
@@ -76,7 +77,7 @@ def _other_keys(category: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Encoding:
-    """`kind` is `array` (used as given), `indices`, `columns` or `degrees`. `shape` is that of one row.
+    """`kind` is `array` (used as given), `indices`, `columns`, `degrees` or one of POSITIONS. `shape` is a row's.
 
     The kinds `types` and `relations` put the `parts` of a typed graph side by side, and then say one-hot which part a
     row is of. A part with no features has the kind `none`.
@@ -103,7 +104,7 @@ class Encoding:
     @property
     def reads_graph(self) -> bool:
         """Whether it is computed from the edges, and so changes when some are held out."""
-        return self.kind == "degrees" or any(part.reads_graph for _, part in self.parts)
+        return self.kind in ("degrees", *POSITIONS) or any(part.reads_graph for _, part in self.parts)
 
     @property
     def width(self) -> int:
@@ -126,6 +127,8 @@ class Encoding:
         origin = {
             "columns": f"from the columns {listing(names, 40)}",
             "degrees": "from node degrees, as the data has none",
+            "laplacian": "from the Laplacian's eigenvectors",
+            "random_walk": "from random walks",
         }
         return f"{self.width:,} {origin.get(self.kind, 'as given')}"
 
@@ -142,6 +145,8 @@ class Encoding:
             degrees = occurrences(graph.relation("A").target, graph.nodes)
             degrees = degrees[graph.nodes_of(self.node_type)] if self.node_type else degrees
             return np.eye(len(DEGREE_RANGES), dtype=dtype)[np.searchsorted(DEGREE_RANGES, degrees, "right") - 1]
+        if self.kind in POSITIONS:
+            return POSITIONS[self.kind](graph, self.width).astype(dtype)
         if self.kind == "columns":
             indices, values = self.entries(what, features, dtype, report, store)
             matrix = store.zeros((len(indices), self.width), dtype)

@@ -48,7 +48,7 @@ class Intake(NamedTuple):
             given = self._table(given)
         elif given is not None:
             given = given.tocsr() if is_sparse(given) else numbers(what, given)
-        elif encoding.kind != "degrees":
+        elif not encoding.reads_graph:
             raise InputError(f"the model takes {what} as an array with rows of the shape {encoding.shape}")
         return with_row_axes(encoding.apply(what, given, graph, dtype, warnings.warn), self.row_axes)
 
@@ -109,7 +109,7 @@ class Standalone:
         inputs = unpacked("input", (None,) * len(self.inputs) if x is None else x, len(self.inputs))
         given = list(zip(self.inputs, inputs, strict=True))
         for intake in self.contexts:
-            has_own = intake.name in contexts or intake.encoding.kind == "columns"
+            has_own = intake.name in contexts or intake.encoding.kind == "columns" or intake.encoding.reads_graph
             if has_own or intake.relation in self.relations:
                 given.append((intake, contexts.pop(intake.name, None) if has_own else graph.context(intake.name)))
         if self.pairs and self.pairs not in (*graph.relations, *contexts):

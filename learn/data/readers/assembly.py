@@ -15,6 +15,7 @@ from ....runtime.node_types import NodeTypes
 from ....runtime.serve.columns import Column, Table, counted, folded, listing, no_such_column, split_names
 from ....runtime.serve.direction import Direction, Links, Oriented, orient
 from ....runtime.serve.pieces import Store
+from ....runtime.serve.positions import POSITIONS
 from ..columns import Array, interpreted
 from ..dataset import EDGES, RELATION, Data
 from ..incoming import MappedGraph, stored_relation
@@ -82,6 +83,7 @@ def assemble(source: Source, options: Options) -> Data:
         "weight": next((column.name for column in weights.values()), None),
         "directed": edges[EDGES].directed if source.links else None,
         "asked_directed": options.direction.asked,
+        **{name: count for name in POSITIONS if (count := options.count(name))},
     }
     if source.types:
         remembered["directions"] = {at.relation: edges[at].directed for at, (_, way) in relations.items() if way}

@@ -48,7 +48,7 @@ def read_times(tables: Mapping[Axis, Table], options: Options, targets: Sequence
     day_first = next((order for order in orders if order is not None), usual.get("day_first"))
     remembered = {
         "time": list(dict.fromkeys(column.name for column in columns.values())),
-        "windows": _count(usual.get("windows", USUAL_WINDOWS) if options.windows is None else options.windows),
+        "windows": options.count("windows") or USUAL_WINDOWS,
         "dated": dated,
         "day_first": day_first,
     }
@@ -77,9 +77,3 @@ def _columns(tables: Mapping[Axis, Table], options: Options) -> dict[Axis, Colum
                 both = listing([found[axis].name, column.name])
                 raise InputError(f"--time names two columns of {tables[axis].title} ({both}), but a row has one time")
     return found
-
-
-def _count(windows: Any) -> int:
-    if not str(windows).isdecimal() or int(windows) < 1:
-        raise InputError(f"--windows must be a whole number, at least 1, not {windows!r}")
-    return int(windows)

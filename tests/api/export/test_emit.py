@@ -75,15 +75,16 @@ def test_each_example_gives_the_interpreters_outputs_and_gradients(path, tmp_pat
         graph = graph.with_context(pairs=random_graph(rng, nodes=graph.nodes))
     contexts = {name: node for name, node in contexts_of(network).items() if node.attrs.role == "context"}
     graph = graph.with_context(**dict(zip(contexts, random_arrays(rng, graph, contexts.values()), strict=True)))
-    (x,), (dy,) = random_arrays(rng, graph, network.inputs), random_arrays(rng, graph, network.outputs)
+    x, dy = random_arrays(rng, graph, network.inputs), random_arrays(rng, graph, network.outputs)
     variables = {path: variable.value for path, variable in {**network.params, **network.state}.items()}
     params = dict(zip(variables, random_arrays(rng, graph, variables.values()), strict=True))
 
-    y, pullback = module.vjp(params, graph, x, training=True, seed=5)
-    dparams, dx = pullback(dy)
-    found = {Outlet("output", "0"): y, Outlet("data", "x"): dx}
+    y, pullback = module.vjp(params, graph, tuple(x), training=True, seed=5)
+    dparams, dx = pullback(tuple(dy))
+    found = {Outlet("output", str(i)): each for i, each in enumerate(y if len(dy) > 1 else [y])}
+    found[Outlet("data", "x")] = dx
     found |= {Outlet("param", path): gradient for path, gradient in dparams.items()}
-    for name, expected in interpreted(network, graph, params, [x], [dy], seed=5).items():
+    for name, expected in interpreted(network, graph, params, x, dy, seed=5).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-8 * (1 + np.abs(expected).max()), err_msg=name)
 
 

@@ -10,11 +10,14 @@ from learning import para_cli, rows_of, write
 import paralang as para
 from paralang.learn.data.dataset import EDGES
 
-# Each reads all that could leak: degrees, ages, and statistics over all rows.
+pytestmark = pytest.mark.filterwarnings("ignore:unused")
+
+# They read all that could leak: degrees, walks, ages, and statistics over all rows.
 ON_NODES = """
 dim classes
 context age : [edges(A)]
-layer aged(x) { return concat(x, sum_in(A, time_encoding[4](age)), unpool(pool_mean(x))) }
+context random_walk : [n, 3]
+layer aged(x) { return concat(x, random_walk, sum_in(A, time_encoding[4](age)), unpool(pool_mean(x))) }
 diagram main = aged ; gcn[8] ; batch_norm ; relu ; gcn[classes]
 """
 ON_EDGES = """
@@ -57,7 +60,7 @@ def read(nodes, edges, on, **more):
     more = {"directed": True} | more
     if on == "edges":
         return para.read_data(edges=edges, time="when", target="flag", context={"paid": (edges, "amount")}, **more)
-    return para.read_data(nodes=nodes, edges=edges, time="joined,when", target="kind", **more)
+    return para.read_data(nodes=nodes, edges=edges, time="joined,when", target="kind", random_walk=3, **more)
 
 
 @pytest.mark.parametrize(("text", "on"), [(ON_NODES, "nodes"), (ON_EDGES, "edges"), (SAMPLED, "nodes")])
