@@ -83,7 +83,7 @@ def with_rounding_errors(outputs, world, dtype, error, trial):
         value = np.asarray(node.op.evaluate(world, node, *args), np.float64)
         if node.op in (DENSE, OUTER_SUM, TOTAL) or (node.op in (SEGMENT, REDUCE) and node.attrs.kind == "sum"):
             size = node.op.evaluate(world, node, *map(np.abs, args))
-        elif node.op.name in ("add", "sub") and node in inexact:
+        elif node.op.name in ("add", "sub") and node in inexact and trial % 2:  # in the others, `x - x` stays 0
             size = np.abs(args[0]) + np.abs(args[1])
         else:
             size = np.abs(value) * (node.op.name in ("add", "sub", "mul", "div", "mod", *ROUNDING))
