@@ -11,6 +11,7 @@ from typing import Any
 
 from ...ir.leaves import INPUT, NOISE, noise
 from ...ir.nodes import Node, topological
+from ...ir.recipes import needs_of
 from ...ir.rows import GATHER, SEGMENT, gather, map_of, segment
 from ...ir.schema import Schema, reversal_of
 from ...ir.types import Axis, Dst, Edges, Included, IndexMap, Looped, NewLoops, Src, Type
@@ -48,7 +49,7 @@ class _Moving(Container[Node]):
     def moved(self, value: Node) -> Node:
         images: dict[Node, Node] = {}
         for node in topological([value], self):
-            if node.op is INPUT or (node.op is SEGMENT and not isinstance(node.attrs.by, Looped)):
+            if node.op is INPUT or needs_of(node.attrs) or not isinstance(map_of(node), Src | Dst | Looped | None):
                 images[node] = gather(Included(self._renamed(node.rows), node.rows), node)
             elif node.op is NOISE and not self._turns:  # rows are numbered anew in each part
                 images[node] = noise(f"{node.attrs.occurrence} on {self._new}", self._renamed(node.type))

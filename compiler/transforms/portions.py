@@ -52,7 +52,7 @@ def for_portions(roots: Sequence[Node], schema: Schema, unweighted: Collection[s
 
 def is_supplied(node: Node) -> bool:
     """Whether this is a leaf that each portion brings for itself, perhaps on a derived relation."""
-    node = node.args[0] if picks_edges(node) else node
+    node = node.args[0] if picks_edges(node) and not node.rows.looped else node
     return (
         node.op is INPUT
         and role_of(node) != "target"

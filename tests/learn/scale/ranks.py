@@ -41,6 +41,23 @@ def cases():
     """
     yield para.loads(source), labelled
 
+    source = """
+    nodes paper, author
+    context writes : [paper, author]
+    layer start(words : [paper, k]) {
+      param authors : [author, 3] = normal[0.1]
+      return join(linear[3](words), authors)
+    }
+    diagram main = start ; per_relation[sage[3]] ; dropout[0.3] ; per_relation[gcn[2]] ; only[paper]
+    train main {
+      fanout = 2
+      batch = 13
+    }"""
+    typed = para.Graph.from_types(
+        {"paper": 40, "author": 9}, {("author", "writes", "paper"): (np.arange(60) % 9, np.arange(60) % 40)}
+    )
+    yield para.loads(source), para.Data(typed, {"paper": data.x}, {"paper": data.y}, train=data.train)
+
     source = "diagram main = dropout[0.3] ; gcn[2]\ntrain main {\n fanout = 2\n batch = 13\n}"
     words = scipy.sparse.csr_array((rng.random((40, 64)) < 0.1).astype(float))
     yield para.loads(source), para.Data(data.graph, words, data.y, train=data.train)
