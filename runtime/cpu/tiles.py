@@ -234,16 +234,18 @@ class Pairs(SortedRows):
                 steps = At(tile, place - own.lo, count).row_numbers()
                 steps *= tile.integers(step, count, 1) if isinstance(step, Int) else step
                 store_block(address + place * 4, tile.integers(first, count, 1) + steps)
-        return Indices(address)
+        return Indices(address, are_in_order=True)
 
 
 class Indices:
-    def __init__(self, address: Int) -> None:
-        self._address = address
+    def __init__(self, address: Int, are_in_order: bool = False) -> None:
+        self._address, self._are_in_order = address, are_in_order  # then the processor fetches ahead by itself
 
     def __getitem__(self, at: At) -> At:
         picked = tuple(self._address.index(at.first + i) for i in range(at.rows))
-        return replace(at, picked=picked, soon=at.soon and self._address.index(at.soon))
+        return replace(
+            at, picked=picked, soon=self._address.index(at.soon) if at.soon and not self._are_in_order else None
+        )
 
     def numbers(self, at: At) -> Block:
         return load_block(self._address + at.first * 4, I32, at.rows, 1, at.tile.lanes)
