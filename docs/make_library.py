@@ -17,6 +17,7 @@ TOPICS = {
     "relational": "Several kinds of edge or node",
     "points": "Point clouds and meshes",
     "time": "Time",
+    "atoms": "Atoms and force fields",
     "adjacency": "Adjacencies",
     "aggregations": "Aggregations",
     "sequences": "Sequences",

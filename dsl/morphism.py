@@ -140,6 +140,10 @@ class Morphism:
     def needs_target(self) -> bool:
         return training.needs_target(self)
 
+    @cached_property
+    def target_count(self) -> int:
+        return training.target_count(self)
+
     def objective(self, default_loss: str = "cross_entropy") -> Objective:
         return training.objective_of(self, default_loss)[0]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..ir.features import reshape
 from ..ir.leaves import leaf, name_of
-from ..ir.network import NEGATIVE, STEP, Objective, Update, gradient_of
+from ..ir.network import NEGATIVE, STEP, Objective, Update, further_target_name, gradient_of
 from ..ir.nodes import Node
 from ..ir.sizes import Polynomial
 from ..ir.types import Edges
@@ -38,6 +38,7 @@ _OF_VALUES = ("mse", "rmse", "mae", "r2")
 _OF_TOP = ("recall", "ndcg", "hits")  # each takes a number of ranks
 METRICS = (*_OF_CLASSES, *_OF_VALUES, *(f"{name}[k]" for name in _OF_TOP), "mrr", "loss")
 _KEYS = ("loss", "optimizer", "epochs", "patience", "metric", "batch", "fanout", "negatives")
+_LOSS_HINT = "a loss is a layer from all of the diagram's outputs, and then a target for each of the first ones"
 _RATE = 0.01  # for a program that names no optimiser: Adam's own rate suits many steps, and a graph takes few
 _LENGTH: dict[str, Any] = {"epochs": 1000, "patience": 100}  # if it says nothing of its steps either
 
@@ -104,6 +105,11 @@ def objective_of(morphism: Morphism, default_loss: str) -> tuple[Objective, Box,
     return objective, loss_box, {path: box for path, (_, box) in lenses.items()}
 
 
+def target_count(morphism: Morphism) -> int:
+    """How many targets the loss of the `train` block takes."""
+    return len(_loss(morphism, morphism.schedule.loss, "")[2].inputs) - len(morphism.outputs)
+
+
 def _frozen_state(morphism: Morphism, updates: Mapping[str, Update]) -> set[str]:
     """State is frozen with all the parameters of its layer, or by its own path if the layer has none."""
     network = morphism.network(True)
@@ -165,7 +171,7 @@ def _value(morphism: Morphism, entry: s.Entry) -> Any:
             return f"{node.target.span.text}@{_count(morphism, 'k', node.arguments[0].value)}"
         if (name := node.span.text) in _OF_TOP:
             raise fault(f"`{name}` needs a number of ranks", node.span, hint=f"such as `{name}[20]`")
-        if node.span.text not in METRICS:
+        if not any(f"_{name}".endswith(f"_{metric}") for metric in METRICS):  # or such as `forces_mae`
             hint = suggestion(node.span.text, METRICS) or f"the metrics are {listed(METRICS, len(METRICS))}"
             raise fault(f"unknown metric `{node.span.brief}`", node.span, hint=hint)
         return node.span.text
@@ -258,15 +264,17 @@ def _loss(morphism: Morphism, node: s.Syntax | None, default: str) -> tuple[Node
 
     def step(run: Elaboration) -> tuple[Node, Node, Box, Mapping[Node, str]]:
         loss, span = _chosen(run, morphism, node, default)
-        given, target = _loss_wires(morphism, loss, outputs if node else outputs[:1], span)
         expected = composition.inputs_of(run, loss, span)
         is_alone = _takes_outputs_alone(run, morphism, node)
-        if expected is not None and len(expected) != len(given) + 1 and kind_of(loss) != "optimizer" and not is_alone:
-            gets = f"{counted(len(given), 'output')} and the target"
+        given, target = _loss_wires(morphism, loss, outputs if node else outputs[: len(expected or ()) // 2], span)
+        count = 1 if expected is None or kind_of(loss) == "optimizer" else len(expected) - len(given)
+        if expected is not None and not 1 <= count <= len(given) and not is_alone:
+            gets = f"{counted(len(given), 'output')} and {'the target' if len(given) == 1 else 'at least one target'}"
             title = f"this loss takes {counted(len(expected), 'wire')}, but it gets {gets}"
-            raise fault(title, span, hint="a loss is a layer from all of the diagram's outputs, and then the target")
+            raise fault(title, span, hint=_LOSS_HINT)
         run.scope = Scope("loss")
-        wires = [Wire(value, morphism.span) for value in (given if is_alone else (*given, target))]
+        further = [leaf("context", further_target_name(i), given[i].type) for i in range(1, count)]
+        wires = [Wire(value, morphism.span) for value in (given if is_alone else (*given, target, *further))]
         try:
             with run.changed(flexible=tuple(morphism.dims)):
                 results = composition.apply(run, loss, wires, span)

@@ -55,7 +55,7 @@ class Objective:
     """A network in training, its loss and its optimisers."""
 
     network: Network
-    target: Node  # a leaf with the role `target` and the type of the first output
+    target: Node  # a leaf with the role `target` and the type of the first output; see `further_target_name`
     loss: Node  # one number for each row of the target
     updates: Mapping[str, Update]  # by the parameter's path
 
@@ -63,6 +63,11 @@ class Objective:
     def ranks(self) -> bool:
         """Whether the loss compares each link with its negatives. `target` then stands for the scores of those."""
         return self.target.attrs.name == NEGATIVE
+
+
+def further_target_name(position: int) -> str:
+    """That of the context which holds the target of an output after the first. No program's name holds a space."""
+    return f"target {position + 1}"
 
 
 def gradient_of(param: Node) -> Node:

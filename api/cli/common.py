@@ -92,7 +92,7 @@ def open_model(file: Path, assignments: Sequence[str] | None = None) -> Trained:
 def model_and_data(file: Path, source: DataOptions, assignments: Sequence[str] | None) -> tuple[Trained, Data]:
     """New data seldom has the columns that only training needs."""
     trained = open_model(file, assignments)
-    of_training = "target", "split", "ignore", "categorical", "windows", "laplacian", "random_walk"
+    of_training = "target", "split", "test", "ignore", "categorical", "windows", "laplacian", "random_walk"
     settled: dict[str, Any] = {name: None for name in of_training if getattr(source, name)}
     if settled:
         typer.echo(

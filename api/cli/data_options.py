@@ -51,7 +51,7 @@ class DataOptions(Choices):
         """What may be read, and so must not be written."""
         from paralang.learn.data.readers import files_of
 
-        options = self.data, self.nodes, self.edges, self.graphs, self.features, self.context
+        options = self.data, self.nodes, self.edges, self.graphs, self.features, self.test, self.context
         given = [
             str(name) for each in options if each for name in (each.values() if isinstance(each, dict) else [each])
         ]

@@ -158,7 +158,7 @@ def _setup(trained: Trained, checksum: str) -> str:
     others = [name for name in trained.diagram.contexts if name not in ("A", scored, *array_contexts(trained.diagram))]
     data = {
         "checksum": checksum,
-        "decoding": Decoding(**{field.name: getattr(task, field.name) for field in fields(Decoding)}),
+        "decoding": _decoding(task),
         "inputs": tuple(intake for port, intake in intakes.items() if port.is_input),
         "contexts": tuple(intake for port, intake in intakes.items() if not port.is_input),
         "pairs": scored if task.kind == LINKS else None,
@@ -170,6 +170,11 @@ def _setup(trained: Trained, checksum: str) -> str:
     weights = f"weights_file=Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
     arguments = ["model=_MODEL", weights, *(f"{name}={literal(value)}" for name, value in data.items())]
     return f"_TRAINED = Standalone(\n{listed(arguments)})\n"
+
+
+def _decoding(task: Decoding) -> Decoding:
+    own = {field.name: getattr(task, field.name) for field in fields(Decoding)}
+    return Decoding(**{**own, "further": tuple(map(_decoding, task.further))})
 
 
 def _relation_of(axis: Axis | None) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from ...ir.build import Adjacency
 from ...ir.leaves import name_of, role_of
+from ...ir.network import further_target_name
 from ...ir.nodes import Node, topological
 from ...ir.recipes import is_computed
 from ...ir.types import NODES
@@ -59,11 +60,13 @@ class Sketcher:
         """The circuit followed by its loss."""
         self._note_contexts(loss)
         sheet, scope = _Sheet(circuit.parts), _Scope(0)
-        targets = [wire for wire in loss.inputs if isinstance(wire.value, Node) and role_of(wire.value) == "target"]
-        sheet.wires.update(zip(loss.inputs[: len(loss.inputs) - len(targets)], circuit.outputs, strict=False))
-        for wire in targets:
+        roles = [isinstance(wire.value, Node) and role_of(wire.value) for wire in loss.inputs]
+        given = roles.index("target") if "target" in roles else len(roles)
+        sheet.wires.update(zip(loss.inputs[:given], circuit.outputs, strict=False))
+        for position, wire in enumerate(loss.inputs[given:]):
             target = sheet.wires[wire] = Strand(ink="note")
-            sheet.parts.append(Part("text", ("target",), outputs=[target]))
+            name = further_target_name(position) if position else "target"
+            sheet.parts.append(Part("text", (name,), outputs=[target]))
         self._add(sheet, loss, scope)
         return Circuit(circuit.inputs, sheet.parts, [self._strand(sheet, wire, scope) for wire in loss.outputs])
 

@@ -39,7 +39,8 @@ class Data:
     `graph` is a Graph, a list of them, an adjacency matrix, or a NetworkX or PyG graph; None has no edges.
     `x` is an array or a sparse matrix, used as given, or a DataFrame, which is encoded; a tuple gives several inputs.
     `y` has a row for each row of the diagram's result. `train`, `val` and `test` are masks or indices of those rows;
-    in link prediction, which has no `y`, of the edges.
+    in link prediction, which has no `y`, of the edges. A tuple of arrays as `y` has the targets of several outputs,
+    and a `Data` as `test` is a test set of its own.
     If the graph has types, `x` and `ids` may be dicts by type, and `y` a dict with the one type or relation it is on.
     """
 
@@ -50,6 +51,8 @@ class Data:
     val: Any = None
     test: Any = None
     ids: Any = None  # the nodes' names
+    further_y: tuple[tuple[Axis | None, Any], ...] = ()  # the targets of the outputs after the first
+    test_set: Data | None = None
     predict: str | None = None  # the relation whose links are predicted, if there are several
 
     # The rest is what readers know beyond arrays.
@@ -64,6 +67,10 @@ class Data:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.test, Data):
+            vars(self).update(test_set=self.test, test=None)
+        if _is_several(self.y):
+            vars(self).update(y=self.y[0], further_y=tuple((None, _target(y)) for y in self.y[1:]))
         x = self.x
         if isinstance(self.graph, list | tuple) and isinstance(x, list) and len(x) == len(self.graph):
             x = _stacked(x)
@@ -229,6 +236,11 @@ def _ids_by_type(given: Mapping[str, Any], graph: Graph) -> Array:
     for name, count in graph.node_types.items():
         ids[graph.nodes_of(name)] = id_texts(given[name]) if name in given else numbered_ids(count)
     return ids
+
+
+def _is_several(y: Any) -> bool:
+    """A tuple of equally long rows is one target, and so is a tuple of labels."""
+    return isinstance(y, tuple) and all(getattr(part, "ndim", 0) for part in y) and len(set(map(len, y))) > 1
 
 
 def _target(y: Any) -> Any:

@@ -70,6 +70,7 @@ def explain(
     if len(task.undefined(scores)) or not np.isfinite(raw[column]):
         raise InputError(f"the prediction for {subject.kind} `{subject.id}` is not finite, so nothing explains it")
     scale, shift = (task.scale[column], task.shift[column]) if task.scale else (1.0, 0.0)
+    shift += task.offsets_of(feed.graph)[subject.row, column] if task.offsets else 0
     scale = -scale if shown == 0 and len(task.names) > task.width else scale
     cotangent = np.zeros(result.shape)
     cotangent.reshape(-1, task.width)[subject.row, column] = scale

@@ -43,7 +43,8 @@ from ..tasks.links import LinkBatches, ranking_baselines
 from ..tasks.naming import nodes_named, row_name
 from ..tasks.ports import matched
 from ..tasks.problem import Problem, pose
-from ..tasks.task import LINKS, spreads
+from ..tasks.task import LINKS, Task, spreads
+from . import several
 from .checkpoints import Checkpoints, subject_of
 from .loop import WORST, Progress, Rank, Values, fit
 
@@ -118,6 +119,8 @@ class Session:
     def _fault(self, problem: Problem, part: str, values: Values) -> str | None:
         """Names the rows of a part that get no prediction, or else any others that get none."""
         task, feed, rows = problem.task, problem.feed, problem.split[part]
+        if part == "test" and problem.test_set:
+            return None
         if task.kind == LINKS:  # those of a part that trains are drawn anew, and one batch stands for them
             batches = windows_of(problem.batches, part)[0]
             feed, target, *_ = next(batches.epoch(np.random.default_rng(0))) if part == "train" else batches.whole(part)
@@ -170,7 +173,7 @@ class Session:
         bound = self._bound
         if self._cluster.size > 1:  # as one rank alone would take it
             problem = bound.problem
-            bound = _Bound(problem, _Programs(problem.diagram, problem.task.default_loss, self._dtype), ALONE)
+            bound = _Bound(problem, _Programs(problem.diagram, problem.task, self._dtype), ALONE)
         return bound.start(trained.params, 0).profile(bound.first[0])
 
     def _pose(self, rng: np.random.Generator) -> Problem:
@@ -182,7 +185,7 @@ class Session:
     def _programs_for(self, problem: Problem) -> _Programs:
         sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
         if sizes not in self._programs:
-            self._programs[sizes] = _Programs(problem.diagram, problem.task.default_loss, self._dtype)
+            self._programs[sizes] = _Programs(problem.diagram, problem.task, self._dtype)
         return self._programs[sizes]
 
     def _bind(self, problem: Problem) -> _Bound:
@@ -215,7 +218,7 @@ class Session:
 
 
 def _baseline(problem: Problem, part: str) -> dict[str, float]:
-    usual = metrics.baseline(problem.task, problem.labels["train"], problem.labels[part])
+    usual = several.baseline(problem, part)
     return (
         ranking_baselines(problem.rounds.get(part, ()), problem.ranked) | usual | dict(problem.baselines.get(part, {}))
     )
@@ -224,9 +227,9 @@ def _baseline(problem: Problem, part: str) -> dict[str, float]:
 class _Programs:
     """The compiled forms of a diagram, each made when it is first needed."""
 
-    def __init__(self, diagram: Morphism, default_loss: str, dtype: str) -> None:
-        self._diagram, self.dtype = diagram, dtype
-        self.objective = diagram.objective(default_loss)
+    def __init__(self, diagram: Morphism, task: Task, dtype: str) -> None:
+        self._diagram, self._targets, self.dtype = diagram, len(task.outputs), dtype
+        self.objective = diagram.objective(task.default_loss)
         self.model = Model(diagram.network, dtype)
         self._trainer: Trainer | None = None
 
@@ -251,7 +254,7 @@ class _Programs:
     @cached_property
     def predictor(self) -> Evaluator:
         network = self._diagram.network(False)
-        return Evaluator(network, self.dtype, network.outputs[:1])
+        return Evaluator(network, self.dtype, network.outputs[: self._targets])
 
     @cached_property
     def loss(self) -> Evaluator:
@@ -282,7 +285,7 @@ class _Bound:
         renewed = problem.task.axis.relation if problem.task.kind == LINKS and not self.is_shared else None
         self._trainer = programs.trainer(objective, cluster if self.is_shared else ALONE, renewed)
         self._like: dict[int, Bound] = {}  # by the identity of a batch's basis
-        self.validation = _Validation(problem, programs, cluster) if len(problem.labels["val"]) else None
+        self.validation = _validation(problem, programs, cluster) if len(problem.labels["val"]) else None
         # Binding compiles, which is then no part of the first epoch's time.
         self.first = self._bound(next(self._batches.epoch(np.random.default_rng(0))))
 
@@ -303,9 +306,10 @@ class _Bound:
             return {}
         if part == "val" and self.validation:
             return self.validation.measure(values)
-        batches = [window.whole(part) for window in windows_of(self.problem.batches, part)]
+        apart = self.problem.test_set if part == "test" else None
+        batches = [apart] if apart else [window.whole(part) for window in windows_of(self.problem.batches, part)]
         predict = joined([self.programs.predictor.bind(each.feed, each.rows, reused=False) for each in batches])
-        found = metrics.measure(task, task.scores(predict(values)[0]), labels)
+        found = several.measured(task, predict(values), self.problem.labels_of(part))
         return found and self.programs.ranking(self.problem, part, reused=False)(values) | found
 
     def _bound(self, batch: Batch) -> tuple[Any, int]:
@@ -320,13 +324,19 @@ class _Bound:
         return bound, size or len(target if rows is None else rows)
 
 
+def _validation(problem: Problem, programs: _Programs, cluster: Cluster) -> _Validation | several.SeveralValidation:
+    if problem.task.further:
+        return several.SeveralValidation(problem, programs.predictor, lambda: programs.loss, cluster)
+    return _Validation(problem, programs, cluster)
+
+
 class _Validation:
     def __init__(self, problem: Problem, programs: _Programs, cluster: Cluster) -> None:
         self._task, self._labels, self._cluster = problem.task, problem.labels["val"], cluster
         asked = problem.diagram.schedule.metric
         self.name = metrics.deciding_metric(self._task, asked, problem.labels["train"], problem.ranked)
         self._ranking = programs.ranking(problem, "val", reused=ranks(self.name))
-        self._sign = -1 if self.name in metrics.LOWER_IS_BETTER else 1
+        self._sign = -1 if metrics.lower_is_better(self.name) else 1
         known: Mapping[str, metrics.Metric] = metrics.metrics_of(self._task)
         self._metric, self._tie_breaker = known.get(self.name), list(known.values())[-1]
         is_mixed = self._task.kind == VALUES and self._task.width > 1

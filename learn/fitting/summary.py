@@ -9,17 +9,17 @@ from ...runtime.serve.columns import listing
 from ...runtime.serve.decoding import VALUES
 from ..data.dataset import row_noun
 from ..saving.trained import HELD_OUT, Trained
-from ..tasks.metrics import LOWER_IS_BETTER
+from ..tasks.metrics import lower_is_better
 
 
 def best_run(runs: Sequence[Trained]) -> Trained:
     """By the validation metric, never by the test rows. Without one, the first."""
 
     def merit(run: Trained) -> float:
-        has_units = run.task.kind == VALUES and run.task.width > 1 and run.metric not in (None, "loss")
+        has_units = run.task.kind == VALUES and run.task.width > 1 and run.metric in ("mse", "rmse", "mae")
         name = "r2" if has_units else run.metric  # errors in different units cannot be added up
         value = run.metrics["val"].get(name or "")
-        return -math.inf if value is None else -value if name in LOWER_IS_BETTER else value
+        return -math.inf if value is None else -value if lower_is_better(name or "") else value
 
     return max(runs, key=merit)
 

@@ -10,10 +10,10 @@ import numpy as np
 from ...dsl.morphism import Morphism
 from ...dsl.program import CheckedProgram
 from ...ir.sizes import product
-from ...ir.types import is_nodes
+from ...ir.types import NODES, Type, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.dates import DATE_PARTS
-from ...runtime.serve.decoding import LABELS, VALUES
+from ...runtime.serve.decoding import LABELS, SPECIES, VALUES
 from ...runtime.serve.positions import POSITIONS
 from ..data.columns import Array
 from ..tasks.ports import ports_of, result_of
@@ -28,6 +28,7 @@ _ANCHOR = "#anchor"  # JSON too, but as an array: millions of ids would not fit 
 _EXPOSURE = "#exposure"  # since version 2
 _PROGRAM = {"source": str, "diagram": str, "settings": dict[str, Any]}
 _OPTIONS = {  # each may be absent
+    "cutoff": float,
     **dict.fromkeys(("id", "graph", "weight", "smiles", "predict", "type", "relation"), str | None),
     **dict.fromkeys(("endpoints", "target", "molecule_features", "weighted", "having_target"), list[str]),
     **dict.fromkeys(("directed", "asked_directed", "two_sides"), Literal[True, False, None]),
@@ -85,13 +86,18 @@ def _parameters(diagram: Morphism, arrays: Mapping[str, Array], dtype: str) -> d
 
 
 def _check_parts_agree(model: Trained) -> None:
-    task, (axis, shape) = model.task, result_of(model.diagram)
-    if task.kind not in (CLASSES, LABELS, VALUES, LINKS):
+    results, species = [result_of(model.diagram), *model.diagram.outputs[1:]], model.diagram.contexts.get(SPECIES)
+    if len(model.task.outputs) > len(results) or (model.task.one_scale and not model.task.scale):
         raise malformed("task")
-    names = 2 if task.has_classes and task.width == 1 else task.width
-    is_scaled = len(task.shift) == len(task.scale) in (0, task.width)
-    if (task.axis, task.width, len(task.names)) != (axis, product(shape), names) or not is_scaled:
-        raise InputError("its task does not fit its diagram")
+    for task, (axis, shape) in zip(model.task.outputs, results, strict=False):
+        if task.kind not in (CLASSES, LABELS, VALUES, LINKS):
+            raise malformed("task")
+        names = 2 if task.has_classes and task.width == 1 else task.width
+        is_scaled = len(task.shift) == len(task.scale) in (0, task.width)
+        if task.offsets:
+            is_scaled &= species == Type(NODES, (len(task.offsets),)) and {*map(len, task.offsets)} == {task.width}
+        if (task.axis, task.width, len(task.names)) != (axis, product(shape), names) or not is_scaled:
+            raise InputError("its task does not fit its diagram")
     if model.encodings.keys() != {port.key for port in ports_of(model.diagram)}:
         raise InputError("its encodings do not fit its diagram")
     for encoding in (each for whole in model.encodings.values() for each in (whole, *dict(whole.parts).values())):

@@ -26,7 +26,9 @@ _FORMULA = re.compile(r"=|[-+@].*[(|!]", re.DOTALL)
 
 def prediction_table(model: Trained, data: Data, at: str | None, report: Report) -> Columns:
     data = suited(model.diagram, data)
-    if at is None:
+    if at is None and model.task.further:
+        axis, columns = _several_predictions(model, data, report)
+    elif at is None:
         axis, columns = model.task.axis, _predictions(model.task, model.scores(data, report))
     else:
         axis, columns = _embeddings(model, data, at, report)
@@ -80,6 +82,20 @@ def _predictions(task: Task, scores: Array) -> Columns:
         chosen = np.array(task.names, object)[store_of(scores).piecewise(lambda part: part.argmax(axis=1), scores)]
         return [("prediction", chosen), *_named("probability", task, probabilities)]
     return _named("prediction", task, (scores > 0).astype(int)) + _named("probability", task, probabilities)
+
+
+def _several_predictions(model: Trained, data: Data, report: Report) -> tuple[Axis, Columns]:
+    """On the finest rows. A graph's prediction is repeated for its nodes, and a node's for the edges that enter it."""
+    sizes, columns = data.graph.graph_sizes, []
+    axis = EDGES if any(task.axis == EDGES for task in model.task.further) else NODES
+    nodes = data.graph.relation("A").target if axis == EDGES else slice(None)
+    rows = {GRAPHS: np.repeat(np.arange(len(sizes)), sizes)[nodes], NODES: nodes, EDGES: slice(None)}
+    for task, scores in zip(model.task.outputs, model.all_scores(data, report), strict=True):
+        for name, values in _predictions(task, scores):
+            kind, _, rest = name.partition("_")
+            parts = [kind, rest or task.name] if not task.has_classes else [kind, task.name, rest]
+            columns.append(("_".join(filter(None, parts)), values[rows[task.axis]]))
+    return axis, columns
 
 
 def _named(prefix: str, task: Task, matrix: Array) -> Columns:

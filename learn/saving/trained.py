@@ -135,16 +135,19 @@ class Trained(Description):
             results: Sequence[Any] = predictor.bind(feed, reused=False)(values)
         if past := self.past(data, feed):
             results = past.by_window(results, predictor.axes, lambda then: predictor.bind(then, reused=False)(values))
-        first, *others = results
-        first = self.task.in_units(first) if at is None else first
+        first, *others = self.task.results(results, feed.graph) if at is None else results
         return (first, *others) if others else first
 
     def scores(self, data: Data, report: Report | None = None) -> Array:
         """The prediction with a column for each class or target. A row that has none is an error."""
+        return self.all_scores(data, report)[0]
+
+    def all_scores(self, data: Data, report: Report | None = None) -> list[Array]:
+        """The `scores` of each output that had a target."""
         feed = self.feed(data, report)
         result = self._result(data, feed, None, report)
-        scores = self.task.columns(result[0] if isinstance(result, tuple) else result)
-        return self.task.checked(scores, partial(row_name, data, feed.graph, self.task.axis))
+        pairs = zip(self.task.outputs, result if isinstance(result, tuple) else (result,), strict=False)
+        return [task.checked(task.columns(own), partial(row_name, data, feed.graph, task.axis)) for task, own in pairs]
 
     def probabilities(self, data: Data) -> Array:
         """A column for each class, or for each of several labels."""

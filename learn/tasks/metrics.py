@@ -17,7 +17,7 @@ from ..data.columns import Array
 from .task import CLASSES, LINKS, Task
 
 Metric = Callable[[Array, Array], float]
-LOWER_IS_BETTER = ("loss", "log_loss", "mse", "rmse", "mae")
+_LOWER_IS_BETTER = ("loss", "mse", "rmse", "mae")
 _LEAST_LOG = float(np.log(np.finfo(np.float64).eps))  # scikit-learn clips probabilities there
 
 
@@ -91,6 +91,11 @@ _METRICS: dict[str, tuple[Metric, ...]] = {
     VALUES: (rmse, mae, r2, mse),
     LINKS: (roc_auc, average_precision, accuracy, log_loss),
 }
+
+
+def lower_is_better(name: str) -> bool:
+    """The name may begin with that of a target."""
+    return name.rpartition("_")[2] in _LOWER_IS_BETTER
 
 
 def metrics_of(task: Task) -> dict[str, Metric]:

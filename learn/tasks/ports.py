@@ -30,6 +30,7 @@ from ..data.relevance import features_of
 from ..data.source import Options
 from .feeds import Feed
 from .indices import index_features, with_raw_indices
+from .space import SHIFT, holds_lengths, unstandardised
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -143,6 +144,8 @@ def unread(diagram: Morphism, data: Data) -> Iterator[str]:
         yield from (f"the features of `{name}`" for name in data.x if NodeType(name) not in axes)
     read, in_A = set(diagram.contexts), parts_of(graph, EDGES)
     read |= set(in_A) if "A" in read else set()
+    if SHIFT in graph.context_names and not graph.context(SHIFT).any():
+        read.add(SHIFT)
     if any(port.type.rows == EDGES and (port.is_input or port.name not in graph.context_names) for port in ports):
         read |= {"edge_attr", RELATION}
     offered = dict.fromkeys([*(name for name in graph.relations if name != "A"), *graph.context_names, *data.contexts])
@@ -185,6 +188,7 @@ def fit_encodings(
         features = _features(port, ports, data, kept)
         if not isinstance(features, Mapping):
             encoding = fitted_on(axis, features, kept)
+            encoding = unstandardised(encoding) if not kept and holds_lengths(diagram, *port) else encoding
             return encoding if kept else with_raw_indices(encoding, [run for key, run in indices if key == port.key])
         parts, earlier = parts_of(data.graph, axis), dict(kept.parts) if kept else {}
         by_degrees = axis == NODES and all(each is None for each in features.values())  # only if no type has features

@@ -28,12 +28,14 @@ from ..links.leaks import hide_labelled_pairs, hide_links
 from ..links.predicted import Predicted
 from ..links.ranks import MOST_QUERIES, ranking_metrics, ranks
 from . import ports
-from .batches import Batches, FullBatch, GraphBatches, Share
+from .batches import Batch, Batches, FullBatch, GraphBatches, Share
 from .feeds import Feed, GraphSet
 from .history import Past, history_of, labelled_windows, with_ages
 from .links import LinkBatches, Round, overlap_baselines, rounds_of, split_links, splits_links
 from .splits import Split, drawn_split, given_split, has_split
+from .targets import Targets, fitted_targets
 from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task, unlabelled_task
+from .testing import tested, without_test_rows
 from .timeline import Calendar, calendar_of, timed_split
 
 if TYPE_CHECKING:
@@ -57,6 +59,12 @@ class Problem:
     rounds: Mapping[str, Sequence[Round]] = field(default_factory=dict)  # by part, on which those are measured
     baselines: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by part, besides the usual ones
     options: Mapping[str, Any] = field(default_factory=dict)  # for the model to remember
+    further: Mapping[str, tuple[Array, ...]] = field(default_factory=dict)  # by part, the labels of further outputs
+    test_set: Batch | None = None  # if the test rows are not the data's own
+
+    def labels_of(self, part: str) -> tuple[Array, ...]:
+        """For each output that has a target."""
+        return self.labels[part], *self.further.get(part, ())
 
     def seen(self) -> tuple[Axis, Mapping[str, Array]]:
         """The rows whose answers training meets. Without labels, those are the links."""
@@ -94,8 +102,13 @@ def pose(
     if init is not None and init.exposure is None:
         cause = "the model to start from has format version 1, which does not say what it trained on"
         warnings.warn(f"{cause}. If that was this data, keep its seed or split, or train it again", stacklevel=1)
+    if data.test_set and not diagram.needs_target:
+        raise InputError("the loss takes no target, so there is nothing to measure on --test")
     if not diagram.needs_target:
         return _unlabelled(diagram, data, dtype, init, report, share)
+    if data.test_set and (predicts_links or data.times or tied_to_rows(diagram)):
+        cause = "link prediction" if predicts_links else "--time" if data.times else "a parameter with a row axis"
+        raise InputError(f"{cause} tests on the graph that it trains on. Mark the test rows with --split, not --test")
     if predicts_links:
         links = _held_out_links(diagram, data, rng, init, report)
         task, split, (kept, overlapping) = link_task(axis, _width(shape)), links.ends(), hide_links(links, report)
@@ -122,14 +135,21 @@ def pose(
         labels = {part: pairs.labels(part) for part in PARTS}
         more = _of_links(diagram, pairs, overlapping, report)
     else:
+        earlier = init.task if init else None
+        known = fitted_targets(diagram, data, feed, Targets(task, (all_labels,)), split["train"], earlier)
+        task, all_labels, feed = known.task, known.labels[0], known.carried_by(feed, diagram, dtype)
+        more["further"] = {part: known.further_in(feed, split[part]) for part in PARTS}
         target = _target(diagram, task.target(all_labels, dtype, store))
         batched = partial(_batches, diagram, axis, share)
         past = Past(history, diagram, feed, encodings, dtype) if history else None
         batches = labelled_windows(past, split, target, batched) if past else batched(feed, target, split)
         labels = {part: all_labels[split[part]] for part in PARTS}
+        if data.test_set:
+            more["test_set"], found = tested(diagram, data.test_set, task, encodings, dtype, report)
+            labels["test"], more["further"]["test"] = found[0], found[1:]
 
     _describe(diagram, data, encodings, task, report)
-    sizes = " / ".join(f"{split[part].shape[-1]:,}" for part in PARTS)
+    sizes = " / ".join(f"{len(labels[part]) if data.test_set else split[part].shape[-1]:,}" for part in PARTS)
     is_drawn = not (splits_links if predicts_links else has_split)(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
     if calendar:
@@ -137,6 +157,7 @@ def pose(
         origin, is_drawn = "by time" if is_drawn else origin, False
     elif is_drawn and init is not None and init.exposure is not None:
         origin += ", but for those that keep their part from the saved model"
+    origin += ", but for the test set" if data.test_set else ""
     report(f"train / val / test: {sizes} {row_noun(EDGES if predicts_links else axis)}s, {origin}")
     return Problem(
         diagram=diagram,
@@ -248,6 +269,7 @@ def _labelled(
         split = given_split(data, task, labels, exposure)
     else:
         split = drawn_split(data, task, labels, rng, exposure)
+    split = without_test_rows(data, split) if data.test_set else split
     if not len(split["train"]):
         raise InputError("no training row has a label")
     # A program's own loss may need an array's values as they are, such as counts.
@@ -302,7 +324,8 @@ def _check_target(data: Data, axis: Axis, init: Start | None) -> None:
     having = data.options.get("having_target", [str(axis)])
     own = [part for encoding in whole for name, part in encoding.parts if name in having]
     read = {code.name for encoding in (*whole, *own) for code in encoding.columns}
-    if isinstance(data.y, Table) and (leaked := [name for name in read if data.y.find(name)]):
+    tables = [y for y in (data.y, *(y for _, y in data.further_y)) if isinstance(y, Table)]
+    if leaked := [name for name in read for y in tables if y.find(name)]:
         raise InputError(f"`{leaked[0]}` is a feature of the model to start from, so it cannot be the target")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import Axis
+from ...ir.types import NODES, Axis
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import Column, Table, category_key, counted, listing
 from ...runtime.serve.decoding import LABELS, VALUES, Decoding
@@ -21,7 +21,7 @@ CLASSES, LINKS = "classification", "link prediction"
 REGRESSION_LOSSES = ("mse", "mae", "huber")
 REGRESSION_WORDS = (*REGRESSION_LOSSES, "rmse", "r2")  # losses and metrics
 FEW_CLASSES = 20
-_FAR = 30  # a target that is off a saved model's by this factor is in another unit
+FAR = 30  # a target that is off a saved model's by this factor is in another unit
 _LARGE = 100  # no activation is meant to span targets beyond this
 
 
@@ -33,6 +33,8 @@ class Task(Decoding):
     """
 
     axis: Axis = field(kw_only=True)
+    further: tuple[Task, ...] = ()
+    name: str = ""  # by which its metrics go, if it is one of several
     supervised: bool = field(default=True, kw_only=True)  # if not, its values are whatever the diagram gives
 
     @property
@@ -40,7 +42,13 @@ class Task(Decoding):
         return self.kind if self.supervised else "training without labels"
 
     @property
+    def outputs(self) -> tuple[Task, ...]:
+        return self, *self.further
+
+    @property
     def default_loss(self) -> str:
+        if self.kind == VALUES and [(own.kind, own.axis) for own in self.further] == [(VALUES, NODES)]:
+            return "force_loss"
         if self.kind == VALUES:
             return "mse"
         return "cross_entropy" if self.kind == CLASSES and self.width > 1 else "binary_cross_entropy"
@@ -49,7 +57,8 @@ class Task(Decoding):
         if self.kind == LINKS or not self.supervised:
             return self.title
         names = counted(len(self.names), "class" if self.kind == CLASSES else "target")
-        return f"{row_noun(self.axis)} {self.kind}, {names}: {listing(self.names)}"
+        further = "".join(f"; {task}" for task in self.further)
+        return f"{row_noun(self.axis)} {self.kind}, {names}: {listing(self.names)}{further}"
 
     def labelled(self, labels: Array) -> Array:
         return labels >= 0 if self.has_classes else np.any(~np.isnan(labels), axis=1)
@@ -91,7 +100,7 @@ def unlabelled_task(axis: Axis, width: int) -> Task:
 
 def infer_task(y: Any, axis: Axis, width: int | None, loss: str | None, metric: str | None) -> tuple[Task, Array]:
     """The task and its labels. `width` is that of the diagram's result, unless the data is to set it."""
-    columns = y.columns if isinstance(y, Table) else _as_columns(y)
+    columns = y.columns if isinstance(y, Table) else as_columns(y)
     regress = loss in REGRESSION_WORDS or metric in REGRESSION_WORDS
     if len(columns) > 1:
         task, labels = _several(columns, axis, loss, regress)
@@ -135,13 +144,13 @@ def continued(task: Task, labels: Array, earlier: Task) -> tuple[Task, Array]:
     if task.scale and earlier.scale:
         shift, scale = np.array(task.shift)[order], np.array(task.scale)[order]
         ratios, gaps = scale / earlier.scale, np.abs(shift - earlier.shift) / earlier.scale
-        far = (np.maximum(ratios, gaps) > _FAR) | ((ratios < 1 / _FAR) & (scale != 1))  # 1 stands for a constant
+        far = (np.maximum(ratios, gaps) > FAR) | ((ratios < 1 / FAR) & (scale != 1))  # 1 stands for a constant
         shift, scale = np.where(far, shift, earlier.shift), np.where(far, scale, earlier.scale)
         earlier = replace(earlier, shift=tuple(shift.tolist()), scale=tuple(scale.tolist()))
     return earlier, labels[:, order]
 
 
-def _as_columns(y: Array) -> tuple[Column, ...]:
+def as_columns(y: Array) -> tuple[Column, ...]:
     matrix = y.reshape(len(y), math.prod(y.shape[1:])).astype(np.uint8 if y.dtype == bool else y.dtype, copy=False)
     if not matrix.shape[1]:
         raise InputError(f"y has the shape {y.shape}, and so no target")

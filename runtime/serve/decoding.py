@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from ..graph import Graph
 
 LABELS, VALUES = "multi-label classification", "regression"  # in any other kind, a row has one class
+SPECIES = "species"
 
 
 @dataclass(frozen=True)
 class Decoding:
     """`names` are the classes, or else the targets. `width` numbers are predicted for each row.
 
-    A regression learns `(value - shift) / scale`.
+    A regression learns `(value - shift) / scale`, of what is left when each atom's `offsets` have been taken off.
     """
 
     kind: str
@@ -26,6 +28,9 @@ class Decoding:
     width: int
     shift: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
+    offsets: tuple[tuple[float, ...], ...] = ()  # for each species and target
+    further: tuple[Decoding, ...] = ()  # of the next outputs, if they have targets too
+    one_scale: bool = False  # of a force field: outputs with no target have it too
 
     @property
     def has_classes(self) -> bool:
@@ -35,6 +40,18 @@ class Decoding:
         if not self.scale:
             return result
         return (result.reshape(-1, self.width) * self.scale + self.shift).reshape(result.shape)
+
+    def results(self, outputs: Sequence[NDArray[Any]], graph: Graph) -> list[NDArray[Any]]:
+        """All outputs, in their targets' units."""
+        results = [own.in_units(output) for own, output in zip((self, *self.further), outputs, strict=False)]
+        if self.offsets:
+            results[0] = results[0] + self.offsets_of(graph).reshape(results[0].shape)
+        return results + [output * self.scale[0] if self.one_scale else output for output in outputs[len(results) :]]
+
+    def offsets_of(self, graph: Graph) -> NDArray[Any]:
+        if len(unknown := np.flatnonzero(~graph.context(SPECIES).any(axis=1))):
+            raise InputError(f"atom {unknown[0]} of the data, counted from 0, is of no species that the model knows")
+        return compositions(graph) @ np.array(self.offsets)
 
     def scores(self, result: NDArray[Any]) -> NDArray[Any]:
         """A column for each name: logits, or values in the target's units."""
@@ -70,6 +87,14 @@ class Decoding:
         if self.kind == VALUES:
             raise InputError("a regression predicts values, which have no probabilities")
         return np.exp(log_softmax(scores) if self.has_classes else -np.logaddexp(0, -scores.astype(np.float64)))
+
+
+def compositions(graph: Graph) -> NDArray[Any]:
+    """How many atoms of each species each graph has."""
+    species = graph.context(SPECIES)
+    counts = np.zeros((len(graph.graph_sizes), species.shape[1]))
+    np.add.at(counts, np.repeat(np.arange(len(counts)), graph.graph_sizes), species)
+    return counts
 
 
 def log_softmax(scores: NDArray[Any]) -> NDArray[Any]:

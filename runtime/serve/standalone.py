@@ -53,8 +53,10 @@ class Intake(NamedTuple):
         return with_row_axes(encoding.apply(what, given, graph, dtype, warnings.warn), self.row_axes)
 
     def _table(self, given: Any) -> Table:
+        names = list(dict.fromkeys(code.name for code in self.encoding.columns))
+        if names == [self.name] and isinstance(given, list):
+            given = {self.name: given}
         if not hasattr(given, "items"):
-            names = list(dict.fromkeys(code.name for code in self.encoding.columns))
             raise InputError(f"the model makes `{self.name}` from the columns {names}: give a dict or a DataFrame")
         columns = tuple(column for name, cells in given.items() for column in _listed_columns(str(name), cells))
         if len(lengths := {len(column.values) for column in columns}) > 1:
@@ -152,9 +154,8 @@ class Standalone:
     def predict(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> Any:
         graph, x, listed = self._encoded(graph, x, contexts)
         result = self.model.forward(self.params(), graph, x)
-        first, *others = result if isinstance(result, tuple) else (result,)
-        first = self.decoding.in_units(first)[listed]
-        return (first, *others) if others else first
+        first, *others = self.decoding.results(result if isinstance(result, tuple) else (result,), graph)
+        return (first[listed], *others) if others else first[listed]
 
     def probabilities(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> NDArray[Any]:
         return self.decoding.probabilities(self._scores(graph, x, contexts))

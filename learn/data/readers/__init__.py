@@ -22,13 +22,14 @@ from ..source import (
     Source,
     container,
     members_of,
+    names_a_file,
     parts_in,
     reading,
     suffix,
     unpacked_name,
 )
-from .assembly import assemble
-from .formats import BY_MEMBER, BY_SUFFIX, MEMBERS, MOLECULES, TABLES, named, reader
+from .formats import ATOMS, BY_MEMBER, BY_SUFFIX, MEMBERS, MOLECULES, TABLES, named, reader
+from .targets import assembled
 
 _ROLE_NAMES = {"nodes": "nodes|vertices", "edges": "edges", "graphs": "graphs"}
 
@@ -36,12 +37,18 @@ _ROLE_NAMES = {"nodes": "nodes|vertices", "edges": "edges", "graphs": "graphs"}
 def read(data: Any, options: Options) -> Data:
     from .prepared import is_prepared, read_prepared
 
+    if options.test is not None:
+        return _with_test_set(data, options)
     if is_prepared(data):
         return read_prepared(Path(data), options)
+    if isinstance(data, str | os.PathLike) and suffix(Path(data)) in ATOMS:
+        return assembled(*reader("atoms.read_atoms")(Path(data), options))
+    if options.cutoff is not None:
+        raise InputError(f"--cutoff is for files of atoms, whose names end in {' or '.join(ATOMS)}")
     if _has_molecules(data, options):
         if (data is None) == (options.graphs is None):
             raise InputError("give one file of molecules, as the data or as --graphs")
-        return assemble(*reader("molecules.read_molecules")(options.graphs if data is None else data, options))
+        return assembled(*reader("molecules.read_molecules")(options.graphs if data is None else data, options))
     notes = []
     if isinstance(data, str | os.PathLike) and (found := _tables_in(Path(data), options)):
         used = [str(file) for file in (*found.values(), options.features, *(options.context or {}).values())]
@@ -57,14 +64,27 @@ def read(data: Any, options: Options) -> Data:
     if data is not None and not _is_table(data):
         if unused := tables + [name for name in ("id", "type", "endpoints", "bipartite") if getattr(options, name)]:
             raise InputError(f"--{unused[0]} is for tables, but the data is a whole data set")
-        return assemble(
+        return assembled(
             _read_path(data, options) if isinstance(data, str | os.PathLike) else _read_object(data, options), options
         )
     if data is not None:
         options = replace(options, **{_role(data, options): data})
     source = reader("typed_tables.read_typed_tables" if options.is_typed else "tables.read_tables")(options)
     source.notes += notes
-    return assemble(source, options)
+    return assembled(source, options)
+
+
+def _with_test_set(data: Any, options: Options) -> Data:
+    """The test set is a whole data set, so of the options only those that name no file are meant for it too."""
+    from .prepared import is_prepared
+
+    if options.context or names_a_file(options.features):
+        raise InputError("--context and --features FILE describe the training data alone, so --test cannot be used")
+    main = read(data, replace(options, test=None))
+    settled: dict[str, Any] = dict.fromkeys(("test", "split", "stored_split", "ignore", "categorical", *TABLES))
+    own = replace(options, remembered=main.options, target=main.options.get("target") or None, **settled)
+    test_set = read(options.test, Options() if is_prepared(options.test) else own)
+    return replace(main, test_set=test_set, notes=(*main.notes, *test_set.notes))
 
 
 def files_of(path: Path) -> list[Path]:

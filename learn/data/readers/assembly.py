@@ -95,6 +95,8 @@ def assemble(source: Source, options: Options) -> Data:
         y,
         **split,
         ids=source.ids,
+        further_y=(),
+        test_set=None,
         predict=predict,
         graph_ids=source.graph_ids,
         target_axis=axis,

@@ -16,6 +16,7 @@ BY_SUFFIX = {
     ".net": "pajek.read_pajek",
     ".paj": "pajek.read_pajek",
 }
+ATOMS = (".xyz", ".extxyz")
 MOLECULES = (".sdf", ".smi")
 # A folder is known by one of its files, which its reader is given.
 BY_MEMBER = {
