@@ -546,7 +546,26 @@ def mem_pool(module, g):
     return pooled, assignment[utils.to_dense_batch(g.x, g.owner)[1]]
 
 
+def equilibrium(module, g):
+    module.init_output = lambda size: torch.zeros(size, L, requires_grad=True)  # its own is float32
+    return module(g.x, g.owner)
+
+
+EQUILIBRIUM = {"descent.rate": "optimizer._lr", "descent.momentum": "optimizer._mom", "descent.penalty": "lamb"}
+EQUILIBRIUM |= linear("descent.potential.dense.", "potential.layers.0.0.")
+EQUILIBRIUM |= affine("descent.potential.layer_norm.", "potential.layers.0.1.")
+EQUILIBRIUM |= linear("descent.potential.skip.", "potential.res_trans.0.")
+EQUILIBRIUM |= weight("descent.potential.out.", "potential.layers.1.")
+EQUILIBRIUM |= weight("descent.potential.direct.", "potential.res_trans.1.")
+
 READOUTS = {
+    "pool_equilibrium": Pair(
+        f"pool_equilibrium[{L}, [{L}], 2]",
+        lambda: aggr.EquilibriumAggregation(K, L, [L], 2),
+        EQUILIBRIUM,
+        equilibrium,
+        graph="balanced",  # which is one graph: PyG divides the penalty by the size of the batch
+    ),
     "deep_sets": Pair(
         f"deep_sets[linear[{L}], linear[{L}]]",
         lambda: aggr.DeepSetsAggregation(Linear(K, L), Linear(L, L)),

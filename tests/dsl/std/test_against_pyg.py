@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +17,7 @@ pytest.importorskip("torch_geometric")
 
 import pyg_stand_ins  # noqa: E402
 import torch  # noqa: E402
+import torch_geometric  # noqa: E402
 from counterparts import KINDS, LAYERS, RELATIONS, TYPES, K, counterpart  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:We do not recommend using the non-optimized CPU version")
@@ -164,9 +166,9 @@ def test_outputs_and_gradients(name, run, on, request):
         assert_close(actual, tensor.detach(), "an output")
     for actual, tensor in zip(dxs, inputs, strict=True):
         assert_close(actual, tensor.grad, "an input's gradient")
-    used = {key: tensor.grad for key, tensor in tensors.items() if tensor.grad is not None}
-    gradients = paired(pair, used, network.params)
-    assert sum(g.size for g in gradients.values()) == sum(tensor.numel() for tensor in used.values())
+    every = {key: torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for key, tensor in tensors.items()}
+    gradients = paired(pair, every, network.params)
+    assert sum(map(np.count_nonzero, gradients.values())) == sum(map(torch.count_nonzero, every.values()))
     for path, gradient in gradients.items():
         assert_close(dparams[path], gradient, path)
     for path, value in paired(pair, module.state_dict(), network.state).items():
@@ -184,3 +186,22 @@ def test_initial_parameters_have_the_same_range_and_spread(name):
         spread, error, ends = expected.std(), 1 / np.sqrt(expected.size), [0.02, 0.98]
         assert np.quantile(actual, ends) == pytest.approx(np.quantile(expected, ends), abs=12 * error * spread), path
         assert actual.std() == pytest.approx(spread, rel=3 * error), path
+
+
+def test_the_manual_lists_every_class_and_claims_only_what_is_compared():
+    page = (Path(__file__).resolve().parents[3] / "docs" / "pyg.md").read_text(encoding="utf-8")
+    sections = dict(re.findall(r"^#+ (.*?)\n(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL))
+
+    def listed(*titles):
+        cells = [cell for title in titles for cell in re.findall(r"(?m)^\|(.*?)\|", sections[title])]
+        return {name for cell in cells for name in re.findall(r"`([A-Z]\w+)", cell)}
+
+    packages = [getattr(torch_geometric.nn, name) for name in ("conv", "aggr", "norm", "pool")]
+    classes = {name for package in packages for name in package.__all__ if isinstance(getattr(package, name), type)}
+    classes -= {"MessagePassing", "Aggregation"}
+    compared = {type(pair.make()).__name__ for pair in LAYERS.values()} & classes
+    on_gpus, missing = listed("Classes for GPUs"), listed("Missing")
+    assert listed("Convolutions", "Aggregations", "Normalisation and pooling") == compared
+    assert sorted([*compared, *on_gpus, *missing]) == sorted(classes)
+    counts = f"has {len(classes)} classes", f"{len(compared)} of them", f"{len(on_gpus)} more", f"{len(missing)} are"
+    assert [count for count in counts if count not in " ".join(page.split())] == []

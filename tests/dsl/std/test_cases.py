@@ -127,3 +127,28 @@ def test_batch_norm_counts_heads_as_rows():
     y, pullback = model.vjp(model.init(seed=0), graph(5), x, training=True, seed=0)
     np.testing.assert_allclose(y, (x - x.mean((0, 1))) / np.sqrt(x.var((0, 1)) + 1e-5))
     np.testing.assert_allclose(pullback.state["batch_norm.running_var"], x.var((0, 1), ddof=1))
+
+
+@pytest.mark.parametrize(
+    ("x", "product", "gradient"),
+    [([2, -3, -4], 24, [12, -8, -6]), ([2, 0, -4], 0, [0, -8, 0]), ([0, 0, -4], 0, [0, 0, 0])],
+)
+def test_a_product_with_zeros_has_its_true_gradient(x, product, gradient):
+    y, dx, _ = run("product_in(A, src(A, x))", graph(3, (0, 2), (1, 2), (2, 2)), x)
+    assert (y, dx) == (near([1, 1, product]), near(gradient))
+
+
+@pytest.mark.parametrize("layer", ["hgt[1]", "han[1]", "softmax_sum_in"])
+def test_attention_survives_large_scores(layer):
+    body = f"{layer}(A, 50 * src(A, x))" if layer.endswith("_in") else f"{layer}(x)"
+    y, dx, _ = run(body, graph(3, (0, 2), (1, 2), (2, 0)), [300, -300, 290])
+    assert np.isfinite([y, dx]).all()
+
+
+def test_supergat_weighs_random_pairs_against_edges():
+    model = model_of("(supergat[1, with_loss = true, negatives = 3] ; discard | id)(x)")
+    params = {path: np.ones_like(value) for path, value in model.init(seed=0).items()}
+    x, source, target = np.array([1.0, -2, 0.5]), np.array([0, 0, 1, 2]), np.array([1, 0, 1, 2])
+    losses = [model.vjp(params, graph(3, (0, 1)), x[:, None], training=True, seed=seed)[0] for seed in range(400)]
+    of_edges, by_chance = np.logaddexp(0, -x[source] * x[target]), np.logaddexp(0, np.outer(x, x[target]))
+    assert np.mean(losses) == pytest.approx((of_edges.mean() + 3 * by_chance.mean()) / 4, rel=0.05)
