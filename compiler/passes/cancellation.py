@@ -27,6 +27,7 @@ from ...ir.pointwise import (
 )
 from ...ir.rows import GATHER, is_sum
 from ...ir.schema import joined_types
+from ..dialect.axes import is_edge_like
 
 _ROUNDING = {
     "dense",
@@ -70,6 +71,18 @@ def exact_differences(order: Sequence[Node], well_spread: Collection[str]) -> se
         elif node.op in (MUL, DIV) and (factor := _factor(node)):
             scaled = node.args[node.args[0] is factor]
             sources[node] = None if _may_flip(factor) else sources.get(scaled, scaled)
+    return found
+
+
+def scaled_differences(order: Sequence[Node]) -> set[Node]:
+    """Differences on edges times a number for each edge. On a loop the first is 0, and the second may be vast."""
+    differences: set[Node] = set()
+    found = set()
+    for node in (node for node in order if is_edge_like(node.type.rows)):
+        if node.op in (SUB, NEG) or (node.op in (ADD, MUL, DIV, CONCAT) and not differences.isdisjoint(node.args)):
+            differences.add(node)
+            if node.op in (MUL, DIV) and not any(arg.op is CONSTANT for arg in node.args):
+                found.add(node)
     return found
 
 

@@ -23,7 +23,7 @@ from ...ir.types import GRAPHS, Included, NodeType
 from ...runtime.key import PlanKey
 from ..dialect.axes import Grouped, is_edge_like
 from ..dialect.primitives import schema_of, varying_between_calls
-from .cancellation import exact_differences
+from .cancellation import exact_differences, scaled_differences
 from .sparsify import mostly_zero
 
 _EDGES_PER_NODE = 10  # plans serve every graph, so costs assume a typical one
@@ -98,7 +98,7 @@ class _Costs:
     def __init__(self, program: Dataflow, key: PlanKey) -> None:
         self.program = program
         self.sparse = mostly_zero(program, key)
-        self.exact = exact_differences(program.order, key.well_spread)
+        self.exact = exact_differences(program.order, key.well_spread) | scaled_differences(program.order)
         self._varying = varying_between_calls(program, key)
         self._differentiated = key.differentiated
         self._share = 1 / max(len(schema_of(key).types), 1)  # of the nodes, or edges, that one type has

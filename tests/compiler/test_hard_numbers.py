@@ -104,6 +104,11 @@ def test_an_epsilon_below_the_dtype_still_guards():
     np.testing.assert_allclose(model.forward({}, apart(2), [[0], [2]]), [[0, 0, 0], [1, 2 * np.log(2), 1]], rtol=1e-6)
 
 
+def test_the_direction_of_a_loop_adds_nothing_to_a_gradient():
+    model = model_of("h = tanh(x)\nreturn weight[2](l2_normalize(src(A, h) - dst(A, h)))", 40)
+    assert_matches_interpreter(model, random_graph(np.random.default_rng(0), 6, 40))
+
+
 def test_differences_move_to_the_nodes_unless_one_row_is_far_off():
     model, rng = model_of("return weight[4](src(A, x) - dst(A, x))", 40), np.random.default_rng(0)
     graph, x = random_graph(rng), rng.normal(size=(23, 40))
