@@ -1,10 +1,14 @@
 """A trained model as Python users get it."""
 
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from paralang.learn.data.dataset import Data
 from paralang.learn.explain.attribution import explain
 from paralang.learn.saving import model_file, trained
+from paralang.learn.saving.predictions import top_table
 from paralang.model import Model
 
 
@@ -12,6 +16,15 @@ class Trained(trained.Trained):
     """`params` holds parameters and state by path. `metrics` and `baseline` map `val` and `test` to named values."""
 
     explain = explain
+
+    def top(self, data: Data, k: int, sources: Sequence[Any] | None = None) -> Any:
+        """A link predictor's `k` best new targets for each source, or for those with these ids.
+
+        The DataFrame has the columns source, rank, target and score; for a knowledge graph, also relation.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(dict(top_table(self, data, k, sources, warnings.warn)))
 
     def to_torch(self) -> Any:
         """A `torch.nn.Module` in evaluation mode, on a copy of the parameters. `feed` gives its inputs."""

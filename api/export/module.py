@@ -78,6 +78,12 @@ def _code(name):
     return CPU.code(globals()[name], _DTYPE)
 """
 
+_FURTHER = """\
+{name} = CompiledModel(
+    _SIGNATURES[{number}], _DTYPE, lambda *_: Binder(PlanKey({number}, dtype=_DTYPE), _SIGNATURES[{number}], _load)
+)
+"""
+
 # Loading by path, as importlib.util.spec_from_file_location does, registers no module.
 _REGISTER = """\
 # `dataclass` looks a class's module up by name, so one stands in while this file is loaded without being registered.
@@ -96,11 +102,15 @@ class Extension(NamedTuple):
     interface: str = ""
     setup: str = ""  # runs last
     modules: tuple[str, ...] = ()
+    networks: tuple[tuple[str, Network], ...] = ()  # each becomes a model under its name, for `forward` alone
 
 
 def emit(model: Model, name: str, source: str, contexts: Mapping[str, str], more: Extension) -> str:
     """The module's text. `name`, `source` and the types of the `contexts` are for its header."""
-    catalogue, runtime = _Catalogue(model), joined_runtime([*RUNTIME, *more.modules])
+    catalogue, runtime = (
+        _Catalogue(model, [network for _, network in more.networks]),
+        joined_runtime([*RUNTIME, *more.modules]),
+    )
     front = [
         f"__all__ = {literal([*_PUBLIC, *more.public])}\n",
         *([more.interface] if more.interface else []),
@@ -110,12 +120,14 @@ def emit(model: Model, name: str, source: str, contexts: Mapping[str, str], more
         _heading("Plans", "A plan has numbered slots, and the kernels of each stage, whose operands are slots."),
         *catalogue.plans(),
     ]
+    modes = len(catalogue.signatures) - len(more.networks)
+    further = (_FURTHER.format(name=name, number=i) for i, (name, _) in enumerate(more.networks, modes))
     back = [
         _LOADING,
         catalogue.table(),
         f"_DTYPE = {model.dtype.name!r}\n_SIGNATURES = [\n{listed(map(literal, catalogue.signatures))}]\n"
-        f"_NETWORKS = (0, {len(catalogue.signatures) - 1})  # by `training`\n"
-        f"_MODEL = CompiledModel(_SIGNATURES[0], _DTYPE, _binder_for)\n{more.setup}",
+        f"_NETWORKS = (0, {modes - 1})  # by `training`\n"
+        f"_MODEL = CompiledModel(_SIGNATURES[0], _DTYPE, _binder_for)\n{''.join(further)}{more.setup}",
     ]
     header = docstring(_header(model, name, source, contexts, more.use))
     return "\n\n".join(
@@ -161,7 +173,7 @@ def _heading(title: str, text: str) -> str:
 class _Catalogue:
     """The plans for every call that a model can get. Equal plans are one, and so are equal kernels."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, further: list[Network]) -> None:
         self._kernels: dict[str, str] = {}  # names by body
         self._boxes: dict[str, dict[str, None]] = {}
         self._plans: dict[str, tuple[str, Plan]] = {}
@@ -169,13 +181,16 @@ class _Catalogue:
         self.signatures: list[Signature] = []
         evaluation, training = map(model.network, (False, True))
         differ = program_of(evaluation).outputs != program_of(training).outputs
-        for number, network in enumerate([evaluation, training] if differ else [evaluation]):
+        self._modes = 1 + differ
+        for number, network in enumerate([evaluation, training][: self._modes] + further):
             signature = engine.signature_of(network)
             gains = dict(islice(signature.sparse_gains.items(), _MOST_SPARSE_INPUTS))
             self.signatures.append(
                 signature._replace(sparse_gains=gains, differenced=dict(islice(signature.differenced.items(), 1)))
             )
             for key in _keys(PlanKey(number, dtype=model.dtype.name), self.signatures[-1]):
+                if number >= self._modes and key.call != "forward":
+                    continue
                 plan = self._with_shared_kernels(engine.compile(key._replace(network=network)))
                 self._chosen[key] = self._plans.setdefault(literal(plan), (self._plan_name(key), plan))[0]
 
@@ -194,7 +209,7 @@ class _Catalogue:
     def _plan_name(self, key: PlanKey) -> str:
         words = [
             key.call,
-            *["training"] * key.network,
+            *["training"] * (0 < key.network < self._modes),
             *["sparse"] * bool(key.sparse),
             *["ordered"] * (key.levels == 0),
         ]

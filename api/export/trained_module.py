@@ -15,14 +15,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from paralang.compiler.model import Model
+from paralang.compiler.transforms.decoder import halves
 from paralang.dsl.printing import standalone
 from paralang.export.module import Extension, emit
 from paralang.export.text import listed, literal
 from paralang.ir.types import Axis, Edges
 from paralang.learn.data.columns import Array
 from paralang.learn.data.files import replacing
+from paralang.learn.tasks.links import ASKED
 from paralang.learn.tasks.ports import array_contexts, ports_of
 from paralang.learn.tasks.task import LINKS
+from paralang.learn.tasks.timeline import Calendar
 from paralang.runtime.errors import InputError
 from paralang.runtime.serve.decoding import VALUES, Decoding
 from paralang.runtime.serve.direction import Direction
@@ -78,6 +81,17 @@ def classify(A, x=None, contexts=None):
     return _TRAINED.classes(A, x, contexts)
 '''
 
+_TOP = '''\
+def top(A, k, x=None, contexts=None, sources=None):
+    """The `k` best targets of each source, or of those listed, to which `A` has no link from it.
+
+    The result has the arrays source, rank, target and score. Nodes are given by their numbers, within their type if
+    they have one. A knowledge graph needs `contexts={"pair_relation": {COLUMN: names}}` with a name for each edge of
+    `A`, and its result also has `relation`, as places in RELATIONS.
+    """
+    return _RECOMMENDER.top(A, k, x, contexts, sources)
+'''
+
 _IDS = '''\
 def node_ids():
     """Some parameters have a row for each node, so a graph's nodes must be these, in this order."""
@@ -112,7 +126,25 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
         interface.append(_IDS)
     setup = _setup(trained, hashlib.sha256(weights).hexdigest())
     more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, ("serve.standalone",))
-    return _emitted(diagram, Model(diagram.merged_network, trained.dtype), more), weights
+    model = Model(diagram.merged_network, trained.dtype)
+    return _emitted(diagram, model, _ranking(trained, model, more) if task.kind == LINKS else more), weights
+
+
+def _ranking(trained: Trained, model: Model, more: Extension) -> Extension:
+    try:
+        networks = tuple(zip(("_ENCODER", "_DECODER"), halves(model.network(False)), strict=True))
+    except InputError:  # it can still score pairs
+        return more
+    names = trained.encodings[ASKED].columns[0].categories if ASKED in trained.encodings else None
+    interface = [more.interface, *[f"RELATIONS = {literal(names)}\n"] * bool(names), _TOP]
+    repeats = Calendar.saved(trained.options) is not None
+    return more._replace(
+        public=(*more.public, "top", *["RELATIONS"] * bool(names)),
+        interface="\n\n".join(interface),
+        setup=f"{more.setup}_RECOMMENDER = Recommender(_TRAINED, _ENCODER, _DECODER, {len(names or ())}, {repeats})\n",
+        modules=(*more.modules, "serve.recommender"),
+        networks=networks,
+    )
 
 
 def weights_path(module: Path) -> Path:
@@ -162,6 +194,7 @@ def _setup(trained: Trained, checksum: str) -> str:
         "inputs": tuple(intake for port, intake in intakes.items() if port.is_input),
         "contexts": tuple(intake for port, intake in intakes.items() if not port.is_input),
         "pairs": scored if task.kind == LINKS else None,
+        "linked": trained.options.get("predict") or "A",
         "scored": scored,
         "relations": ("A", *others) if False in direction else (),  # directed edges, and pairs, stay as listed
         "direction": direction,

@@ -17,6 +17,7 @@ from ...runtime.graph import is_sparse
 from ...runtime.serve.columns import category_key, listing
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report
+from ...runtime.serve.pairs import PAIR_RELATION
 from ..data.columns import Array
 from ..data.dataset import Data
 from ..saving.trained import Trained
@@ -138,7 +139,7 @@ def _find_subject(task: Task, data: Data, feed: Feed, names: Array, asked: dict[
         raise InputError(f"an edge is a pair of node ids, not {asked[kind]!r}")
     source, target = (_position("node", end, names) for end in asked[kind])
     relation = task.axis.relation
-    if task.kind == LINKS and relation not in data.graph.relations:
+    if task.kind == LINKS and relation not in data.graph.relations and PAIR_RELATION not in feed.context_axes:
         feed = feed.with_pairs(relation, np.array([[source], [target]]))
     sources, targets, _ = feed.graph.relation(relation)
     ends = names[source], names[target]

@@ -28,7 +28,7 @@ class Predicted:
     sources: Array
     targets: Array
     is_within: bool = True  # one type
-    category: Array | None = None  # of each edge, in a knowledge graph
+    category: Array | None = None  # of each edge, in a knowledge graph; -1 if the model does not know it
     categories: int = 0
 
     @classmethod
@@ -78,7 +78,8 @@ class Predicted:
     def is_link(self, rows: slice) -> Array:
         """A loop is none, and nor is an edge of weight 0."""
         source, target, weights = self.graph.relation(self.name)
-        return (source[rows] != target[rows]) & (weights is None or weights[rows] != 0)
+        is_known = self.category is None or self.category[rows] >= 0
+        return (source[rows] != target[rows]) & (weights is None or weights[rows] != 0) & is_known
 
     def links(self, parts: slice | None = None) -> Iterator[tuple[Array, Array]]:
         """A piece at a time: the rows of the edges that are links, and their pairs."""

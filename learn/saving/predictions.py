@@ -3,17 +3,22 @@
 import csv
 import math
 import re
-from typing import IO
+from collections.abc import Sequence
+from typing import IO, Any
 
 import numpy as np
 
 from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from ...runtime.errors import InputError
+from ...runtime.serve.columns import listing
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report, rows_of_part
 from ...runtime.serve.pieces import store_of
+from ...runtime.serve.ranking import Candidates
 from ..data.columns import Array
-from ..data.dataset import EDGES, Data
+from ..data.dataset import EDGES, RELATION, Data, id_texts
+from ..data.incoming import store_for
+from ..tasks.links import ASKED
 from ..tasks.ports import suited
 from ..tasks.task import CLASSES, LINKS, Task
 from .trained import Trained
@@ -34,13 +39,41 @@ def prediction_table(model: Trained, data: Data, at: str | None, report: Report)
         axis, columns = _embeddings(model, data, at, report)
     if isinstance(axis, Edges) and axis.relation not in data.graph.relations:
         report(f"scoring the graph's own edges. To score other pairs, give --context {axis.relation}=FILE")
-        axis = EDGES
+        axis = Edges(model.linked(data))
     rows = data.listed.get(axis, slice(None))
     if at is None and (having := model.options.get("having_target")):  # it has learned nothing of the other rows
         meant = np.concatenate([rows_of_part(data.graph, name)[0] for name in having])
         rows = meant if isinstance(rows, slice) else rows[np.isin(rows, meant)]
         rows = np.sort(rows) if axis == NODES and axis not in data.listed else rows
+    if ASKED in model.encodings and at is None:
+        asked = data.contexts[RELATION][1] if axis == EDGES and RELATION in data.contexts else data.tables.get(axis)
+        if asked and (column := asked.find(model.encodings[ASKED].columns[0].name)):
+            codes, words = column.coded()
+            columns = [("relation", words[codes]), *columns]
     return [*_ids(data, axis, rows), *((name, values[rows]) for name, values in columns)]
+
+
+def top_table(model: Trained, data: Data, count: int, sources: Sequence[Any] | None, report: Report) -> Columns:
+    """The best targets of each source, or of those named, to which it has no link yet."""
+    data, predicted, scorer = model.scorer(data, report)
+    links = predicted.set_of((pairs for _, pairs in predicted.links()), store_for(data.graph))
+    names, nodes = data.node_names(), predicted.sources
+    if sources is not None:
+        kind = f"`{types[nodes[0]]}`" if (types := data.node_type_names()) is not None else "node"
+        position = {name: node for name, node in zip(names[nodes].tolist(), nodes.tolist(), strict=True)}
+        wanted = id_texts([sources] if isinstance(sources, str | int) else sources).tolist()
+        if unknown := [name for name in wanted if name not in position]:
+            raise InputError(f"the data has no {kind} with the id {listing(unknown)}, so nothing is known to rank for")
+        nodes = np.array([position[name] for name in wanted], np.int32)
+    queries = links.queries(nodes, only_known=sources is None)
+    # With times a pair may come again.
+    top = Candidates(predicted.targets, [] if data.times else [links]).top(scorer, queries, count)
+    columns = [("source", names[queries[0]][top.query])]
+    if predicted.categories:
+        columns.append(
+            ("relation", np.array(model.encodings[ASKED].columns[0].categories, object)[queries[2, top.query]])
+        )
+    return [*columns, ("rank", top.rank), ("target", names[top.target]), ("score", top.score)]
 
 
 def write_table(columns: Columns, stream: IO[str], separator: str = ",") -> None:

@@ -18,13 +18,17 @@ from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import listing
 from ...runtime.serve.encoding import Encoding, Report
+from ...runtime.serve.ranking import Scorer
 from ..data.columns import Array
 from ..data.dataset import Data
 from ..data.incoming import is_large
+from ..links.predicted import Predicted
 from ..scale.blockwise import Evaluator
+from ..scale.ranking import Ranker
 from ..tasks import ports
 from ..tasks.feeds import Feed
 from ..tasks.history import Past, history_of, with_ages
+from ..tasks.links import predicted_in, with_triples
 from ..tasks.naming import nodes_named, row_name
 from ..tasks.problem import tied_to_rows
 from ..tasks.task import LINKS, Task
@@ -96,6 +100,10 @@ class Trained(Description):
     def _predictors(self) -> dict[str | None, Evaluator]:
         return {}
 
+    @cached_property
+    def _ranker(self) -> Ranker:
+        return Ranker(self.diagram.network(False), self.dtype)
+
     @property
     def classes(self) -> list[str] | None:
         """The class that each column of the probabilities stands for."""
@@ -155,13 +163,37 @@ class Trained(Description):
 
     def feed(self, data: Data, report: Report | None = None) -> Feed:
         """The data as the network reads it. Without pairs to score, a link predictor gets the graph's own edges."""
+        return self._feed(self._suited(data), report or _warn, own_pairs=True)
+
+    def linked(self, data: Data) -> str:
+        """The relation whose links a link predictor learned."""
+        if (name := data.predict or self.options.get("predict") or "A") not in data.graph.relations:
+            raise InputError(f"the model predicts the relation `{name}`, which the data lacks")
+        return name
+
+    def scorer(self, data: Data, report: Report) -> tuple[Data, Predicted, Scorer]:
+        """For ranking: the data with the model's types, its links, and what scores any pair of its nodes."""
+        if self.task.kind != LINKS:
+            raise InputError(f"only a link predictor ranks, and this model is for {self.task}")
+        data = self._suited(data)
+        predicted = predicted_in(self.diagram, data, self.linked(data), self.encodings, report)
+        feed, values = self._feed(data, report, own_pairs=False), self.values_on(data)
+        with nodes_named(data):
+            return data, predicted, self._ranker.bind(feed, predicted, reused=False)(values)
+
+    def _suited(self, data: Data) -> Data:
         if not isinstance(data, Data):
             raise InputError(f"expected a Data, from `para.Data` or `para.read_data`, not {type(data).__name__}")
-        data, pairs = ports.suited(self.diagram, data), self.task.axis.relation if self.task.kind == LINKS else None
+        return ports.suited(self.diagram, data)
+
+    def _feed(self, data: Data, report: Report, own_pairs: bool) -> Feed:
+        pairs = self.task.axis.relation if self.task.kind == LINKS else None
         ports.check_relations(self.diagram, data, pairs)
-        feed = ports.encode(self.diagram, with_ages(self.diagram, data), self.encodings, self.dtype, report or _warn)
+        if pairs is not None and pairs not in data.graph.relations:
+            data = with_triples(self.diagram, data, self.linked(data), every=own_pairs)
+        feed = ports.encode(self.diagram, with_ages(self.diagram, data), self.encodings, self.dtype, report)
         if pairs is not None and pairs not in feed.graph.relations:
-            feed = feed.with_pairs(pairs, np.array(feed.graph.relation("A")[:2]))
+            feed = feed.with_pairs(pairs, feed.graph.relation(self.linked(data))[:2])
         return past.present() if (past := self.past(data, feed)) else feed
 
     def past(self, data: Data, feed: Feed) -> Past | None:
@@ -204,7 +236,7 @@ class Trained(Description):
         return merged | {path: self.params[path].copy() for path in network.state}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictors"}
+        return {name: value for name, value in vars(self).items() if name not in ("_predictors", "_ranker")}
 
     def __repr__(self) -> str:
         test = "".join(f", test {name} {value:.4f}" for name, value in list(self.metrics["test"].items())[:1])

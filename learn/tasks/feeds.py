@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,9 +34,10 @@ class Feed:
     def contexts(self) -> dict[str, Array]:
         return {name: self.graph.context(name, axis is not None) for name, axis in self.context_axes.items()}
 
-    def with_pairs(self, name: str, pairs: Array, categories: int = 0) -> Feed:
+    def with_pairs(self, name: str, pairs: Array | Sequence[Array], categories: int = 0) -> Feed:
         """The pairs must be of this graph's nodes."""
-        asked, relation = with_categories(pairs, categories), Relation(*np.ascontiguousarray(pairs[:2], np.int32))
+        asked = with_categories(pairs, categories)
+        relation = Relation(np.ascontiguousarray(pairs[0], np.int32), np.ascontiguousarray(pairs[1], np.int32))
         graph = same_kind(self.graph, {**self.graph.relations, name: relation}, self.contexts() | asked)
         return Feed(graph, self.inputs, self.input_axes, {**self.context_axes, **dict.fromkeys(asked, Edges(name))})
 

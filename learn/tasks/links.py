@@ -3,29 +3,79 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ...ir.types import Edges
-from ...runtime.serve.columns import counted
-from ...runtime.serve.encoding import Report
+from ...runtime.errors import InputError
+from ...runtime.graph import Graph
+from ...runtime.serve.columns import Table, counted
+from ...runtime.serve.encoding import Encoding, Report
+from ...runtime.serve.pairs import PAIR_RELATION
 from ...runtime.serve.pieces import occurrences, pieces, pieces_of
 from ..data.columns import Array
-from ..data.dataset import EDGES, PARTS, Data, part_mask, row_noun
+from ..data.dataset import EDGES, PARTS, RELATION, Data, part_mask, row_noun
+from ..data.encoding import fit_encoding
 from ..data.incoming import store_for
 from ..links.holdout import UNDRAWN, LinkSplit, drawn_parts
 from ..links.leaks import edges_either_way, joined_by
 from ..links.negatives import group_labels
 from ..links.predicted import Predicted
 from ..links.ranks import Contest, Scores, Standings, by_popularity
+from . import ports
 from .batches import Batch
 from .exposure import earlier_parts, lists_training_rows
 from .feeds import Feed
 from .metrics import average_precision, roc_auc
 from .splits import has_split
+
+if TYPE_CHECKING:
+    from ...dsl.morphism import Morphism
+
+ASKED = f"context {PAIR_RELATION}"  # among the encodings
+
+
+def predicted_in(
+    diagram: Morphism, data: Data, name: str | None, encodings: Mapping[str, Encoding], report: Report
+) -> Predicted:
+    """`name` and `encodings` are those of a saved model, if there is one."""
+    scored = ports.result_of(diagram)[0].relation
+    ends = next(((source, target) for source, own, target in diagram.schema.relations if own == scored), None)
+    predicted = Predicted.of(data, name, ends)
+    if (table := _categories(diagram, data, predicted.name)) is None:
+        return predicted
+    encoding = encodings.get(ASKED) or fit_encoding(table, None)
+    places, is_known = encoding.columns[0].entries(table.columns[0], report)
+    return replace(predicted, category=np.where(is_known, places, -1).astype(np.int32), categories=encoding.width)
+
+
+def with_triples(diagram: Morphism, data: Data, name: str, every: bool) -> Data:
+    """For a model that reads `pair_relation`, the data's own edges as its pairs: all, or one of each category."""
+    scored = ports.result_of(diagram)[0]
+    if scored.relation in data.graph.relations or (table := _categories(diagram, data, name)) is None:
+        return data
+    rows = np.arange(table.rows) if every else np.unique(table.columns[0].coded()[0], return_index=True)[1]
+    source, target, _ = data.graph.relation(name)
+    pairs = Graph.from_edges(source[rows], target[rows], data.graph.nodes)
+    contexts = {**data.contexts, PAIR_RELATION: (scored, table.take(rows))}
+    return replace(data, graph=data.graph.with_context(**{scored.relation: pairs}), contexts=contexts)
+
+
+def _categories(diagram: Morphism, data: Data, name: str) -> Table | None:
+    if PAIR_RELATION not in diagram.contexts:
+        return None
+    if name == "A" and RELATION in data.contexts:
+        return data.contexts[RELATION][1]
+    table = data.tables.get(Edges(name))
+    if table is None or not (column := table.find(data.options.get("relation") or "")):
+        raise InputError(
+            f"the model reads `{PAIR_RELATION}`, but the edges have no categories. "
+            "Name their column with --relation (in Python, `relation=`)"
+        )
+    return table.using([column])
 
 
 def splits_links(data: Data) -> bool:

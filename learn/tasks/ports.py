@@ -20,6 +20,7 @@ from ...ir.types import NODES, Axis, Edges, NodeType, Type, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.encoding import Encoding, Report, as_dense, with_row_axes
+from ...runtime.serve.pairs import PAIR_RELATION
 from ...runtime.serve.positions import POSITIONS
 from ..data.columns import Array
 from ..data.dataset import EDGES, RELATION, Data, IndexSets, row_noun
@@ -148,6 +149,7 @@ def unread(diagram: Morphism, data: Data) -> Iterator[str]:
         read.add(SHIFT)
     if any(port.type.rows == EDGES and (port.is_input or port.name not in graph.context_names) for port in ports):
         read |= {"edge_attr", RELATION}
+    read |= {RELATION} if PAIR_RELATION in read else set()
     offered = dict.fromkeys([*(name for name in graph.relations if name != "A"), *graph.context_names, *data.contexts])
     offered |= dict.fromkeys(name for name in POSITIONS if name in data.options)
     yield from (f"`{name}`" for name in offered if name not in read)

@@ -25,13 +25,21 @@ from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
 from ..links.holdout import LinkSplit
 from ..links.leaks import hide_labelled_pairs, hide_links
-from ..links.predicted import Predicted
 from ..links.ranks import MOST_QUERIES, ranking_metrics, ranks
 from . import ports
 from .batches import Batch, Batches, FullBatch, GraphBatches, Share
 from .feeds import Feed, GraphSet
 from .history import Past, history_of, labelled_windows, with_ages
-from .links import LinkBatches, Round, overlap_baselines, rounds_of, split_links, splits_links
+from .links import (
+    LinkBatches,
+    Round,
+    overlap_baselines,
+    predicted_in,
+    rounds_of,
+    split_links,
+    splits_links,
+    with_triples,
+)
 from .splits import Split, drawn_split, given_split, has_split
 from .targets import Targets, fitted_targets
 from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task, unlabelled_task
@@ -113,6 +121,7 @@ def pose(
         links = _held_out_links(diagram, data, rng, init, report)
         task, split, (kept, overlapping) = link_task(axis, _width(shape)), links.ends(), hide_links(links, report)
         check_loss(task, _loss_name(diagram))
+        data = with_triples(diagram, data, links.predicted.name, every=False)
         training: dict[Axis, Array] = {Edges(name): rows for name, rows in kept.items()}
     else:
         task, all_labels, split = _labelled(diagram, data, rng, init, report)
@@ -249,9 +258,9 @@ def _held_out_links(
             f"the target lies on the edges of A, but the result on `{ports.result_of(diagram)[0].relation}`. "
             "Leave the target out to predict links, or give a result on edges(A)"
         )
-    scored = ports.result_of(diagram)[0].relation
-    ends = next(((source, target) for source, name, target in diagram.schema.relations if name == scored), None)
-    return split_links(data, Predicted.of(data, ends=ends), rng, init.exposure if init else None, report)
+    name, encodings = (init.options.get("predict"), init.encodings) if init else (None, {})
+    predicted = predicted_in(diagram, data, name if name in data.graph.relations else None, encodings, report)
+    return split_links(data, predicted, rng, init.exposure if init else None, report)
 
 
 def _labelled(

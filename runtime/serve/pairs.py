@@ -20,7 +20,7 @@ def turned(pairs: NDArray[Any]) -> NDArray[Any]:
     return pairs[[1, 0, 2][: len(pairs)]]
 
 
-def with_categories(pairs: NDArray[Any], categories: int) -> dict[str, NDArray[Any]]:
+def with_categories(pairs: Any, categories: int) -> dict[str, NDArray[Any]]:
     """The context that tells a decoder which category is asked about, if there are any."""
     return {PAIR_RELATION: pairs[2][:, None] == np.arange(categories)} if categories else {}
 
@@ -59,6 +59,16 @@ class PairSet:
         owners = np.repeat(np.arange(len(first)), stops - starts)
         places = np.arange(len(owners)) + (stops - np.cumsum(stops - starts))[owners]
         return owners, self.keys[places] - first[owners]
+
+    def queries(self, sources: NDArray[Any], only_known: bool) -> NDArray[Any]:
+        """A pair for each source, with no target. With categories: for each of those, or of those that it has here."""
+        if not self._categories:
+            return np.array([sources, np.zeros_like(sources)])
+        if only_known:
+            found = np.unique(np.concatenate([np.unique(part // self._nodes) for part in pieces_of(self.keys)]))
+        else:
+            found = (sources[:, None].astype(np.int64) * self._categories + np.arange(self._categories)).ravel()
+        return np.array([found // self._categories, np.zeros_like(found), found % self._categories], np.int32)
 
     @cached_property
     def _suspects(self) -> NDArray[np.bool_]:

@@ -73,6 +73,7 @@ class Standalone:
     inputs: tuple[Intake, ...]
     contexts: tuple[Intake, ...]
     pairs: str | None  # the relation that a link predictor scores
+    linked: str  # the relation whose links it learned
     scored: str | None  # the relation whose edges are the result's rows
     relations: tuple[str, ...]  # those that `direction` speaks of
     direction: Direction
@@ -115,7 +116,7 @@ class Standalone:
             if has_own or intake.relation in self.relations:
                 given.append((intake, contexts.pop(intake.name, None) if has_own else graph.context(intake.name)))
         if self.pairs and self.pairs not in (*graph.relations, *contexts):
-            contexts[self.pairs] = Graph.from_edges(*graph.relation("A")[:2], nodes=graph.nodes)
+            contexts[self.pairs] = Graph.from_edges(*graph.relation(self.linked)[:2], nodes=graph.nodes)
         graph = graph.with_context(**contexts) if contexts else graph
 
         # What lies on edges has a say in their direction, and degrees are counted once that is settled.
