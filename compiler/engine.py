@@ -26,12 +26,13 @@ from ..runtime.target import Target
 from .cpu.cache import cached_code
 from .cpu.steps import CpuAssembly
 from .dialect.axes import is_all_pairs
-from .dialect.primitives import OUTPUT, Output, varying_between_calls
+from .dialect.primitives import OUTPUT, Output, schema_of, varying_between_calls
 from .passes.lift import lift
 from .passes.order import AFTER_REVERSE, BEFORE_REVERSE, apply_passes
 from .passes.place import deepest_level
 from .passes.sparsify import can_stay_sparse
 from .schedule.assemble import Assembly, Compiled
+from .transforms.derived import with_incoming_sums
 from .transforms.portions import with_original_noise, with_whole_inputs
 from .transforms.shared import cut_at_totals
 from .transforms.step import mean_loss, with_updates
@@ -96,6 +97,8 @@ def signature_of(network: Network) -> Signature:
     sums = [node for node in varying(order) if node.op in (SEGMENT, TOTAL)]
     rows = network.outputs[0].type.rows if network.outputs else None
     on_nodes, declared = is_nodes(rows), [node for node in order if not is_computed(node.type.rows)]
+    incoming = with_incoming_sums(Dataflow(named_outputs(network.outputs)), network.schema).order
+    senders = {node.rows for node in (*order, *incoming) if reads_senders(node) and not is_computed(node.rows)}
     sums_in_order = all(isinstance(map_of(node), Dst | Looped | Included) for node in sums)
     return Signature(
         inputs=tuple(map(name_of, network.inputs)),
@@ -114,7 +117,7 @@ def signature_of(network: Network) -> Signature:
             if (x := node.args[0].args[0]) is node.args[1].args[0] and x in network.inputs and can_stay_sparse(x)
         },
         on_nodes=on_nodes,
-        follows=tuple(sorted({node.rows.relation for node in declared if reads_senders(node)})),
+        follows=tuple(sorted({axis.relation for axis in senders})),
         same_in_any_order=on_nodes and sums_in_order and not any(map(computes_with, order)),
         schema=_schema(network, order),
         result_type=rows.name if isinstance(rows, NodeType) else None,
@@ -132,6 +135,11 @@ def _schema(network: Network, order: list[Node]) -> tuple[Any, ...]:
 
 
 def _forward_map(key: PlanKey) -> Dataflow:
+    program = _as_written(key)
+    return with_incoming_sums(program, schema_of(key)) if key.some_rows and not key.of_portion else program
+
+
+def _as_written(key: PlanKey) -> Dataflow:
     network = key.network
     match key.call:
         case "step":

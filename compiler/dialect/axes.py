@@ -63,6 +63,10 @@ class Same(IndexMap):
     """The identity on the base: it reorders rows, or picks some."""
 
 
+class Turned(IndexMap):
+    """From an edge of `reverse(writes)` to that of `writes`, which has the same number and the opposite ends."""
+
+
 class Row(IndexMap):
     """The node that a stored entry belongs to."""
 

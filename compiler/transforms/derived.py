@@ -9,32 +9,51 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Any
 
+from ...ir.dataflow import Dataflow
 from ...ir.leaves import INPUT, NOISE, noise
 from ...ir.nodes import Node, topological
 from ...ir.recipes import needs_of
 from ...ir.rows import GATHER, SEGMENT, gather, map_of, segment
 from ...ir.schema import Schema, reversal_of
 from ...ir.types import Axis, Dst, Edges, Included, IndexMap, Looped, NewLoops, Src, Type
+from ..dialect.axes import Turned
 
 
 def with_derived_relations(roots: Sequence[Node], schema: Schema) -> dict[Node, Node]:
     """What each node becomes."""
     new: dict[Node, Node] = {}
-    turnable = {relation.name for relation in schema.in_A}
     for old in topological(roots):
         node = new[old] = old.with_args([new[arg] for arg in old.args])
-        by = map_of(node)
-        if picks_edges(node):
+        if picks_edges(node) and isinstance(node.attrs.by, Included):
             new[old] = _Moving(node.args[0].rows.relation, node.rows.relation, turns=False).moved(node.args[0])
-        elif node.op is SEGMENT and isinstance(by, Src) and (name := by.domain.relation) in turnable:
-            messages = _Moving(name, reversal_of(name), turns=True).moved(node.args[0])
-            new[old] = segment(node.attrs.kind, Dst(messages.rows, by.codomain), messages)
+        elif _goes_against(node, schema):
+            new[old] = _turned(node)
     return new
+
+
+def with_incoming_sums(program: Dataflow, schema: Schema) -> Dataflow:
+    """Only a sum over incoming edges can be left out for the rows that are not needed."""
+
+    def rule(node: Node, args: Sequence[Node]) -> Node | None:
+        return _turned(node.with_args(args)) if _goes_against(node, schema) and not args[0].rows.looped else None
+
+    return program.rewrite(rule) if schema.types else program
+
+
+def _goes_against(node: Node, schema: Schema) -> bool:
+    by = map_of(node)
+    return node.op is SEGMENT and isinstance(by, Src) and any(by.domain.relation == each.name for each in schema.in_A)
+
+
+def _turned(node: Node) -> Node:
+    name = node.args[0].rows.relation
+    messages = _Moving(name, reversal_of(name), turns=True).moved(node.args[0])
+    return segment(node.attrs.kind, Dst(messages.rows, node.rows), messages)
 
 
 def picks_edges(node: Node) -> bool:
     """Whether this is an edge value on a relation that is derived from its operand's."""
-    return node.op is GATHER and isinstance(node.attrs.by, Included) and isinstance(node.rows, Edges)
+    return node.op is GATHER and isinstance(node.attrs.by, Included | Turned) and isinstance(node.rows, Edges)
 
 
 class _Moving(Container[Node]):
@@ -50,7 +69,7 @@ class _Moving(Container[Node]):
         images: dict[Node, Node] = {}
         for node in topological([value], self):
             if node.op is INPUT or needs_of(node.attrs) or not isinstance(map_of(node), Src | Dst | Looped | None):
-                images[node] = gather(Included(self._renamed(node.rows), node.rows), node)
+                images[node] = gather((Turned if self._turns else Included)(self._renamed(node.rows), node.rows), node)
             elif node.op is NOISE and not self._turns:  # rows are numbered anew in each part
                 images[node] = noise(f"{node.attrs.occurrence} on {self._new}", self._renamed(node.type))
             else:

@@ -145,8 +145,19 @@ def test_each_product_runs_on_the_rows_of_its_type():
     assert not [kernel for kernel in kernels if kernel.stage == CALL and kernel.rows == NODES]
 
 
-def test_a_step_does_no_work_for_rows_that_cannot_reach_the_loss():
-    morphism = para.loads(f"{ACM}train main {{ optimizer = sgd[0.1]\n optimizer start = frozen }}")["main"].morphism
+BY_HAND = (
+    ACM.replace("per_relation[sage[16]] ;", "by_hand ;")
+    + """layer by_hand(x) {
+  paper = only[paper](x)
+  return join(paper, reverse(writes) @ linear[16](paper), about @ paper)
+}
+"""
+)
+
+
+@pytest.mark.parametrize("text", [ACM, BY_HAND], ids=["per_relation", "by hand"])
+def test_a_step_does_no_work_for_rows_that_cannot_reach_the_loss(text):
+    morphism = para.loads(f"{text}train main {{ optimizer = sgd[0.1]\n optimizer start = frozen }}")["main"].morphism
     morphism = morphism.bind({"features": 40})
     trainer, model = Trainer(morphism.objective()), Model(morphism.network)
 
