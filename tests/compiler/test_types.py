@@ -10,7 +10,7 @@ from oracle import assert_matches_interpreter, random_typed_graph
 import paralang as para
 from paralang.compiler import engine
 from paralang.compiler.dialect.primitives import PRODUCTS
-from paralang.compiler.model import Model
+from paralang.compiler.model import Model, predictor
 from paralang.compiler.training import Trainer
 from paralang.ir.types import NODES
 from paralang.runtime.key import Optimisations, PlanKey
@@ -172,3 +172,13 @@ def test_a_step_does_no_work_for_rows_that_cannot_reach_the_loss(text):
         return sum(kernel.operations for kernel in kernels if not any(box.startswith("update") for box in kernel.boxes))
 
     assert operations(20) == operations(2000) > 0
+
+
+@pytest.mark.parametrize("text", [ACM, BY_HAND], ids=["per_relation", "by hand"])
+def test_a_few_rows_are_those_of_the_whole_result(text):
+    diagram = para.loads(text)["main"]
+    model, graph = diagram.compile(features=5, dtype="float64"), graph_for(diagram, nodes=60, edges=80)
+    values, rows, words = model.init(0, graph), [41, 3, 17], np.random.default_rng(0).normal(size=(60, 5))
+    bound = predictor(model.network(False), "float64").bind(graph, (words,), rows)
+    assert bound.runner.key.levels == 3
+    np.testing.assert_allclose(bound(values)[0], model.forward(values, graph, words)[rows], atol=1e-12)

@@ -54,7 +54,7 @@ def setting(body, fanout=1000, graphs=1):
 def after_an_epoch(objective, batches, values):
     trainer = Trainer(objective, "float64")
     run = trainer.start(values)
-    for feed, target, rows, portion, _ in batches.epoch(np.random.default_rng(0)):
+    for feed, target, rows, portion, *_ in batches.epoch(np.random.default_rng(0)):
         run.step(trainer.bind(feed.graph, feed.inputs, target, rows, batches.fixed, portion))
     return run.values
 
