@@ -22,7 +22,7 @@ from ...ir.schema import joined_types
 from ...ir.types import GRAPHS, Included, NodeType
 from ...runtime.key import PlanKey
 from ..dialect.axes import Grouped, is_edge_like
-from ..dialect.primitives import schema_of, varying_between_calls
+from ..dialect.primitives import varying_between_calls
 from .cancellation import exact_differences, scaled_differences
 from .sparsify import mostly_zero
 
@@ -101,7 +101,8 @@ class _Costs:
         self.exact = exact_differences(program.order, key.well_spread) | scaled_differences(program.order)
         self._varying = varying_between_calls(program, key)
         self._differentiated = key.differentiated
-        self._share = 1 / max(len(schema_of(key).types), 1)  # of the nodes, or edges, that one type has
+        types = {node.type.rows for node in program.order if isinstance(node.type.rows, NodeType)}
+        self._share = 1 / max(len(types), 1)  # of the nodes, or edges, that one type has
         # A sum before a product is kept for the weight's gradient. That is cheap where most rows are skipped.
         self._saves_sums = key.differentiated and (key.levels or 0) < 2
         learned = {"param"} if key.fixed_inputs else {"param", "data"}

@@ -13,14 +13,17 @@ from paralang.compiler.passes.place import place
 from paralang.compiler.passes.reassociate import reassociate
 from paralang.compiler.passes.simplify import narrow_products, prepare, tidy
 from paralang.compiler.passes.sparsify import sparsify
+from paralang.compiler.passes.split import split_types
 from paralang.ir.build import Adjacency, asked_rows, pointwise
 from paralang.ir.dataflow import Dataflow, Outlet, named_outputs
 from paralang.ir.features import REDUCE, TRANSPOSE, broadcast
 from paralang.ir.leaves import constant, constant_of, leaf, noise, role_of
+from paralang.ir.network import Network
 from paralang.ir.pointwise import MUL, POW
 from paralang.ir.reverse import reverse
 from paralang.ir.rows import DENSE, NONNEGATIVE, Check, gather, segment
-from paralang.ir.types import NODES, Src, Type
+from paralang.ir.schema import EdgeType, Schema, only
+from paralang.ir.types import NODES, NodeType, Src, Type
 from paralang.runtime.key import PlanKey
 
 A = Adjacency.declared("A")
@@ -49,6 +52,17 @@ def test_extract_guards_makes_a_check_an_output():
     checked = NONNEGATIVE(X, attrs=Check("mass"))
     assert after(extract_guards, checked).outputs == {Outlet("output", "0"): X, Outlet("guard", "0", "mass"): X}
     assert after(extract_guards, checked, fixed_inputs=True).outputs == {Outlet("output", "0"): X}
+
+
+def test_split_types_moves_only_inwards_and_leaves_what_all_types_need():
+    paper, author = NodeType("paper"), NodeType("author")
+    network = Network((), (), schema=Schema(("paper", "author"), (EdgeType("author", "writes", "paper"),)))
+
+    def products(output):
+        return {node.rows for node in split_types(Dataflow(named_outputs([output])), PlanKey(network)).nodes(DENSE)}
+
+    y = A.times(DENSE(X, weight(64, 8)))
+    assert (products(only(paper, y)), products(only(author, y)), products(y)) == ({author}, {paper}, {NODES})
 
 
 def test_prepare_hashes_noise_and_gathers_before_it_repeats():
