@@ -54,7 +54,8 @@ def explain(
     """
     feed, names, task = model.feed(data, report), _node_names(data), model.task
     feed, subject = _find_subject(task, data, feed, names, {"node": node, "graph": graph, "edge": edge})
-    if (past := model.past(data, feed)) and task.axis in past.history.times:
+    is_listed = task.kind != LINKS or task.axis.relation in data.graph.relations  # any other pair is asked about now
+    if is_listed and (past := model.past(data, feed)):
         feed, names, subject = _in_its_window(past, names, subject)
     probed = probe(model.diagram.network(False))
     weights = feed.graph.relation("A").weights
@@ -102,7 +103,9 @@ def explain(
 
 
 def _in_its_window(past: Past, names: Array, subject: _Subject) -> tuple[Feed, Array, _Subject]:
-    snapshot = past.snapshot(next(rows for rows in past.history.windows() if subject.row in rows))
+    if (window := next((rows for rows in past.history.windows() if subject.row in rows), None)) is None:
+        return past.whole, names, subject
+    snapshot = past.snapshot(window)
     row = int(snapshot.places(past.history.axis, np.array(subject.row)))
     return snapshot.feed, names[snapshot.rows[NODES]], subject._replace(row=row)
 

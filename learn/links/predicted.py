@@ -30,6 +30,7 @@ class Predicted:
     is_within: bool = True  # one type
     category: Array | None = None  # of each edge, in a knowledge graph; -1 if the model does not know it
     categories: int = 0
+    stated_mutual: bool | None = None  # if the edges are not to tell
 
     @classmethod
     def of(cls, data: Data, name: str | None = None, ends: Sequence[str] | None = None) -> Predicted:
@@ -63,8 +64,8 @@ class Predicted:
     @cached_property
     def is_mutual(self) -> bool:
         """Whether every link runs both ways, and so is one with its reverse."""
-        if not self.is_within:
-            return False
+        if not self.is_within or self.stated_mutual is not None:
+            return bool(self.stated_mutual)
         keyed, difference = self.set_of([]), 0
         for _, pairs in self.links():
             there, back = (int(mixed(keyed.keys_of(each).view(np.uint64)).sum()) for each in (pairs, turned(pairs)))

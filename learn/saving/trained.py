@@ -27,7 +27,7 @@ from ..scale.blockwise import Evaluator
 from ..scale.ranking import Ranker
 from ..tasks import ports
 from ..tasks.feeds import Feed
-from ..tasks.history import Past, history_of, with_ages
+from ..tasks.history import History, Past, history_of, with_ages, with_timed_pairs
 from ..tasks.links import predicted_in, with_triples
 from ..tasks.naming import nodes_named, row_name
 from ..tasks.problem import tied_to_rows
@@ -202,7 +202,13 @@ class Trained(Description):
         if self.task.axis != GRAPHS and bool(data.times) != bool(calendar):
             advice = "so the data needs times too: give --time, or `like=model`" if calendar else "so leave it out"
             raise InputError(f"the model trained {'with' if calendar else 'without'} --time, {advice}")
-        history = history_of(self.diagram, data, self.task.axis, calendar)
+        data, axis = ports.suited(self.diagram, data), self.task.axis
+        if calendar and self.task.kind == LINKS:
+            if axis.relation not in data.graph.relations:
+                data = with_timed_pairs(data, feed, axis.relation, self.linked(data))
+            history: History | None = History(self.diagram, data, axis, calendar, links=True)
+        else:
+            history = history_of(self.diagram, data, axis, calendar)
         return Past(history, self.diagram, feed, self.encodings, self.dtype) if history else None
 
     def values_on(self, data: Data, merged: bool = False) -> dict[str, Array]:

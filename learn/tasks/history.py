@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ...ir.analysis.reach import hops
-from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from ...runtime.errors import InputError
-from ...runtime.graph import Relation
+from ...runtime.graph import Graph, Relation
 from ...runtime.serve.encoding import Encoding
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data
+from ..data.kinds import parts_of
 from . import ports
 from .batches import Batch, Batches
 from .feeds import Feed, rows_at
 from .splits import Split
-from .timeline import Calendar, predicted_times, sees_own_window, times_on
+from .timeline import Calendar, predicted_times, times_on
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -46,11 +47,18 @@ def with_ages(diagram: Morphism, data: Data) -> Data:
 
 
 def history_of(diagram: Morphism, data: Data, axis: Axis, calendar: Calendar | None) -> History | None:
-    """Graphs do not see each other, so times only split them."""
+    """For labelled rows. Graphs do not see each other, so times only split them."""
     if calendar is None or axis == GRAPHS:
         return None
     predicted_times(data, axis)
     return History(diagram, data, axis, calendar)
+
+
+def with_timed_pairs(data: Data, feed: Feed, pairs: str, predicted: str) -> Data:
+    """The data with the pairs that a link predictor scores if it is given none: the edges that it learned from."""
+    times = predicted_times(data, Edges(predicted))
+    graph = data.graph.with_context(**{pairs: Graph(data.graph.nodes, {"A": feed.graph.relation(pairs)})})
+    return replace(data, graph=graph, times={**data.times, Edges(pairs): times})
 
 
 def aged_axis(diagram: Morphism, data: Data) -> Axis | None:
@@ -65,63 +73,80 @@ def aged_axis(diagram: Morphism, data: Data) -> Axis | None:
 
 
 class History:
-    """Which rows of the data there are when some rows of `axis` are predicted."""
+    """Which rows of the data there are when some rows of `axis` are predicted.
 
-    def __init__(self, diagram: Morphism, data: Data, axis: Axis, calendar: Calendar) -> None:
+    A node with no time is there from its first edge on. If `links` are predicted, it is a candidate all along.
+    """
+
+    def __init__(self, diagram: Morphism, data: Data, axis: Axis, calendar: Calendar, links: bool = False) -> None:
         self._graph, self.axis, self.calendar, self.aged = data.graph, axis, calendar, aged_axis(diagram, data)
-        axes = [NODES, *map(Edges, data.graph.relations)]
+        self._types = list(parts_of(data.graph, NODES).values())
+        axes = [NODES, *self._types, *map(Edges, data.graph.relations)]
         self.times = {each: times for each in axes if (times := times_on(data, each)) is not None}
+        own = {axis.relation for axis in data.times} - {""}  # the others have at best the times of their ends
+        self._lagging = data.graph.relations.keys() - own - {"A" * bool(self._types)} if own else set()
+        self._born = self.times.get(NODES, np.full(data.graph.nodes, -np.inf))
+        # Nodes, and the edges that carry messages, cannot be labelled unless they are in the graph.
+        self.sees_own_window = not links and (is_nodes(axis) or axis in (EDGES, *parts_of(data.graph, EDGES).values()))
+        self._asked = axis if axis == ports.result_of(diagram)[0] and not self.sees_own_window else None
+        if links and self._asked not in data.times:  # pairs with no time of their own are asked about now
+            self.times.pop(self._asked or GRAPHS, None)
         network = diagram.network(True)
         variables = {**network.params, **network.state}
         tied = {path: rows for path, each in variables.items() if (rows := each.value.type.rows)}
         for path in (path for path, rows in tied.items() if rows.relation):
             raise InputError(f"`{path}` has a row for each edge, but with --time each window has other edges")
-        self._keeps_nodes = bool(tied)
-        if tied and NODES in self.times and (reach := hops(network)).value == math.inf:
+        self._kept = np.zeros(data.graph.nodes, bool)  # in the graph at all times, with or without edges
+        for rows in set(tied.values()):
+            self._kept[data.graph.nodes_of(rows.name) if isinstance(rows, NodeType) else slice(None)] = True
+        if (self._born[self._kept] > -np.inf).any() and (reach := hops(network)).value == math.inf:
             raise InputError(
                 f"with --time this model would see later nodes: `{next(iter(tied))}` keeps them all in the graph, "
                 f"and {reach.reason}"
             )
+        self._kept |= links & (self._born == -np.inf)
 
     def check_timed(self, telling: Iterable[str]) -> None:
         """These relations would give the answers away, if they were not cut by time."""
-        for name in (name for name in telling if Edges(name) not in self.times):
+        for name in (name for name in telling if name in self._lagging):
             raise InputError(f"`{name}` has the very pairs that are predicted, but no times. Give it the time column")
+
+    def windows(self, predicted: Array | None = None) -> list[Array]:
+        if (times := self.times.get(self.axis)) is None:
+            return []
+        return self.calendar.windows(times, np.flatnonzero(times > -np.inf) if predicted is None else predicted)
+
+    def exists_for(self, predicted: Array) -> Array:
+        """Whether each node may be an end of these links."""
+        return self._born <= self.times[self.axis][predicted].max()
 
     def rows_for(self, predicted: Array) -> tuple[dict[Axis, Array], float]:
         """The rows of each axis that a window sees, and its moment."""
         times = self.times[self.axis][predicted]
-        if sees_own_window(self.axis):
-            return self.rows_until(times.max(), times.max(), predicted), times.max()
-        rows = self.rows_until(np.nextafter(times.min(), -np.inf), times.max(), predicted)
-        rows[self.axis] = np.sort(predicted)
-        return rows, self.latest(rows)
-
-    def rows_until(self, edges: float, nodes: float, predicted: Array, every_node: bool = True) -> dict[Axis, Array]:
-        """A node with no time of its own is there from its first edge on."""
-        graph, rows = self._graph, dict[Axis, Array]()
-        is_there = self.times[NODES] <= nodes if NODES in self.times else np.zeros(graph.nodes, bool)
-        for name, (source, target, _) in graph.relations.items():
-            times = self.times.get(axis := Edges(name))
-            rows[axis] = np.arange(len(source)) if times is None else np.flatnonzero(times <= edges)
-            for linked in (rows[axis], predicted) if axis == self.axis else (rows[axis],):
-                is_there[source[linked]] = is_there[target[linked]] = True
-        rows[NODES] = np.flatnonzero(is_there | (every_node and self._keeps_nodes))
-        return rows
-
-    def latest(self, rows: Mapping[Axis, Array]) -> float:
-        """The time of the last edge that carries messages."""
-        carrying = [axis for axis in self.times if axis.relation and (axis == EDGES or axis != self.axis)]
-        return max((float(self.times[axis][rows[axis]].max(initial=-np.inf)) for axis in carrying), default=-np.inf)
+        until = times.max() if self.sees_own_window else np.nextafter(times.min(), -np.inf)
+        rows = self._rows_until(until, times.max(), predicted, self._kept)
+        return rows, until if self.sees_own_window else self.latest(rows)
 
     def training_rows(self, predicted: Array) -> dict[Axis, Array]:
         """Those that there are when training ends, to fit encodings on."""
         end = self.times[self.axis][predicted].max()
-        return self.rows_until(end, end, predicted, every_node=False)
+        return self._rows_until(end, end, predicted, np.zeros_like(self._kept))
 
-    def windows(self, predicted: Array | None = None) -> list[Array]:
-        times = self.times[self.axis]
-        return self.calendar.windows(times, np.arange(len(times)) if predicted is None else predicted)
+    def latest(self, rows: Mapping[Axis, Array]) -> float:
+        """The time of the last edge that carries messages."""
+        carrying = [axis for axis in self.times if axis.relation and axis != self._asked]
+        lasts = (float(self.times[axis][rows[axis]].max(initial=-np.inf)) for axis in carrying)
+        return max((last for last in lasts if last > -np.inf), default=self.calendar.start)
+
+    def _rows_until(self, edges: float, nodes: float, predicted: Array, kept: Array) -> dict[Axis, Array]:
+        rows, is_there = dict[Axis, Array](), kept | ((self._born <= nodes) & (self._born > -np.inf))
+        for name, (source, target, _) in self._graph.relations.items():
+            times = self.times.get(axis := Edges(name))
+            seen = np.arange(len(source)) if times is None else np.flatnonzero(times <= edges)
+            rows[axis] = seen = np.union1d(seen, predicted) if axis == self._asked else seen
+            is_there[source[seen]] = is_there[target[seen]] = True
+        by_type = {axis: np.flatnonzero(is_there[self._graph.nodes_of(str(axis))]) for axis in self._types}
+        return {**rows, **by_type, NODES: np.flatnonzero(is_there)}
 
 
 @dataclass(frozen=True)
@@ -143,13 +168,14 @@ class Past:
         """All of the data, at the moment of its last row."""
         history = self.history
         rows = {axis: np.arange(len(times)) for axis, times in history.times.items()}
-        own = history.times[NODES].max(initial=-np.inf) if history.axis == NODES else -np.inf
+        own = history.times[history.axis].max(initial=-np.inf) if is_nodes(history.axis) else -np.inf
         return self._aged(self.whole, rows, max(history.latest(rows), own))
 
     def _aged(self, feed: Feed, rows: Mapping[Axis, Array], moment: float) -> Feed:
         if (axis := self.history.aged) is None:
             return feed
-        ages = np.maximum(moment - self.history.times[axis][rows[axis]], 0) / self.history.calendar.window_length
+        times, calendar = self.history.times[axis][rows[axis]], self.history.calendar
+        ages = np.maximum(moment - np.where(times > -np.inf, times, calendar.start), 0) / calendar.window_length
         ages = ages.astype(self.dtype).reshape(feed.graph.context(AGE).shape)
         return replace(feed, graph=feed.graph.with_context(**{AGE: ages}))
 

@@ -25,11 +25,14 @@ from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
 from ..links.holdout import LinkSplit
 from ..links.leaks import hide_labelled_pairs, hide_links
+from ..links.negatives import group_labels
+from ..links.predicted import Predicted
 from ..links.ranks import MOST_QUERIES, ranking_metrics, ranks
 from . import ports
 from .batches import Batch, Batches, FullBatch, GraphBatches, Share
+from .events import as_events, event_windows, overlapping_relations, pair_baselines, split_events
 from .feeds import Feed, GraphSet
-from .history import Past, history_of, labelled_windows, with_ages
+from .history import History, Past, Windows, history_of, labelled_windows, with_ages
 from .links import (
     LinkBatches,
     Round,
@@ -44,7 +47,7 @@ from .splits import Split, drawn_split, given_split, has_split
 from .targets import Targets, fitted_targets
 from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task, unlabelled_task
 from .testing import tested, without_test_rows
-from .timeline import Calendar, calendar_of, timed_split
+from .timeline import Calendar, calendar_of, predicted_times, timed_split, without_learned
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -117,8 +120,10 @@ def pose(
     if data.test_set and (predicts_links or data.times or tied_to_rows(diagram)):
         cause = "link prediction" if predicts_links else "--time" if data.times else "a parameter with a row axis"
         raise InputError(f"{cause} tests on the graph that it trains on. Mark the test rows with --split, not --test")
+    if predicts_links and data.times:
+        return _timed_links(diagram, data, rng, dtype, init, report)
     if predicts_links:
-        links = _held_out_links(diagram, data, rng, init, report)
+        links = split_links(data, _predicted(diagram, data, init, report), rng, init.exposure if init else None, report)
         task, split, (kept, overlapping) = link_task(axis, _width(shape)), links.ends(), hide_links(links, report)
         check_loss(task, _loss_name(diagram))
         data = with_triples(diagram, data, links.predicted.name, every=False)
@@ -138,9 +143,7 @@ def pose(
     diagram, store = _sized(diagram, feed, task), store_for(data.graph)
     more: dict[str, Any] = {}
     if predicts_links:
-        targets = _target(diagram, task.target(np.arange(2), dtype))
-        size = diagram.schedule.batch or (DEFAULT_SEEDS if diagram.schedule.fanout else None)
-        batches: Batches = (pairs := LinkBatches(feed, axis.relation, links, targets, diagram.schedule.negatives, size))
+        batches: Batches = (pairs := _link_batches(diagram, task, dtype, feed, links))
         labels = {part: pairs.labels(part) for part in PARTS}
         more = _of_links(diagram, pairs, overlapping, report)
     else:
@@ -161,8 +164,9 @@ def pose(
     sizes = " / ".join(f"{len(labels[part]) if data.test_set else split[part].shape[-1]:,}" for part in PARTS)
     is_drawn = not (splits_links if predicts_links else has_split)(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
+    if history:
+        report(history.calendar.describe(data.options["dated"], history.sees_own_window))
     if calendar:
-        report(calendar.describe(axis, data.options["dated"]))
         origin, is_drawn = "by time" if is_drawn else origin, False
     elif is_drawn and init is not None and init.exposure is not None:
         origin += ", but for those that keep their part from the saved model"
@@ -228,10 +232,53 @@ def _unlabelled(diagram: Morphism, data: Data, dtype: str, init: Start | None, r
     )
 
 
-def _of_links(diagram: Morphism, batches: LinkBatches, overlapping: Sequence[str], report: Report) -> dict[str, Any]:
-    """The fields of a `Problem` that only link prediction has."""
-    links, asked = batches.links, diagram.schedule.metric
-    ranked = ranking_metrics(links.predicted, asked)
+def _timed_links(
+    diagram: Morphism, data: Data, rng: np.random.Generator, dtype: str, init: Start | None, report: Report
+) -> Problem:
+    (scored, shape), predicted = ports.result_of(diagram), as_events(data, _predicted(diagram, data, init, report))
+    task, axis, earlier = link_task(scored, _width(shape)), Edges(predicted.name), init.options if init else {}
+    check_loss(task, _loss_name(diagram))
+    split = without_learned(split_events(data, predicted), data, axis, init.exposure if init else None, earlier)
+    calendar = Calendar.cut(predicted_times(data, axis), split, data.options["windows"], Calendar.saved(earlier))
+    data = with_triples(diagram, data, predicted.name, every=False)
+    history = History(diagram, data, axis, calendar, links=True)
+    overlapping = overlapping_relations(history, predicted, split)
+    training = {each: rows for each, rows in history.training_rows(split["train"]).items() if each != scored}
+    encodings = ports.fit_encodings(diagram, data, training, init.encodings if init else None)
+    feed = ports.encode(diagram, data, encodings, dtype, report)
+    diagram = _sized(diagram, feed, task)
+    past, batched = Past(history, diagram, feed, encodings, dtype), partial(_link_batches, diagram, task, dtype)
+    windows = event_windows(past, predicted, split, overlapping, batched, rng)
+    ranked = _ranked(diagram, predicted, report)
+    batches = {part: [each.batches for each in windows[part]] for part in PARTS}
+    _describe(diagram, data, encodings, task, report)
+    report(calendar.describe(data.options["dated"], sees_own_window=False))
+    report(f"train / val / test: {' / '.join(f'{len(split[part]):,}' for part in PARTS)} edges, by time")
+    return Problem(
+        diagram=diagram,
+        task=task,
+        encodings=encodings,
+        batches=Windows(batches),
+        labels={part: group_labels(len(split[part]), 1) for part in PARTS},
+        split={part: predicted.pairs(slice(None))[:2, rows] for part, rows in split.items()},
+        feed=feed,
+        is_drawn=True,
+        calendar=calendar,
+        ranked=ranked,
+        rounds={part: [each.round() for each in windows[part]] for part in PARTS[1:] if ranked and windows[part]},
+        baselines={part: pair_baselines(windows[part], part) for part in PARTS[1:]},
+        options={"predict": predicted.name} if predicted.name != "A" else {},
+    )
+
+
+def _link_batches(diagram: Morphism, task: Task, dtype: str, feed: Feed, links: LinkSplit) -> LinkBatches:
+    targets, schedule = _target(diagram, task.target(np.arange(2), dtype)), diagram.schedule
+    size = schedule.batch or (DEFAULT_SEEDS if schedule.fanout else None)
+    return LinkBatches(feed, task.axis.relation, links, targets, schedule.negatives, size)
+
+
+def _ranked(diagram: Morphism, predicted: Predicted, report: Report) -> list[str]:
+    ranked = ranking_metrics(predicted, asked := diagram.schedule.metric)
     try:
         if ranked:
             halves(diagram.network(False))
@@ -239,7 +286,13 @@ def _of_links(diagram: Morphism, batches: LinkBatches, overlapping: Sequence[str
         if ranks(asked):
             raise
         report(str(error))
-        ranked = []
+        return []
+    return ranked
+
+
+def _of_links(diagram: Morphism, batches: LinkBatches, overlapping: Sequence[str], report: Report) -> dict[str, Any]:
+    """The fields of a `Problem` that only link prediction has."""
+    links, ranked = batches.links, _ranked(diagram, batches.links.predicted, report)
     rounds = rounds_of(links, batches.feed, overlapping) if ranked else {}
     if any(each.contest.is_sample for part in rounds.values() for each in part):
         report(f"rankings are measured on a fixed sample of {MOST_QUERIES:,} sources")
@@ -248,19 +301,14 @@ def _of_links(diagram: Morphism, batches: LinkBatches, overlapping: Sequence[str
     return {"ranked": ranked, "rounds": rounds, "baselines": baselines, "options": options}
 
 
-def _held_out_links(
-    diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None, report: Report
-) -> LinkSplit:
-    if data.times:
-        raise InputError("link prediction does not take --time")
+def _predicted(diagram: Morphism, data: Data, init: Start | None, report: Report) -> Predicted:
     if data.target_axis == EDGES:
         raise InputError(
             f"the target lies on the edges of A, but the result on `{ports.result_of(diagram)[0].relation}`. "
             "Leave the target out to predict links, or give a result on edges(A)"
         )
     name, encodings = (init.options.get("predict"), init.encodings) if init else (None, {})
-    predicted = predicted_in(diagram, data, name if name in data.graph.relations else None, encodings, report)
-    return split_links(data, predicted, rng, init.exposure if init else None, report)
+    return predicted_in(diagram, data, name if name in data.graph.relations else None, encodings, report)
 
 
 def _labelled(

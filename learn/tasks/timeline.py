@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import GRAPHS, NODES, Axis, Edges
+from ...ir.types import NODES, Axis, Edges, NodeType
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import counted
+from ...runtime.serve.encoding import rows_of_part
 from ..data.columns import Array
-from ..data.dataset import EDGES, PARTS, Data, row_noun
+from ..data.dataset import PARTS, Data, row_noun
+from ..data.kinds import parts_of
 from .exposure import earlier_parts
 from .splits import Split, given_split, has_split
 from .task import Task
@@ -23,13 +25,20 @@ _UNITS = (("year", 365.2425), ("day", 1.0), ("hour", 1 / 24), ("minute", 1 / 144
 
 
 def times_on(data: Data, axis: Axis) -> Array | None:
-    """No edge is older than its ends."""
-    times = data.times.get(axis)
-    if not isinstance(axis, Edges) or NODES not in data.times:
-        return times
-    source, target, _ = data.graph.relation(axis.relation)
-    ends = np.maximum(data.times[NODES][source], data.times[NODES][target])
-    return ends if times is None else np.maximum(times, ends)
+    """None if no row has a time, and else -inf for a type or relation that has none. No edge is older than its ends."""
+    graph, times = data.graph, data.times.get(axis)
+    if times is None and isinstance(axis, NodeType) and NODES in data.times:
+        times = data.times[NODES][graph.nodes_of(axis.name)]
+    elif parts := parts_of(graph, axis) if times is None else {}:
+        times = np.full(data.count(axis), -np.inf)
+        for name, part in parts.items():
+            for rows in rows_of_part(graph, name) if part in data.times else ():
+                times[rows] = data.times[part]
+    if isinstance(axis, Edges) and (nodes := times_on(data, NODES)) is not None:
+        source, target, _ = graph.relation(axis.relation)
+        ends = np.maximum(nodes[source], nodes[target])
+        times = ends if times is None else np.maximum(times, ends)
+    return None if times is None or (len(times) and times.max() == -np.inf) else times
 
 
 def predicted_times(data: Data, axis: Axis) -> Array:
@@ -46,6 +55,8 @@ def timed_split(data: Data, task: Task, labels: Array, exposure: Array | None, o
     """Each part's labelled rows in order of time. `exposure` and `options` are those of a model to start from."""
     times, noun = predicted_times(data, task.axis), row_noun(task.axis)
     rows = np.flatnonzero(task.labelled(labels))
+    if (times[rows] == -np.inf).any():
+        raise InputError(f"some {noun}s have a label but no time. Name a column of their table in --time too")
     split = given_split(data, task, labels) if has_split(data) else split_by_time(times, rows, noun)
     return without_learned(in_time_order(split, times, noun), data, task.axis, exposure, options)
 
@@ -123,12 +134,10 @@ class Calendar:
         order = np.argsort(window, kind="stable")
         return np.split(rows[order], np.flatnonzero(np.diff(window[order])) + 1) if len(rows) else []
 
-    def describe(self, axis: Axis, dated: bool) -> str:
-        if axis == GRAPHS:
-            return "time: it only splits the graphs"
+    def describe(self, dated: bool, sees_own_window: bool) -> str:
         unit, days = next((each for each in _UNITS if self.window_length >= 2 * each[1]), _UNITS[-1])
         length = f"{self.window_length / days:,.3g} {unit}s" if dated else f"{self.window_length:,.6g}"
-        state = "as of its last row" if sees_own_window(axis) else "as it stood before its first row"
+        state = "as of its last row" if sees_own_window else "as it stood before its first row"
         windows = counted(len(self.window_ends), "window")
         return f"time: {windows}, in training {length} long on average. Each is predicted on the graph {state}"
 
@@ -138,11 +147,6 @@ def calendar_of(data: Data, axis: Axis, split: Split, earlier: Mapping[str, Any]
     if not data.times:
         return None
     return Calendar.cut(predicted_times(data, axis), split, data.options["windows"], Calendar.saved(earlier))
-
-
-def sees_own_window(axis: Axis) -> bool:
-    """Nodes, and the edges that carry messages, cannot be predicted unless they are in the graph."""
-    return axis in (NODES, EDGES)
 
 
 def _quantiles(times: Array, shares: Array) -> Array:

@@ -1,5 +1,6 @@
 """Splits by time, and that no prediction sees a later row."""
 
+import itertools
 import json
 
 import numpy as np
@@ -203,3 +204,131 @@ def test_what_has_no_meaning_over_time_is_refused():
         )
     with pytest.raises(ValueError, match="needs times too"):
         para.train(para.loads(SAMPLED), data, epochs=0).predict(para.read_data(nodes=nodes, edges=edges, directed=True))
+
+
+LINKS = """
+context pairs : [n, n]
+context age : [edges(A)]
+diagram main = (gcn[8] under faded(A, age)) ; relu ; gcn[4] ; bilinear_decoder under pairs
+"""
+RANKED = "train main {\n loss = bpr\n negatives = 2\n metric = mrr\n%s\n}"
+ON_TYPES = """
+dim classes
+context age : [edges(A)]
+diagram main = linear[4] ; (gcn[4] under faded(A, age)) ; batch_norm ; per_relation[sage[classes]]
+"""
+
+
+def as_links(nodes, edges, **more):
+    return para.read_data(edges, nodes=nodes[["id", "joined", "size"]], time="joined,when", **{"directed": True} | more)
+
+
+def as_types(nodes, edges):
+    """Orders have times and labels. Buyers and the pairs of friends have none."""
+    orders = pd.DataFrame({"id": edges.index, "when": edges.when, "amount": edges.amount, "flag": edges.flag})
+    placed = pd.DataFrame({"buyer": edges.source, "order": edges.index})
+    friends = pd.DataFrame({"a": [0, 1], "b": [1, 2]})
+    return para.read_data(
+        nodes={"order": orders, "buyer": tables()[0][["id", "size"]]},
+        edges={"placed": placed, "knows": (friends, "a=buyer,b=buyer")},
+        time="when",
+        target="flag",
+        undirected=True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "reader"),
+    [
+        (LINKS, lambda *tables: as_links(*tables, directed=False)),
+        (LINKS + RANKED % "", as_links),
+        (LINKS + RANKED % "fanout = 3\n batch = 8", as_links),
+        (ON_TYPES, as_types),
+    ],
+    ids=["links", "ranking", "sampled", "typed"],
+)
+def test_another_future_changes_nothing_before_it_in_links_and_typed_graphs(text, reader):
+    nodes, edges = tables()
+    trained = para.train(para.loads(text), data := reader(nodes, edges), epochs=3)
+    moment = trained.options["part_ends"][1]
+    other_nodes, other_edges = rewritten_after(moment, nodes, edges)
+    is_loop = edges.source == edges.target  # which is no link, and so would move the split
+    other_edges["target"] = np.where(is_loop, other_edges.source, other_edges.target)
+    other_edges.loc[~is_loop & (other_edges.source == other_edges.target), ["source", "target"]] = 0, 1
+    again = para.train(para.loads(text), other := reader(other_nodes, other_edges), epochs=3)
+    assert again.metrics["val"] == trained.metrics["val"] and again.metrics["test"] != trained.metrics["test"]
+    assert again.baseline["val"] == trained.baseline["val"]
+    earlier = (edges.when <= moment).to_numpy()
+    expected, found = trained.predict(data)[:400], trained.predict(other)[:400]
+    assert np.array_equal(found[earlier], expected[earlier]) and not np.allclose(found[~earlier], expected[~earlier])
+
+
+def test_events_are_ranked_against_all_but_their_windows_other_links():
+    _, edges = tables()
+    edges = edges.assign(source=edges.source % 12, target=edges.target % 12).query("source != target")
+    data = para.read_data(edges[["source", "target", "when"]], time="when", directed=True)
+    trained = para.train(para.loads(LINKS + RANKED % ""), data, epochs=2)
+    asked = para.read_data(edges, context={"pairs": pd.DataFrame({"source": [0], "target": [1]})}, like=trained)
+    assert trained.explain(data, edge=(0, 1)).prediction == pytest.approx(trained.predict(asked)[0], abs=1e-5)
+    ends, everyone = trained.options["window_ends"], set(map(int, data.ids))
+    found = {"model": [], "popular": [], "seen": []}
+    for start, end in zip(ends[-4:], ends[-3:], strict=False):
+        past, window = edges[edges.when <= start], edges[edges.when.between(start + 1, end)]
+        asked = pd.DataFrame(itertools.product(everyone, everyone), columns=["source", "target"])
+        nodes = pd.DataFrame({"id": sorted(everyone)})
+        then = para.read_data(past, nodes=nodes, context={"pairs": asked}, like=trained)
+        scores = {"model": dict(zip(zip(asked.source, asked.target, strict=True), trained.predict(then), strict=True))}
+        scores["popular"] = {pair: (past.target == pair[1]).sum() for pair in scores["model"]}
+        seen = set(zip(past.source, past.target, strict=True))
+        scores["seen"] = {pair: count + 1000 * (pair in seen) for pair, count in scores["popular"].items()}
+        for source, target in zip(window.source, window.target, strict=True):
+            rivals = everyone - {source, *window.target[window.source == source]}
+            for name, score in scores.items():
+                found[name].append(1 / (1 + sum(score[source, rival] >= score[source, target] for rival in rivals)))
+    ours = trained.metrics["test"]["mrr"], trained.baseline["test"]["mrr"], trained.baseline["test"]["mrr seen before"]
+    assert ours == pytest.approx([np.mean(each) for each in found.values()])
+
+
+def test_two_kinds_of_thing_are_ranked_over_time():
+    _, edges = tables()
+    bought = pd.DataFrame({"user": edges.source, "item": edges.target % 30, "when": edges.when})
+    data = para.read_data(bought, bipartite=True, time="when")
+    trained = para.train(para.loads(LINKS), data, epochs=2)
+    assert trained.metric == "ndcg@20" and "recall@20 seen before" in trained.baseline["test"]
+
+
+def test_an_untimed_copy_of_the_predicted_links_is_refused():
+    nodes, edges = tables()
+    data = as_links(nodes, edges, context={"again": edges[["source", "target"]]})
+    with pytest.raises(ValueError, match="`again` has the very pairs"):
+        para.train(para.loads(LINKS), data, epochs=1)
+
+
+def test_the_top_may_come_again_and_is_scored_at_the_last_edge():
+    _, edges = tables()
+    edges = edges.assign(source=edges.source % 6, target=edges.target % 6)[["source", "target", "when"]]
+    trained = para.train(para.loads(LINKS), data := para.read_data(edges, time="when", directed=True), epochs=2)
+    top = pd.DataFrame(trained.top(data, 5))
+    asked = para.read_data(edges, context={"pairs": top[["source", "target"]]}, like=trained)
+    assert len(top) == 30 and top.score.to_numpy() == pytest.approx(trained.predict(asked), abs=1e-5)
+
+
+def test_pairs_with_times_of_their_own_see_no_later_edge():
+    _, edges = tables()
+    edges = edges.assign(source=edges.source % 20, target=edges.target % 20)[["source", "target", "when"]]
+    trained = para.train(para.loads(LINKS), para.read_data(edges, time="when", directed=True), epochs=2)
+    pairs = pd.DataFrame({"source": [0, 1], "target": [2, 3], "when": 201})
+    timed = para.read_data(edges, context={"pairs": pairs}, like=trained)
+    before = para.read_data(edges[edges.when < 201], context={"pairs": pairs[["source", "target"]]}, like=trained)
+    assert trained.predict(timed) == pytest.approx(trained.predict(before), abs=1e-6)
+
+
+def test_the_triples_of_a_knowledge_graph_are_ranked_over_time():
+    _, edges = tables()
+    data = para.read_data(edges.drop(columns="amount"), time="when", relation="flag", directed=True)
+    text = "dim r\ncontext pairs : [n, n]\ncontext pair_relation : [edges(pairs), r]\n"
+    trained = para.train(
+        para.loads(text + "diagram main = embedding[4] | pair_relation ; distmult under pairs"), data, 0, 2
+    )
+    assert trained.metric == "mrr" and trained.baseline["test"]["mrr seen before"] > 0
+    assert trained.predict(data).shape == (400,)
