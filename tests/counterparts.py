@@ -700,7 +700,8 @@ X_CONV |= linear("lift.linear_2.", "mlp1.3.") | running("lift.batch_norm_2.", "m
 X_CONV |= linear("mix.linear.", "mlp2.0.") | running("mix.batch_norm.", "mlp2.2.")
 X_CONV |= by_rows("mix.rows.", "mlp2.4.") | running("mix.batch_norm_2.", "mlp2.6.")
 X_CONV |= by_rows("mix.rows_2.", "mlp2.8.") | running("mix.batch_norm_3.", "mlp2.9.")
-X_CONV |= {"depthwise.W": "conv.0.weight", "depthwise.b": "conv.0.bias"} | linear("out.", "conv.2.")
+X_CONV |= {"depthwise.W": lambda tensors: tensors["conv.0.weight"].view(-1, 2, 3).permute(1, 2, 0)}
+X_CONV |= {"depthwise.b": "conv.0.bias"} | linear("out.", "conv.2.")
 
 NEAREST = {
     "dynamic_edge_conv": Pair(
