@@ -150,6 +150,8 @@ def test_fold_is_proved_only_with_the_right_map():
 def test_normalising_keeps_values_and_gradients(seed):
     network = CheckedProgram.loads(random_program(seed, depth=3, noisy=True)).diagram("main").network(True)
     (normal,) = normalise(network.outputs)
-    trials, counterexample, _ = run_trials([(Side(network.outputs, {}, {}), Side(tuple(normal), {}, {}))])
+    trials, counterexample, _ = run_trials(
+        [(Side(network.outputs, {}, {}), Side(tuple(normal), {}, {}))], network.schema
+    )
     assert counterexample == ()
     assert trials >= 6
