@@ -1,4 +1,4 @@
-"""One rank that times its exchanges, started by scale.py: `python scale_rank.py MODEL.para GRAPH.npz EPOCHS`."""
+"""One rank that times its exchanges, started by scale.py: `python one_rank.py MODEL.para GRAPH.npz EPOCHS`."""
 
 import json
 import math

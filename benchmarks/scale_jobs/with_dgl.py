@@ -1,4 +1,4 @@
-"""examples/sage_sampled.para in DGL, started by scale.py: `python scale_dgl.py GRAPH.npz EPOCHS FORM`."""
+"""examples/sage_sampled.para in DGL, started by scale.py: `python with_dgl.py GRAPH.npz EPOCHS FORM`."""
 
 import json
 import signal

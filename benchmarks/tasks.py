@@ -1,0 +1,151 @@
+"""Whole tasks on public data, here and in PyTorch: the test result, and the time of an epoch without validation.
+
+Each side runs in a process of its own, and keeps the epoch that validates best. The exit status is 1 if a result or a
+ratio is below what is required. Leave the machine idle.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from measure import keep_freed_memory
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+TIMED_EPOCHS = 30
+
+Peer = tuple[Callable[[], None], Callable[[str], float]]  # an epoch, and the metric on a part
+
+
+class Task(NamedTuple):
+    program: str
+    options: Callable[[Path], dict[str, Any]]  # of `read_data`, given the data's folder
+    peer: Callable[[Path], Peer]
+    metric: str
+    epochs: int
+    least: float
+    ratio: float
+
+
+def lastfm(folder: Path) -> Peer:
+    """examples/lightgcn.para, with the adjacency as a CSR matrix that is its own transpose."""
+    import torch
+    from torch_geometric.nn.conv.gcn_conv import gcn_norm
+    from torch_geometric.utils import to_torch_csr_tensor
+
+    listens = pd.read_csv(folder / "listens.csv")
+    (user, users), (artist, artists) = ((codes, len(ids)) for codes, ids in map(pd.factorize, listens.values.T[:2]))
+    part = torch.full((users, artists), 3, dtype=torch.int8)
+    part[user, artist] = torch.tensor(listens["split"].map({"train": 0, "val": 1, "test": 2}), dtype=torch.int8)
+    links = (part == 0).nonzero().T + torch.tensor([[0], [users]])
+    edges, weights = gcn_norm(torch.cat([links, links.flip(0)], 1), None, users + artists, add_self_loops=False)
+    matrix = to_torch_csr_tensor(edges, weights, users + artists)
+    table = torch.nn.Parameter(torch.randn(users + artists, 64) / 10)
+    optimizer = torch.optim.Adam([table], 0.005, fused=True)
+
+    @torch.no_grad()
+    def smoothed(x: torch.Tensor) -> torch.Tensor:
+        z = x
+        for _ in range(3):
+            z = torch.addmm(x, matrix, z)
+        return z.div_(4)
+
+    def epoch() -> None:
+        for source, target in links[:, torch.randperm(links.shape[1])].split(2048, dim=1):
+            z = smoothed(table).requires_grad_()
+            ends = torch.stack([source, target, torch.randint(users, users + artists, source.shape)])
+            asking, positive, negative = torch.nn.functional.embedding(ends, z)
+            torch.nn.functional.softplus((asking * (negative - positive)).sum(1)).mean().backward()
+            table.grad = smoothed(z.grad)  # the map is linear and symmetric
+            optimizer.step()
+
+    def recall(name: str) -> float:
+        z, number = smoothed(table), 1 if name == "val" else 2
+        best = (z[:users] @ z[users:].T).masked_fill(part < number, -torch.inf).topk(20).indices
+        return ((part.gather(1, best) == number).sum(1) / (part == number).sum(1)).nanmean().item()
+
+    return epoch, recall
+
+
+TASKS = {
+    "lastfm": Task(
+        "lightgcn.para",
+        lambda folder: {"edges": folder / "listens.csv", "bipartite": True},
+        lastfm,
+        "recall@20",
+        150,
+        0.25,
+        4,
+    ),
+}
+
+
+def ours(task: Task, folder: Path, seed: int) -> tuple[float, float]:
+    import paralang as para
+
+    program, data = para.load(EXAMPLES / task.program), para.read_data(**task.options(folder))
+    unvalidated = replace(data, val=None, test=np.logical_or(data.val, data.test))
+    history = para.train(program, unvalidated, seed, TIMED_EPOCHS).history
+    result = para.train(program, data, seed, task.epochs).metrics["test"][task.metric]
+    return statistics.median(record["seconds"] for record in history), result
+
+
+def theirs(task: Task, folder: Path, seed: int) -> tuple[float, float]:
+    import torch
+
+    keep_freed_memory()
+    torch.manual_seed(seed)
+    epoch, measure = task.peer(folder)
+    times, best, result = [], -np.inf, np.nan
+    for _ in range(task.epochs):
+        started = time.perf_counter()
+        epoch()
+        times.append(time.perf_counter() - started)
+        if (value := measure("val")) > best:
+            best, result = value, measure("test")
+    return statistics.median(times), result
+
+
+SIDES = {"paralang": ours, "PyTorch Geometric": theirs}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"of {', '.join(TASKS)}; all by default")
+    parser.add_argument("--data", type=Path, required=True, help="holds a folder for each task")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--side", choices=SIDES, help="run just this side of one task, and print JSON")
+    options = parser.parse_args()
+    if unknown := set(options.tasks) - set(TASKS):
+        parser.error(f"there is no task {', '.join(unknown)}")
+    if options.side:
+        warnings.simplefilter("ignore")
+        (name,) = options.tasks
+        print(json.dumps(SIDES[options.side](TASKS[name], options.data / name, options.seed)))
+        return
+    holds = True
+    for name in options.tasks or TASKS:
+        task, command = (
+            TASKS[name],
+            [sys.executable, __file__, name, f"--data={options.data}", f"--seed={options.seed}"],
+        )
+        found = [json.loads(subprocess.check_output([*command, f"--side={side}"])) for side in SIDES]
+        for side, (seconds, result) in zip(SIDES, found, strict=True):
+            print(f"{name:8} {side:18} {1e3 * seconds:8.1f} ms an epoch   test {task.metric} {result:.4f}")
+        ratio = found[1][0] / found[0][0]
+        print(f"{name:8} {ratio:.1f} times as fast; {task.ratio} is required, and a {task.metric} of {task.least}")
+        holds &= ratio >= task.ratio and found[0][1] >= task.least
+    sys.exit(not holds)
+
+
+if __name__ == "__main__":
+    main()
