@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import InputError
 from .jit import READ, WRITTEN, index_loop
-from .node_types import EdgeTypes, NodeTypes, is_reversal, names_in_part
+from .node_types import EdgeTypes, NodeTypes, named_relations, names_in_part
 
 MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
 # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
@@ -398,18 +398,13 @@ def is_heterogeneous(data: Any) -> bool:
 
 
 def _from_stores(data: Any) -> Graph:
-    """Relations that share a name, as PyG's often share `to`, are called `source_to_target`."""
-    kept: dict[tuple[str, str, str], tuple[Any, ...]] = {}
-    for key in sorted(data.edge_types, key=lambda key: key[1].startswith("rev_")):
-        ends = edge_ends(f"the edge_index of {key}", data[key].get("edge_index"))
-        if "edge_index" not in data[key]:
-            raise InputError(f"the relation {key} has no edge_index")
-        if not any(is_reversal(key, ends, *other) for other in kept.items()):
-            kept[key] = (*ends, data[key].get("edge_weight"))
-    names = [*data.node_types, *(name for _, name, _ in kept)]
+    for key in (key for key in data.edge_types if "edge_index" not in data[key]):
+        raise InputError(f"the relation {key} has no edge_index")
+    ends = {key: edge_ends(f"the edge_index of {key}", data[key].edge_index) for key in data.edge_types}
+    kept = named_relations(data.node_types, ends)
     graph = Graph.from_types(
         {name: np.diff(plain(own.ptr)) if "ptr" in own else own.num_nodes for name, own in data.node_items()},
-        {(key[0], key[1] if names.count(key[1]) == 1 else "_".join(key), key[2]): kept[key] for key in kept},
+        {(key[0], name, key[2]): (*ends[key], data[key].get("edge_weight")) for key, name in kept.items()},
     )
     attributes = [plain(data[key].get("edge_attr")) for key in kept if key[1] != "pairs"]
     if len({None if part is None else part.shape[1:] for part in attributes}) != 1 or attributes[0] is None:
@@ -417,16 +412,8 @@ def _from_stores(data: Any) -> Graph:
     return graph.with_context(edge_attr=np.concatenate(attributes)[graph.edges_of_A()])
 
 
-def one_kind(data: Any) -> Any:
-    """PyG's `data`, unless it has several kinds of nodes or edges."""
-    if is_heterogeneous(data):
-        raise InputError("a heterogeneous graph (HeteroData) cannot be read. Give `data.to_homogeneous()`")
-    return data
-
-
 def pyg_edges(data: Any) -> tuple[str | None, NDArray[Any], NDArray[Any], Any]:
     """The attribute that holds the edges of PyG's `data`, if any, and their sources, targets and weights."""
-    one_kind(data)
     names = (name for name in ("edge_index", "adj_t", "adj") if getattr(data, name, None) is not None)
     name, weights = next(names, None), plain(getattr(data, "edge_weight", None))
     if name is None or name == "edge_index":

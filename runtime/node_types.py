@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -85,6 +85,16 @@ class NodeTypes:
 def wrong_ends(what: str, found: Sequence[str], wanted: Sequence[str]) -> InputError:
     hint = ": it is the wrong way round, so swap its sources and targets" * (tuple(found) == tuple(wanted)[::-1])
     return InputError(f"{what} goes from {found[0]} to {found[1]}, but must go from {wanted[0]} to {wanted[1]}{hint}")
+
+
+def named_relations(types: Sequence[str], ends: Mapping[Any, Sequence[Any]]) -> dict[Any, str]:
+    """The name of each relation that is not another's reverse. If it shares its own, that is `source_name_target`."""
+    kept: list[Any] = []
+    for key in sorted(ends, key=lambda key: key[1].startswith("rev_")):
+        if key[1] == "pairs" or not any(is_reversal(key, ends[key], other, ends[other]) for other in kept):
+            kept.append(key)
+    names = [*types, *(name for _, name, _ in kept)]
+    return {key: key[1] if names.count(key[1]) == 1 else "_".join(key) for key in kept}
 
 
 def is_reversal(key: Sequence[str], ends: Sequence[Any], other_key: Sequence[str], other_ends: Sequence[Any]) -> bool:

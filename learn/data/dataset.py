@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType
 from ...runtime.errors import InputError
-from ...runtime.graph import Graph, is_sparse, numbers, plain, row_indices
+from ...runtime.graph import Graph, is_heterogeneous, is_sparse, numbers, plain, row_indices
 from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.nested import with_vectors
 from .columns import Array, column_of, table_of
@@ -147,7 +147,7 @@ def is_networkx(value: Any) -> bool:
 
 
 def is_pyg(value: Any) -> bool:
-    return hasattr(value, "node_attrs")
+    return hasattr(value, "node_attrs") or is_heterogeneous(value)
 
 
 def is_frame(value: Any) -> bool:

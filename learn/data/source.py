@@ -124,6 +124,12 @@ class Source:
     types: NodeTypes | None = None
     parts: dict[str, Source] = field(default_factory=dict)  # each type's own table or features, if they lie apart
     typed_links: dict[EdgeType, Links] = field(default_factory=dict)  # with their ends numbered among all nodes
+    edge_features: dict[str, Array] = field(default_factory=dict)  # by relation
+
+    def typed_ids(self) -> Array:
+        """Where the nodes have none, each type numbers its own."""
+        assert self.types is not None
+        return self.types.numbers.astype(str).astype(object) if self.ids is None else self.ids
 
     def tables(self) -> dict[Axis, Table]:
         own = {GRAPHS: self.graph_table, NODES: self.node_table, EDGES: self.links and self.links.table}

@@ -102,6 +102,7 @@ def assemble(source: Source, options: Options) -> Data:
         target_axis=axis,
         tables={at: carried(at, table) for at, table in tables.items()},
         contexts={name: (at, carried(at, table)) for name, (at, table) in source.context_tables.items()},
+        edge_features={name: carried(Edges(name), array) for name, array in source.edge_features.items()},
         listed=listed if source.node_order is None else {**listed, NODES: source.node_order},
         times={at: carried(at, own) for at, own in times.values.items()},
         options={**source.options, **remembered, **times.options},
@@ -218,6 +219,7 @@ def _edge_values(source: Source, axis: Axis, y: Any) -> dict[str, Array]:
     """All that the model may see of a listed edge besides its weight, by name."""
     tables = [y, *(table for at, table in source.context_tables.values() if at == axis)]
     values = {"y": None if isinstance(y, Table) else y, **source.edge_arrays}
+    values["edge_attr"] = source.edge_features.get(axis.relation, values.get("edge_attr"))
     values |= {column.name: column.values for table in tables for column in _columns(table)}
     return {name: array for name, array in values.items() if array is not None}
 
@@ -227,7 +229,8 @@ def _columns(value: Any) -> tuple[Column, ...]:
 
 
 def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
-    if options.target is None or not split_names(options.target):
+    is_own = source.types is not None and source.y is not None  # then the reader has chosen among the types' labels
+    if is_own or not split_names(options.target):
         return (source.target_axis, source.y) if source.y is not None else (None, None)
     tables, target = source.tables(), options.target
     own = {str(at) if isinstance(at, NodeType) else at.relation: at for at in tables if source.types and at != NODES}

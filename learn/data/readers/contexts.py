@@ -94,9 +94,9 @@ def _table_of(name: str, file: Any, source: Source, options: Options) -> tuple[A
     axis = options.context_axes.get(name) or (EDGES if named_ends(table) else NODES)
     if axis == NODES:
         return axis, joined(table, [*split_names(source.options.get("id")), *ID_NAMES], node_ids(source))
-    if isinstance(axis, NodeType) and source.types and source.ids is not None:
+    if isinstance(axis, NodeType) and source.types:
         names = [*split_names(source.options.get("ids", {}).get(axis.name)), *ID_NAMES, f"{axis}_id", axis.name]
-        return axis, joined(table, names, HashedIds(source.ids[source.types.members(axis.name)], f"`{axis}`"))
+        return axis, joined(table, names, HashedIds(source.typed_ids()[source.types.members(axis.name)], f"`{axis}`"))
     if axis == GRAPHS and source.graph_ids is not None:
         return axis, joined(table, [*GRAPH_NAMES, "id"], HashedIds(source.graph_ids, "the graphs"))
     if axis == EDGES and source.links is not None:

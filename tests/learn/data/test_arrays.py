@@ -120,15 +120,3 @@ def test_pygs_numpy_attributes_stack_as_tensors_do(pyg):
         data = para.read_data(given)
         assert np.array_equal(data.x, [*X, *X]) and list(data.graph.relation("A").source) == [0, 3, 4, 7]
         assert list(data.y) == [1, 1] and "smiles" in data.notes[1]
-
-
-def test_hetero_data_is_refused_by_name(pyg):
-    data = pyg.data.HeteroData()
-    data["paper"].num_nodes = 2
-    program = para.loads("diagram main = linear[2]")
-    for way in (para.read_data, para.Data, lambda one: para.train(program, one)):
-        with pytest.raises(para.InputError, match="HeteroData"):
-            way(data)
-    for way in (para.read_data, para.Data):
-        with pytest.raises(para.InputError, match="HeteroData"):
-            way([data, data])

@@ -23,8 +23,8 @@ BY_MEMBER = {
     "*_A.txt": "tu.read_tu",
     "edge.csv*": "ogb.read_ogb",
     "data.npz": "arrays.read_npz",
-    "num-node-dict.csv*": "ogb.refuse_heterogeneous",
-    "num_nodes_dict.npz": "ogb.refuse_heterogeneous",
+    "num-node-dict.csv*": "heterogeneous.read_ogb_tables",
+    "num_nodes_dict.npz": "heterogeneous.read_ogb_archives",
     "ind.*.graph": "planetoid.read_planetoid",
     "*.cites": "linqs.read_linqs",
 }
@@ -39,6 +39,7 @@ MEMBERS = (  # all that a folder's reader may open
     "*.npz",
     "raw/*",
     "split/*/*",
+    *(f"{folder}/*/*" for folder in ("relations", "node-feat", "node-label", "raw/*", "split/*")),
     "prepared.json",
     "[0-9]*.npy",
     *(f"*{role}.*" for role in TABLES),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .....runtime.errors import InputError
-from .....runtime.graph import batch_sizes, edge_ends, numbers, one_kind, plain, pyg_edges
+from .....runtime.graph import batch_sizes, edge_ends, numbers, is_heterogeneous, plain, pyg_edges
 from .....runtime.serve.columns import listing
 from .....runtime.serve.direction import Links
 from .....runtime.serve.pieces import Store
@@ -48,8 +48,10 @@ def read_npz(path: Path, options: Options) -> Source:
 
 
 def read_pyg(data: Any, options: Options) -> Source:
-    """A `Data`, a `Batch`, a data set or a list of `Data`."""
-    if is_pyg(data) and hasattr(one_kind(data), "to_data_list") and any(type(v) is list for _, v in data.items()):
+    """A `Data`, a `Batch`, a data set or a list of `Data`, or the same of `HeteroData`."""
+    if is_heterogeneous(data):
+        return reader("heterogeneous.read_hetero_data")(data, options)
+    if is_pyg(data) and hasattr(data, "to_data_list") and any(type(v) is list for _, v in data.items()):
         data = data.to_data_list()  # a batch stacks only tensors
     if not is_pyg(data):
         from torch_geometric.data import Batch
@@ -59,9 +61,11 @@ def read_pyg(data: Any, options: Options) -> Source:
             if len({frozenset(part.keys()) - {"num_nodes"} for part in parts}) > 1:
                 raise ValueError("its graphs do not all have the same attributes")
             data = parts[0] if len(parts) == 1 else Batch.from_data_list(parts)
+        if is_heterogeneous(data):
+            return read_pyg(data, options)
     name, start, end, weights = pyg_edges(data)
     given = {key: plain(value) for key, value in data.items() if key not in (name, "edge_weight", "num_nodes")}
-    contents = Contents("the PyG data", {key: _as_array(value) for key, value in given.items()})
+    contents = Contents("the PyG data", {key: as_array(value) for key, value in given.items()})
     links = Links(contents.title, start, end, directed=True, weights=weights) if name else None
     return _source(contents, links, data.num_nodes, options)
 
@@ -69,16 +73,18 @@ def read_pyg(data: Any, options: Options) -> Source:
 def _with_tensors(data: Any) -> Any:
     import torch
 
+    if is_heterogeneous(data):
+        return data
     if not is_pyg(data):
         raise InputError(f"a list of PyG graphs holds `Data`, not {type(data).__name__}")
-    data = copy.copy(one_kind(data))
+    data = copy.copy(data)
     for name, value in list(data.items()):
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
             data[name] = torch.tensor(np.ascontiguousarray(value))
     return data
 
 
-def _as_array(value: Any) -> Any:
+def as_array(value: Any) -> Any:
     if hasattr(value, "shape"):
         return value
     try:
@@ -179,7 +185,7 @@ def _source(contents: Contents, links: Links | None, nodes: int | None, options:
         source.graph_sizes = np.diff(starts)
     elif batch is not None:
         source.graph_sizes = batch_sizes(f"{title}: batch", batch, nodes)
-    source.splits = _splits(contents, y.shape[0] if y is not None and y.shape else nodes)
+    source.splits = stored_splits(contents, y.shape[0] if y is not None and y.shape else nodes)
     if (attributes := contents.take("edge_attr")) is not None:
         source.edge_arrays["edge_attr"] = numbers(f"{title}: edge_attr", attributes)
     add_contexts(source, contents, options)
@@ -199,7 +205,7 @@ def add_contexts(source: Source, contents: Contents, options: Options) -> None:
     source.notes += contents.notes()
 
 
-def _splits(contents: Contents, rows: int) -> dict[str, dict[str, Array]]:
+def stored_splits(contents: Contents, rows: int) -> dict[str, dict[str, Array]]:
     """PyG gives several splits as the columns of a mask, and others as its rows. One row serves every split."""
     parts = {}
     for part, spellings in SPLIT_NAMES.items():

@@ -19,7 +19,7 @@ from ..parsing.delimited import read_numbers
 from .arrays import add_contexts, read_matrix
 from .contents import Contents
 
-_SPLIT_FILES = {"train": "train", "val": "valid", "test": "test"}
+SPLIT_FILES = {"train": "train", "val": "valid", "test": "test"}
 
 
 def read_ogb(edge_file: Path, options: Options) -> Source:
@@ -60,8 +60,8 @@ def read_binary(path: Path, arrays: Contents, options: Options) -> Source:
     return _finished(source, path.parent, contents, options.store)
 
 
-def refuse_heterogeneous(file: Path, options: Options) -> Source:
-    raise InputError(f"{file.parent} is a heterogeneous OGB set, with several kinds of nodes, which cannot be read")
+def set_title(file: Path) -> str:
+    return str(file.parent.parent if file.parent.name == "raw" else file.parent)
 
 
 def _files(folder: Path) -> Contents:
@@ -73,7 +73,7 @@ def _names(stem: str) -> tuple[str, str]:
 
 
 def _source(path: Path, ends: Array, sizes: Array, counts: Array, store: Store) -> Source:
-    title = str(path.parent.parent if path.parent.name == "raw" else path.parent)
+    title = set_title(path)
     ends = store.stacked(_renumbered(ends, rows, sizes, counts, path) for rows in pieces(*ends.shape))
     return Source(title, int(sizes.sum()), Links(title, ends[:, 0], ends[:, 1], directed=None), graph_sizes=sizes)
 
@@ -110,7 +110,7 @@ def _finished(source: Source, raw: Path, contents: Contents, store: Store) -> So
     root = raw.resolve().parent if raw.resolve().name == "raw" else raw
     for folder in sorted(root.glob("split/*/")):
         files = _files(folder)
-        paths = {part: files.take(*_names(name)) for part, name in _SPLIT_FILES.items()}
+        paths = {part: files.take(*_names(name)) for part, name in SPLIT_FILES.items()}
         if source.y is None or not all(paths.values()):
             contents.leave([f"split/{folder.name}"], "only splits of labelled rows in .csv files are read")
         else:

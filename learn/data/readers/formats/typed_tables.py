@@ -67,9 +67,11 @@ def read_typed_tables(options: Options) -> Source:
 
 def typed_pairs(name: str, file: Any, columns: list[str], source: Source, options: Options) -> tuple[EdgeList, Links]:
     """A further relation among typed nodes. Its ends are of the types that are declared, named, or predicted."""
-    assert source.types is not None and source.ids is not None
-    schema, in_data = options.schema, [*source.typed_links, *map(EdgeType._make, source.types.in_A)]
-    declared = [each for each in schema.relations if each.name == name] or (in_data if len(in_data) == 1 else [])
+    assert source.types is not None
+    schema, in_data = options.schema, list(source.typed_links or map(EdgeType._make, source.types.in_A))
+    declared = [each for each in schema.relations if each.name == name] or in_data
+    predicted = options.predict or options.remembered.get("predict")
+    declared = [each for each in declared if each.name in (name, predicted) or len(declared) == 1][:1]
     known = _ids_by_type(source)
     wanted = Schema(source.types.names, tuple(each._replace(name=name) for each in declared))
     plain = replace(options, schema=wanted if declared else Schema(), endpoints=None, bipartite=False)
@@ -79,8 +81,9 @@ def typed_pairs(name: str, file: Any, columns: list[str], source: Source, option
 
 
 def _ids_by_type(source: Source) -> dict[str, set[str]]:
-    assert source.types is not None and source.ids is not None
-    return {name: set(source.ids[source.types.members(name)]) for name in source.types.names}
+    assert source.types is not None
+    ids = source.typed_ids()
+    return {name: set(ids[source.types.members(name)]) for name in source.types.names}
 
 
 def _add_relations(source: Source, found: list[_Found], options: Options) -> None:
@@ -341,8 +344,8 @@ def _joined(tables: dict[str, NodeTable], relations: list[_Listed], options: Opt
 
 
 def _located(listed: _Listed, source: Source, tables: Mapping[str, NodeTable]) -> _Found:
-    assert source.types is not None and source.ids is not None
-    ids = TypedIds(source.types, source.ids, {name: each.whole for name, each in tables.items()}, HashedIds)
+    assert source.types is not None
+    ids = TypedIds(source.types, source.typed_ids(), {name: each.whole for name, each in tables.items()}, HashedIds)
     types = list(map(str, listed.types))
     return listed.name, types, listed.edges.links(*ids.ends(listed.edges.ends, types))
 
