@@ -19,16 +19,18 @@ from paralang.compiler.transforms.decoder import halves
 from paralang.dsl.printing import standalone
 from paralang.export.module import Extension, emit
 from paralang.export.text import listed, literal
-from paralang.ir.types import Axis, Edges
+from paralang.ir.types import NODES, Axis, Edges, NodeType
 from paralang.learn.data.columns import Array
 from paralang.learn.data.files import replacing
 from paralang.learn.tasks.links import ASKED
+from paralang.learn.data.kinds import PAIRS
 from paralang.learn.tasks.ports import array_contexts, ports_of
 from paralang.learn.tasks.task import LINKS
 from paralang.learn.tasks.timeline import Calendar
 from paralang.runtime.errors import InputError
 from paralang.runtime.serve.decoding import VALUES, Decoding
 from paralang.runtime.serve.direction import Direction
+from paralang.runtime.serve.encoding import Encoding
 from paralang.runtime.serve.standalone import NODE_IDS, Intake, staged_weights
 
 if TYPE_CHECKING:
@@ -38,16 +40,27 @@ if TYPE_CHECKING:
 WEIGHTS_SUFFIX = ".weights.npz"
 
 _USE = f"""\
-    A = graph(source, target, ids)                  # edges between the nodes' own ids
+    A = {{call:44}}# edges between the nodes' own ids
     y = predict(A, x)                               # with the trained weights, from this file's NAME{WEIGHTS_SUFFIX}
     params = trained_params()                       # the same weights, for `forward` and `backward`"""
 
-_PREDICTION = '''\
+_GRAPH = '''\
 def graph(source, target, ids, weights=None):
     """The Graph of the edges from `source[i]` to `target[i]`, which are among `ids`: one id for each row of `x`."""
     return _TRAINED.graph(source, target, ids, weights)
+'''
 
+_TYPED_GRAPH = '''\
+def graph(edges, ids=None, weights=None):
+    """The Graph of `edges`, which maps each of EDGE_TYPES to its sources and its targets, by their types' ids.
 
+    `ids` maps each of TYPES that has features to one id for each of their rows. `weights` is by relation.
+    Features of several types or relations are a dict by their names. A result on nodes is in the order of `ids`.
+    """
+    return _TRAINED.graph_of_types(edges, ids, weights)
+'''
+
+_PREDICTION = '''\
 def predict(A, x=None, contexts=None):
     """The trained model's result: logits, or values in the target's units.
 
@@ -108,16 +121,23 @@ def diagram_module(diagram: Morphism, dtype: str = "float32") -> str:
 
 def trained_module(trained: Trained) -> tuple[str, bytes]:
     """The module's text, and the contents of the file that it reads at `weights_path`."""
-    diagram, task, ids = trained.diagram, trained.task, trained.anchor.ids
-    arrays = trained.merged() | ({NODE_IDS: np.frombuffer(json.dumps(ids).encode(), np.uint8)} if ids else {})
+    diagram, task, types = trained.diagram, trained.task, trained.diagram.schema.types
+    params, ids = _by_type(trained) if types else (trained.merged(), trained.anchor.ids)
+    arrays = params | ({NODE_IDS: np.frombuffer(json.dumps(ids).encode(), np.uint8)} if ids else {})
     weights = _archive(arrays)
     names = "TARGETS" if task.kind == VALUES else "CLASSES"
-    columns = [code.name for code in trained.encodings["x"].columns] if "x" in trained.encodings else []
+    x = trained.encodings.get("x", Encoding("none", (0,)))
+    columns = {name: part.column_names for name, part in x.parts if part.columns} or x.column_names
     public = [names, "COLUMNS", "graph", "predict", "trained_params", "encode"]
     interface = [
-        f"{names} = {literal(list(task.names))}\nCOLUMNS = {literal(list(dict.fromkeys(columns)))}\n",
+        f"{names} = {literal(list(task.names))}\nCOLUMNS = {literal(columns)}\n",
+        _TYPED_GRAPH if types else _GRAPH,
         _PREDICTION,
     ]
+    if types:
+        public += ["TYPES", "EDGE_TYPES"]
+        relations = {name: (source, target) for source, name, target in _edge_types(trained)}
+        interface[0] += f"TYPES = {literal(list(types))}\nEDGE_TYPES = {literal(relations)}\n"
     if task.kind != VALUES:
         public += ["probabilities", "classify"]
         interface.append(_CLASSIFICATION)
@@ -125,7 +145,8 @@ def trained_module(trained: Trained) -> tuple[str, bytes]:
         public.append("node_ids")
         interface.append(_IDS)
     setup = _setup(trained, hashlib.sha256(weights).hexdigest())
-    more = Extension(tuple(public), _USE, "\n\n".join(interface), setup, ("serve.standalone",))
+    use = _USE.format(call="graph(edges, ids)" if types else "graph(source, target, ids)")
+    more = Extension(tuple(public), use, "\n\n".join(interface), setup, ("serve.standalone",))
     model = Model(diagram.merged_network, trained.dtype)
     return _emitted(diagram, model, _ranking(trained, model, more) if task.kind == LINKS else more), weights
 
@@ -145,6 +166,32 @@ def _ranking(trained: Trained, model: Model, more: Extension) -> Extension:
         modules=(*more.modules, "serve.recommender"),
         networks=networks,
     )
+
+
+def _by_type(trained: Trained) -> tuple[dict[str, Array], dict[str, list[str]]]:
+    """The merged parameters for a graph that has each type's nodes together, and the ids of the types they know."""
+    params, anchor, network = trained.merged(), trained.anchor, trained.diagram.merged_network(False)
+    keys = {name: own for name in trained.diagram.schema.types if (own := anchor.ids_on(NodeType(name)))}
+    position = {key: i for i, key in enumerate(anchor.ids or ())}
+    order = [position[key] for own in keys.values() for key in own]
+    on_nodes = [path for path, each in {**network.params, **network.state}.items() if each.value.type.rows == NODES]
+    ids = {name: [key.partition(" ")[2] for key in own] for name, own in keys.items()}
+    return params | {path: params[path][order] for path in on_nodes}, ids
+
+
+def _predicted(trained: Trained) -> str:
+    in_A = trained.diagram.schema.in_A
+    return trained.options.get("predict") or (in_A[0].name if len(in_A) == 1 else "A")
+
+
+def _edge_types(trained: Trained) -> tuple[tuple[str, str, str], ...]:
+    """Pairs that the program leaves untyped have the types of the relation that is predicted, or that they had."""
+    schema, scored = trained.diagram.schema, trained.task.axis.relation
+    found = {name: (source, name, target) for source, name, target in schema.relations}
+    like = trained.options.get("pair_types") or found.get(_predicted(trained), ())[::2]
+    if scored == PAIRS and like:
+        found.setdefault(PAIRS, (like[0], PAIRS, like[1]))
+    return tuple(found.values())
 
 
 def weights_path(module: Path) -> Path:
@@ -185,9 +232,18 @@ def _emitted(diagram: Morphism, model: Model, more: Extension) -> str:
 def _setup(trained: Trained, checksum: str) -> str:
     task, intakes = trained.task, {}
     for port in ports_of(trained.diagram):
-        intakes[port] = Intake(port.name, trained.encodings[port.key], port.row_axes, _relation_of(port.type.rows))
+        rows, encoding = port.type.rows, trained.encodings[port.key]
+        node_type = rows.name if isinstance(rows, NodeType) else None
+        intakes[port] = Intake(port.name, encoding, port.row_axes, _relation_of(rows), node_type)
     scored, direction = _relation_of(task.axis), Direction.given(None, trained.options)
     others = [name for name in trained.diagram.contexts if name not in ("A", scored, *array_contexts(trained.diagram))]
+    options, schema = trained.options, trained.diagram.schema
+    directions = dict.fromkeys(("A", *others), direction)
+    if schema.types:  # only a relation within one type has a direction
+        typed = ("A", *(relation.name for relation in schema.relations))
+        directions = {name: direction for name in directions if name not in typed}
+        directions |= {name: Direction(direction.asked, usual) for name, usual in options.get("directions", {}).items()}
+    weighted = options.get("weighted", [_predicted(trained) if schema.types else "A"]) if options.get("weight") else ()
     data = {
         "checksum": checksum,
         "decoding": _decoding(task),
@@ -196,9 +252,12 @@ def _setup(trained: Trained, checksum: str) -> str:
         "pairs": scored if task.kind == LINKS else None,
         "linked": trained.options.get("predict") or "A",
         "scored": scored,
-        "relations": ("A", *others) if False in direction else (),  # directed edges, and pairs, stay as listed
-        "direction": direction,
-        "weighted_by": trained.options.get("weight"),
+        "relations": {name: each for name, each in directions.items() if False in each},  # others stay as listed
+        "weighted_by": dict.fromkeys(weighted, options.get("weight")),
+        "types": schema.types,
+        "edge_types": _edge_types(trained),
+        "predicted": _predicted(trained),
+        "having_target": tuple(options.get("having_target", ())),
     }
     weights = f"weights_file=Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
     arguments = ["model=_MODEL", weights, *(f"{name}={literal(value)}" for name, value in data.items())]

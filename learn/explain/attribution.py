@@ -3,17 +3,18 @@
 import difflib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...compiler.model import Model
+from ...compiler.transforms.localise import local_path
 from ...ir.leaves import name_of
-from ...ir.types import NODES
+from ...ir.types import NODES, Axis, NodeType
 from ...runtime.binder import unpacked
 from ...runtime.errors import InputError
-from ...runtime.graph import is_sparse
+from ...runtime.graph import Graph, is_sparse
 from ...runtime.serve.columns import category_key, listing
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report
@@ -24,9 +25,10 @@ from ..saving.trained import Trained
 from ..tasks.feeds import Feed
 from ..tasks.history import Past
 from ..tasks.naming import nodes_named
+from ..tasks.ports import suited
 from ..tasks.task import LINKS, Task
 from .explanation import EdgeEffect, Explanation, Term
-from .probe import EDGE_WEIGHTS, UNIT, Probe, is_explained, probe
+from .probe import UNIT, Probe, is_explained, probe
 
 
 class _Subject(NamedTuple):
@@ -52,15 +54,15 @@ def explain(
 
     `target` is the class or target to explain; by default, the one with the highest score.
     """
+    data = suited(model.diagram, data)
     feed, names, task = model.feed(data, report), _node_names(data), model.task
-    feed, subject = _find_subject(task, data, feed, names, {"node": node, "graph": graph, "edge": edge})
+    feed, subject = _find_subject(model, data, feed, names, {"node": node, "graph": graph, "edge": edge})
     is_listed = task.kind != LINKS or task.axis.relation in data.graph.relations  # any other pair is asked about now
     if is_listed and (past := model.past(data, feed)):
         feed, names, subject = _in_its_window(past, names, subject)
     probed = probe(model.diagram.network(False))
-    weights = feed.graph.relation("A").weights
-    weights = weights if probed.reads_weights and weights is not None else np.ones(feed.graph.edges)
-    values = model.values_on(data) | {UNIT: np.ones(()), EDGE_WEIGHTS: weights}
+    weights = {name: _weights(feed.graph, name, is_read) for name, is_read in probed.weighed.items()}
+    values = model.values_on(data) | {UNIT: np.ones(())} | {local_path(name): own for name, own in weights.items()}
     precise = Model(lambda training: probed.network, "float64")  # so that large terms that cancel still add up
     with nodes_named(data):
         result, pullback = precise.borrowed_vjp(values, feed.graph, feed.inputs, False, 0, True, at_entries=True)
@@ -80,7 +82,8 @@ def explain(
 
     gradients = tuple(map(_in_shape_of, feed.inputs, unpacked("input", dx, len(feed.inputs))))
     terms = sorted(_terms(model, feed, gradients, names), key=lambda term: -abs(term.contribution))
-    _check_finite(subject, terms, dparams[UNIT], dparams[EDGE_WEIGHTS])
+    dweights = {name: dparams[local_path(name)] for name in weights}
+    _check_finite(subject, terms, dparams[UNIT], *dweights.values())
     prediction, exact = float(raw[column] * scale + shift), probed.curved_in is None
     return Explanation(
         subject=subject.kind,
@@ -96,10 +99,15 @@ def explain(
         by_neighbour=_totals((term.node, term.contribution) for term in terms),
         by_feature=_totals((term.feature, term.contribution) for term in terms),
         terms=terms,
-        edges=_edges(feed, dparams[EDGE_WEIGHTS], weights, names),
+        edges=_edges(feed, dweights, weights, names),
         edges_weigh="weights" if probed.reads_weights else "messages",
         gradients=gradients,
     )
+
+
+def _weights(graph: Graph, name: str, is_read: bool) -> Array:
+    source, _, weights = graph.relation(name)
+    return weights if is_read and weights is not None else np.ones(len(source))
 
 
 def _in_its_window(past: Past, names: Array, subject: _Subject) -> tuple[Feed, Array, _Subject]:
@@ -118,8 +126,9 @@ def _check_finite(subject: _Subject, terms: Iterable[Term], *gradients: Array) -
 
 
 def _node_names(data: Data) -> Array:
-    """Where graphs reuse ids, each id comes after its graph's."""
-    names, sizes = data.node_names(), data.graph.graph_sizes
+    """Where graphs reuse ids, each id comes after its graph's. Where there are types, it comes after its type."""
+    names, sizes, types = data.node_names(), data.graph.graph_sizes, data.node_type_names()
+    names = names if types is None else types + ":" + names
     if len(sizes) == 1 or len(set(names)) == len(names):
         return names
     return np.repeat(_graph_names(data), sizes) + ":" + names
@@ -130,18 +139,24 @@ def _graph_names(data: Data) -> Array:
     return np.array([str(name) for name in ids], object)
 
 
-def _find_subject(task: Task, data: Data, feed: Feed, names: Array, asked: dict[str, Any]) -> tuple[Feed, _Subject]:
-    kind = task.axis.noun
+def _find_subject(model: Trained, data: Data, feed: Feed, names: Array, asked: dict[str, Any]) -> tuple[Feed, _Subject]:
+    task, graph, kind = model.task, data.graph, model.task.axis.noun
     if [name for name, value in asked.items() if value is not None] != [kind]:
         option = "--edge SOURCE TARGET" if kind == "edge" else f"--{kind} ID"
         raise InputError(f"this model makes a prediction for each {kind}: name one, with `{option}` or `{kind}=`")
-    if kind != "edge":
-        row = _position(kind, asked[kind], names if kind == "node" else _graph_names(data))
-        return feed, _Subject(kind, str(asked[kind]), row, (names[row],) if kind == "node" else ())
+    having = model.options.get("having_target", ())
+    if kind == "graph":
+        return feed, _Subject(kind, str(asked[kind]), _position(kind, asked[kind], _graph_names(data)))
+    if kind == "node":
+        node = _node(asked[kind], [task.axis.name] if isinstance(task.axis, NodeType) else having, graph, names)
+        row = int(graph.types.numbers[node]) if graph.types and isinstance(task.axis, NodeType) else node
+        return feed, _Subject(kind, names[node], row, (names[node],))
     if isinstance(asked[kind], str) or np.shape(asked[kind]) != (2,):
         raise InputError(f"an edge is a pair of node ids, not {asked[kind]!r}")
-    source, target = (_position("node", end, names) for end in asked[kind])
     relation = task.axis.relation
+    meant = having or (relation, model.options.get("predict"))
+    typed = [each[::2] for each in graph.edge_types if each[1] in meant or len(graph.edge_types) == 1]
+    source, target = (_node(end, [each[i] for each in typed], graph, names) for i, end in enumerate(asked[kind]))
     if task.kind == LINKS and relation not in data.graph.relations and PAIR_RELATION not in feed.context_axes:
         feed = feed.with_pairs(relation, np.array([[source], [target]]))
     sources, targets, _ = feed.graph.relation(relation)
@@ -151,6 +166,19 @@ def _find_subject(task: Task, data: Data, feed: Feed, names: Array, asked: dict[
     if task.axis in data.times:  # the latest event of the pair
         rows = rows[np.argsort(-data.times[task.axis][rows], kind="stable")]
     return feed, _Subject(kind, " -> ".join(ends), int(rows[0]), ends)
+
+
+def _node(id_: Any, types: Sequence[str], graph: Graph, names: Array) -> int:
+    """Among the nodes of these types, if any are given. The id of a typed node is `TYPE:ID`, or `ID` if that is clear."""
+    if not graph.types:
+        return _position("node", id_, names)
+    nodes = np.concatenate([graph.nodes_of(name) for name in dict.fromkeys(types or graph.types.names)])
+    if str(id_) in names[nodes]:
+        return int(nodes[_position("node", id_, names[nodes])])
+    found = [node for node in nodes.tolist() if names[node].partition(":")[2] == str(id_)]
+    if len(found) > 1:
+        raise InputError(f"several types have the id `{id_}`: write one of {listing(names[found])}")
+    return found[0] if found else _position("node", id_, names[nodes])
 
 
 def _position(kind: str, id_: Any, names: Array) -> int:
@@ -199,11 +227,17 @@ def _terms(model: Trained, feed: Feed, gradients: Sequence[Any], names: Array) -
     for node, x, gradient in zip(model.diagram.network(False).inputs, feed.inputs, gradients, strict=True):
         if not is_explained(node):
             continue
-        owners = names if node.type.rows == NODES else names[feed.graph.relation("A").source]
+        owners = names[_owners(feed.graph, node.rows)]
         prefix = "" if name_of(node) == "x" else f"{name_of(node)}."
         features = [prefix + name for name in model.encodings[name_of(node)].names]
         for row, column, value, coefficient in _products(x, gradient, node.type.width):
             yield Term(owners[row], features[column], value, coefficient, value * coefficient)
+
+
+def _owners(graph: Graph, axis: Axis) -> Any:
+    if isinstance(axis, NodeType):
+        return graph.nodes_of(axis.name)
+    return slice(None) if axis == NODES else graph.relation(axis.relation).source
 
 
 def _totals(entries: Iterable[tuple[str, float]]) -> dict[str, float]:
@@ -213,10 +247,15 @@ def _totals(entries: Iterable[tuple[str, float]]) -> dict[str, float]:
     return dict(sorted(totals.items(), key=lambda entry: -abs(entry[1])))
 
 
-def _edges(feed: Feed, gradient: Array, weights: Array, names: Array) -> list[EdgeEffect]:
-    source, target, _ = feed.graph.relation("A")
-    ranked = np.argsort(-np.abs(gradient), kind="stable")[: np.count_nonzero(gradient)].tolist()
-    return [EdgeEffect(names[source[i]], names[target[i]], float(gradient[i]), float(weights[i]), i) for i in ranked]
+def _edges(feed: Feed, gradients: Mapping[str, Array], weights: Mapping[str, Array], names: Array) -> list[EdgeEffect]:
+    effects = []
+    for name, gradient in gradients.items():
+        source, target, _ = feed.graph.relation(name)
+        effects += [
+            EdgeEffect(names[source[i]], names[target[i]], float(gradient[i]), float(weights[name][i]), i)
+            for i in np.flatnonzero(gradient).tolist()
+        ]
+    return sorted(effects, key=lambda effect: -abs(effect.gradient))
 
 
 def _note(probed: Probe) -> str:

@@ -20,11 +20,11 @@ from ...ir.network import Network, Variable
 from ...ir.nodes import Node, topological
 from ...ir.reverse import reverse
 from ...ir.schema import relations_in
-from ...ir.types import NODES, SCALAR, Axis, Edges, Included
+from ...ir.schema import relations_in
+from ...ir.types import NODES, SCALAR, Axis, Edges, Included, Axis, Included, is_nodes
 
 UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameters
 _OUTPUT = Outlet("output", "0")
-_ADJACENCY = Adjacency.declared("A")
 
 _STEPS = (
     pointwise.LESS,
@@ -53,17 +53,22 @@ class Local(IntEnum):
 
 
 class Probe(NamedTuple):
-    """A network with the same first output, and the further parameters `UNIT` and `EDGE_WEIGHTS`."""
+    """A network with the same first output, and the further parameters: `UNIT`, and the `local_path` of each relation."""
 
     network: Network
     curved_in: str | None  # the first box that is not piecewise linear, or None if all are
     rescaled_in: str | None  # the box whose factor for each row of features is held fixed
-    reads_weights: bool  # if not, `EDGE_WEIGHTS` scales each edge's messages, and is 1
+    weighed: Mapping[str, bool]  # whether it reads a relation's weights. If not, its parameter scales messages
+
+    @property
+    def reads_weights(self) -> bool:
+        return any(self.weighed.values())
 
 
 def is_explained(node: Node) -> bool:
     """Whether an input's rows can be credited to nodes. Any other input counts towards the constant."""
-    return node.type.rows in (NODES, Edges("A"))
+    axis = node.type.rows
+    return is_nodes(axis) or (isinstance(axis, Edges) and not axis.looped and axis.relation != "pairs")
 
 
 def probe(network: Network) -> Probe:
@@ -79,7 +84,8 @@ def probe(network: Network) -> Probe:
     # An explanation is about the function itself, not about what training may change.
     program = program_of(network).rewrite(lambda node, args: args[0] if node.op is pointwise.DETACH else None)
     output = program.outputs[_OUTPUT]
-    reads_weights = bool(reverse([(output, constant(1, output.type))], [_ADJACENCY.weights]))
+    weights = {name: Adjacency.declared(name).weights for name in ("A", *(each.name for each in network.schema.in_A))}
+    weighed = {name: bool(reverse([(output, constant(1, output.type))], [own])) for name, own in weights.items()}
 
     rescalings = [node for node in topological([output]) if _rescales_rows(node, inputs)]
     rescaled_in = program.origins.get(rescalings[0], "") if rescalings else None
@@ -88,14 +94,12 @@ def probe(network: Network) -> Probe:
     curve = _first_curve(program.outputs[_OUTPUT], behaviour)
     curved_in = None if curve is None else program.origins.get(curve, "")
 
-    unit, gate = leaf("param", UNIT, SCALAR), leaf("param", EDGE_WEIGHTS, _ADJACENCY.weights.type)
-    program = _homogeneous(program, behaviour, unit)
-    params = {**network.params, **{name_of(node): Variable(node, constant(1, node.type)) for node in (unit, gate)}}
-    if reads_weights:
-        probed = localised(computing(network, program, params), [_ADJACENCY.weights])
-    else:
-        probed = computing(network, _gated(program, gate), params)
-    return Probe(probed, curved_in, rescaled_in, reads_weights)
+    unit = leaf("param", UNIT, SCALAR)
+    gates = {name: leaf("param", local_path(name), own.type) for name, own in weights.items()}
+    program = _gated(_homogeneous(program, behaviour, unit), {name: gates[name] for name in gates if not weighed[name]})
+    added = {name_of(node): Variable(node, constant(1, node.type)) for node in (unit, *gates.values())}
+    read = [weights[name] for name in weights if weighed[name]]
+    return Probe(localised(computing(network, program, {**network.params, **added}), read), curved_in, rescaled_in, weighed)
 
 
 def _rescales_rows(node: Node, inputs: Collection[Node]) -> bool:
@@ -163,23 +167,19 @@ def _homogeneous(program: Dataflow, behaviour: Mapping[Node, Local], unit: Node)
     return Dataflow({**rewritten.outputs, _OUTPUT: output}, rewritten.origins)
 
 
-def _gated(program: Dataflow, gate: Node) -> Dataflow:
+def _gated(program: Dataflow, gates: Mapping[str, Node]) -> Dataflow:
     """Weights every sum over edges. A mean or a softmax over edges, which has two sums, becomes a weighted one."""
 
-    def gate_on(axis: Axis | None) -> Node | None:
-        if axis is None or axis == gate.rows:
-            return None if axis is None else gate
-        if axis.looped:
-            plain = gate_on(Edges(axis.relation))
-            return plain and Adjacency(axis.relation, plain).pad_loops(plain, constant(1))
-        if axis == Edges(axis.relation) and relations_in(str(axis.relation)) is not None:
-            return rows.gather(Included(axis, gate.rows), gate)
-        wider = gate_on(computed.selected_from(axis))
-        return wider and computed.selected(axis, wider)
+    def gate_on(axis: Axis) -> Node | None:
+        name = axis.relation
+        if not isinstance(axis, Edges) or (gate := gates.get(name if relations_in(name) is None else "A")) is None:
+            return None
+        gate = gate if name in gates else rows.gather(Included(Edges(name), Edges("A")), gate)
+        return Adjacency(name, gate).pad_loops(gate, constant(1)) if axis.looped else gate
 
     def rule(node: Node, args: Sequence[Node]) -> Node | None:
-        if not rows.is_sum(node) or node.rows != NODES or (factor := gate_on(args[0].rows)) is None:
+        if not rows.is_sum(node) or node.rows != NODES or (gate := gate_on(args[0].rows)) is None:
             return None
-        return node.with_args([pointwise.MUL(args[0], broadcast_to(factor, args[0].type))])
+        return node.with_args([pointwise.MUL(args[0], broadcast_to(gate, args[0].type))])
 
     return program.rewrite(rule)

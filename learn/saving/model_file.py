@@ -30,7 +30,7 @@ _PROGRAM = {"source": str, "diagram": str, "settings": dict[str, Any]}
 _OPTIONS = {  # each may be absent
     "cutoff": float,
     **dict.fromkeys(("id", "graph", "weight", "smiles", "predict", "type", "relation"), str | None),
-    **dict.fromkeys(("endpoints", "target", "molecule_features", "weighted", "having_target"), list[str]),
+    **dict.fromkeys(("endpoints", "target", "molecule_features", "weighted", "having_target", "pair_types"), list[str]),
     **dict.fromkeys(("directed", "asked_directed", "two_sides"), Literal[True, False, None]),
     **{"ids": dict[str, str | None], "ends": dict[str, list[str]], "directions": dict[str, bool]},
     **dict.fromkeys(POSITIONS, int),

@@ -139,8 +139,7 @@ class Encoding:
                 for name, part in self.parts
                 if part.width
             }
-            sparse = next((type(array) for array in arrays.values() if is_sparse(array)), None)
-            return self.side_by_side(what, arrays, graph, dtype, sparse)
+            return self.side_by_side(what, arrays, graph, dtype)
         if self.kind == "degrees":
             degrees = occurrences(graph.relation("A").target, graph.nodes)
             degrees = degrees[graph.nodes_of(self.node_type)] if self.node_type else degrees
@@ -163,7 +162,8 @@ class Encoding:
         return _all_finite(what, features)
 
     def side_by_side(self, what: str, arrays: Mapping[str, Any], graph: Graph, dtype: str, sparse: Any = None) -> Any:
-        """The encoded parts as one matrix. If it is mostly zeros and a class is given, it is a `sparse` one."""
+        """The encoded parts as one matrix. Mostly zeros make it of the class `sparse`, or of a sparse part's."""
+        sparse = sparse or next((type(array) for array in arrays.values() if is_sparse(array)), None)
         entries, start = [], 0
         for i, (name, part) in enumerate(self.parts):
             for rows in rows_of_part(graph, name):

@@ -81,6 +81,13 @@ class TypedIds:
         return f". It is an id of the type `{owner}`" if owner else ""
 
 
+def in_id_order(names: NDArray[Any]) -> NDArray[Any]:
+    """For ids that no table lists: whole numbers are sorted, and others keep their order."""
+    if all(name.isdecimal() and len(name) < 19 for name in names):
+        return np.argsort(names.astype(np.int64), kind="stable")
+    return np.arange(len(names))
+
+
 def distinct_ids(column: Column, advice: str = "") -> NDArray[Any]:
     column.refuse(column.blank(), f"is no id{advice}")
     codes, words = column.coded()

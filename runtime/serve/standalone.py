@@ -19,11 +19,12 @@ from ..binder import checked_graph, unpacked
 from ..errors import InputError
 from ..graph import Graph, is_sparse, numbers
 from ..model import CompiledModel
-from .columns import Column, Table
+from ..node_types import EdgeTypes
+from .columns import Column, Table, listing
 from .decoding import Decoding
 from .direction import Direction, Links, Oriented, orient
-from .encoding import Encoding, as_dense, with_row_axes
-from .ids import Ids, distinct_ids
+from .encoding import Encoding, as_dense, rows_of_part, with_row_axes
+from .ids import Ids, TypedIds, distinct_ids, in_id_order
 from .nested import unnested, with_vectors
 
 NODE_IDS = "node ids"  # among the weights; no path holds a space
@@ -41,6 +42,19 @@ class Intake(NamedTuple):
     encoding: Encoding
     row_axes: int | None  # of a row as the network reads it, if it has rows
     relation: str | None  # if its rows are edges
+    node_type: str | None = None  # if they are the nodes of one type
+
+    def parts(self, given: Any) -> dict[str, tuple[Intake, Any]]:
+        """Each type or relation that has features, with what is given for it."""
+        names = [name for name, part in self.encoding.parts if part.width and not part.reads_graph]
+        if not isinstance(given := {} if given is None else given, Mapping) or set(given) != set(names):
+            raise InputError(f"the model takes `{self.name}` as a dict with the features of {listing(names) or 'none'}")
+        on_edges = self.encoding.kind == "relations"
+        return {
+            name: (Intake(f"{self.name}[{name!r}]", part, None, name if on_edges else None), given.get(name))
+            for name, part in self.encoding.parts
+            if part.width
+        }
 
     def encoded(self, given: Any, graph: Graph, dtype: str) -> Any:
         what, encoding = f"`{self.name}`", self.encoding
@@ -53,7 +67,7 @@ class Intake(NamedTuple):
         return with_row_axes(encoding.apply(what, given, graph, dtype, warnings.warn), self.row_axes)
 
     def _table(self, given: Any) -> Table:
-        names = list(dict.fromkeys(code.name for code in self.encoding.columns))
+        names = self.encoding.column_names
         if names == [self.name] and isinstance(given, list):
             given = {self.name: given}
         if not hasattr(given, "items"):
@@ -75,9 +89,12 @@ class Standalone:
     pairs: str | None  # the relation that a link predictor scores
     linked: str  # the relation whose links it learned
     scored: str | None  # the relation whose edges are the result's rows
-    relations: tuple[str, ...]  # those that `direction` speaks of
-    direction: Direction
-    weighted_by: str | None  # the column that gave the weights of A
+    relations: Mapping[str, Direction]  # those whose edges may have to be added the other way round
+    weighted_by: Mapping[str, str]  # the column that gave each relation's weights
+    types: tuple[str, ...] = ()
+    edge_types: EdgeTypes = ()  # with that of the pairs to score
+    predicted: str = "A"  # the relation whose links are predicted
+    having_target: tuple[str, ...] = ()  # the types or relations that a result on all nodes or edges speaks of
 
     @cached_property
     def stored(self) -> dict[str, NDArray[Any]]:
@@ -91,7 +108,7 @@ class Standalone:
     def params(self) -> dict[str, NDArray[Any]]:
         return {path: array for path, array in self.stored.items() if path != NODE_IDS}
 
-    def node_ids(self) -> list[str] | None:
+    def node_ids(self) -> Any:
         return json.loads(self.stored[NODE_IDS].tobytes()) if NODE_IDS in self.stored else None
 
     def graph(self, source: Any, target: Any, ids: Any, weights: Any) -> Graph:
@@ -101,18 +118,61 @@ class Standalone:
         ends = nodes.locate(_listed_column("source", source)), nodes.locate(_listed_column("target", target))
         return Graph.from_edges(*ends, len(nodes.names), weights)
 
+    def graph_of_types(self, edges: Any, ids: Any, weights: Any) -> Graph:
+        relations, weights = {relation[1]: relation for relation in self.edge_types}, weights or {}
+        for what, given, known in (("edges", edges, relations), ("ids", ids or {}, self.types), ("weights", weights, edges)):
+            if not isinstance(given, Mapping) or not set(given) <= set(known):
+                raise InputError(f"`{what}` must be a dict whose keys are among {listing(known)}")
+        ends = {}
+        for name in (name for name in relations if name in edges or name != self.scored or not self.pairs):
+            if not hasattr(pair := edges.get(name), "__len__") or isinstance(pair, str | Mapping) or len(pair) != 2:
+                raise InputError(f"`edges[{name!r}]` must be a list of {relations[name][0]} ids and one of {relations[name][2]} ids")
+            ends[relations[name]] = [_listed_column(f"{name}[{i}]", end) for i, end in enumerate(pair)]
+        names = {name: self._ids_of(name, (ids or {}).get(name), ends) for name in self.types}
+        graph = Graph.from_types({name: len(own) for name, own in names.items()})
+        assert graph.types is not None
+        lookup, own_numbers = TypedIds(graph.types, np.concatenate(list(names.values()))), graph.types.numbers
+        located = {key: lookup.ends(columns, key[::2]) for key, columns in ends.items()}
+        return graph.with_relations(
+            {key: (own_numbers[start], own_numbers[end], weights.get(key[1])) for key, (start, end) in located.items()}
+        )
+
+    def _ids_of(self, name: str, given: Any, ends: Mapping[tuple[str, str, str], list[Column]]) -> NDArray[Any]:
+        """If none are given, those that parameters have rows for, or else those of the edges."""
+        own = (self.node_ids() or {}).get(name)
+        if given is not None:
+            names = distinct_ids(_listed_column(f"ids[{name!r}]", given))
+            if own is not None and names.tolist() != own:
+                cause = f"some parameters have a row for each `{name}`"
+                raise InputError(f"{cause}, so its ids must be `node_ids()[{name!r}]`, in that order, or be left out")
+            return names
+        if own is not None:
+            return np.array(own, object)
+        intakes = [intake for intake in self.inputs if name in (intake.node_type, *dict(intake.encoding.parts))]
+        if any(dict(each.encoding.parts).get(name, each.encoding).kind not in ("none", "degrees") for each in intakes):
+            raise InputError(f"`{name}` has features, so `ids[{name!r}]` must say which node each of their rows is")
+        columns = [end for key, pair in ends.items() for end, at in zip(pair, key[::2], strict=True) if at == name]
+        for column in columns:
+            column.refuse(column.blank(), "is no id")
+        found = np.array(list(dict.fromkeys(word for column in columns for word in column.coded()[1])), object)
+        return found[in_id_order(found)]
+
     def encode(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> tuple[Graph, Any]:
         return self._encoded(graph, x, contexts)[:2]
 
     def _encoded(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> tuple[Graph, Any, Any]:
         """With the rows of the result that the caller listed."""
         graph, dtype, contexts = checked_graph(graph), self.model.dtype.name, dict(contexts or {})
-        if self.weighted_by and graph.edges and graph.relation("A").weights is None:
-            raise InputError(f"the model trained on the edge weights `{self.weighted_by}`: give the graph `weights=`")
+        if self.types and graph.types is None:
+            raise InputError(f"the model has the types {listing(self.types)}, but the graph has none: see `graph`")
+        for name, column in self.weighted_by.items():
+            if len(graph.relation(name).source) and graph.relation(name).weights is None:
+                raise InputError(f"the model trained on the edge weights `{column}`: give the graph `weights=`")
         inputs = unpacked("input", (None,) * len(self.inputs) if x is None else x, len(self.inputs))
         given = list(zip(self.inputs, inputs, strict=True))
         for intake in self.contexts:
             has_own = intake.name in contexts or intake.encoding.kind == "columns" or intake.encoding.reads_graph
+            has_own = has_own or bool(intake.encoding.parts)
             if has_own or intake.relation in self.relations:
                 given.append((intake, contexts.pop(intake.name, None) if has_own else graph.context(intake.name)))
         if self.pairs and self.pairs not in (*graph.relations, *contexts):
@@ -121,16 +181,23 @@ class Standalone:
 
         # What lies on edges has a say in their direction, and degrees are counted once that is settled.
         on_edges: dict[str | None, dict[str, NDArray[Any]]] = {}
-        for intake, value in given:
+        parts = [pair for whole, value in given if whole.encoding.parts for pair in whole.parts(value).values()]
+        for intake, value in (*given, *parts):
             if intake.relation in self.relations:
                 on_edges.setdefault(intake.relation, {})[intake.name] = as_dense(intake.encoded(value, graph, dtype))
         graph, oriented, listed = self._oriented(graph, on_edges)
-        encoded = [
-            oriented[intake.relation].carry(on_edges[intake.relation][intake.name])
-            if intake.relation in oriented
-            else intake.encoded(value, graph, dtype)
-            for intake, value in given
-        ]
+
+        def finished(intake: Intake, value: Any) -> Any:
+            if intake.encoding.parts:
+                own = {name: finished(*pair) for name, pair in intake.parts(value).items()}
+                return intake.encoding.side_by_side(f"`{intake.name}`", own, graph, dtype)
+            if intake.relation in oriented:
+                return oriented[intake.relation].carry(on_edges[intake.relation][intake.name])
+            return intake.encoded(value, graph, dtype)
+
+        encoded = [finished(intake, value) for intake, value in given]
+        if self.having_target:
+            listed = np.concatenate([rows_of_part(graph, name)[0] for name in self.having_target])[listed]
         count = len(inputs)
         arrays = {each.name: as_dense(array) for (each, _), array in zip(given[count:], encoded[count:], strict=True)}
         x = encoded[0] if count == 1 else tuple(encoded[:count])
@@ -146,9 +213,9 @@ class Standalone:
         for name in (name for name in self.relations if name in graph.relations):
             source, target, weights = graph.relation(name)
             links = Links(title=f"`{name}`", source=source, target=target, directed=None, weights=weights)
-            edges = oriented[name] = orient(links, graph.nodes, self.direction, on_edges.get(name, {}))
+            edges = oriented[name] = orient(links, graph.nodes, self.relations[name], on_edges.get(name, {}))
             relations[name] = Graph.from_edges(edges.source, edges.target, graph.nodes, edges.carry(weights))
-            listed = edges.places(links, graph.nodes) if name == self.scored else listed
+            listed = edges.places(links, graph.nodes) if name in (self.scored, *self.having_target) else listed
         graph.derived[self] = graph.with_context(**relations), oriented, listed
         return graph.derived.pop(self) if on_edges else graph.derived[self]
 

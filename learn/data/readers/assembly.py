@@ -87,6 +87,7 @@ def assemble(source: Source, options: Options) -> Data:
     }
     if source.types:
         remembered["directions"] = {at.relation: edges[at].directed for at, (_, way) in relations.items() if way}
+        remembered |= {"pair_types": [first, second] for first, name, second in source.typed_links if name == PAIRS}
         remembered["weighted"] = [at.relation for at in weights]
     by_type = {str(at): part for at, part in x.items() if part is not None} or None
     data = Data(

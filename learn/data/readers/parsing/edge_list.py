@@ -15,7 +15,7 @@ import pandas as pd
 from .....runtime.errors import InputError
 from .....runtime.serve.columns import Column, Names, Table, folded, listing, split_names
 from .....runtime.serve.direction import Links
-from .....runtime.serve.ids import Ids
+from .....runtime.serve.ids import Ids, in_id_order
 from ...columns import Array
 from ...relevance import name_words
 from ...source import WORKBOOKS, Options, suffix
@@ -154,10 +154,8 @@ def _coded_ids(column: Column) -> tuple[Array, Array]:
 
 def _distinct(words: list[Array]) -> tuple[Array, Array]:
     position, names = pd.factorize(np.concatenate(words))
-    if all(name.isdecimal() and len(name) < 19 for name in names):
-        order = np.argsort(names.astype(np.int64), kind="stable")
-        position, names = np.argsort(order)[position], names[order]
-    return position.astype(np.int32), names
+    order = in_id_order(names)
+    return np.argsort(order)[position].astype(np.int32), names[order]
 
 
 def _refuse_matrix(table: Table) -> None:
