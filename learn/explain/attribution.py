@@ -169,7 +169,7 @@ def _find_subject(model: Trained, data: Data, feed: Feed, names: Array, asked: d
 
 
 def _node(id_: Any, types: Sequence[str], graph: Graph, names: Array) -> int:
-    """Among the nodes of these types, if any are given. The id of a typed node is `TYPE:ID`, or `ID` if that is clear."""
+    """Among the nodes of these types, if any are given. A typed node is `TYPE:ID`, or `ID` if that is clear."""
     if not graph.types:
         return _position("node", id_, names)
     nodes = np.concatenate([graph.nodes_of(name) for name in dict.fromkeys(types or graph.types.names)])

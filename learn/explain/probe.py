@@ -20,8 +20,7 @@ from ...ir.network import Network, Variable
 from ...ir.nodes import Node, topological
 from ...ir.reverse import reverse
 from ...ir.schema import relations_in
-from ...ir.schema import relations_in
-from ...ir.types import NODES, SCALAR, Axis, Edges, Included, Axis, Included, is_nodes
+from ...ir.types import NODES, SCALAR, Axis, Edges, Included, is_nodes
 
 UNIT, EDGE_WEIGHTS = "the unit", local_path("A")  # paths of the added parameters
 _OUTPUT = Outlet("output", "0")
@@ -53,7 +52,7 @@ class Local(IntEnum):
 
 
 class Probe(NamedTuple):
-    """A network with the same first output, and the further parameters: `UNIT`, and the `local_path` of each relation."""
+    """A network with the same first output, and as further parameters `UNIT` and each relation's `local_path`."""
 
     network: Network
     curved_in: str | None  # the first box that is not piecewise linear, or None if all are
@@ -99,7 +98,9 @@ def probe(network: Network) -> Probe:
     program = _gated(_homogeneous(program, behaviour, unit), {name: gates[name] for name in gates if not weighed[name]})
     added = {name_of(node): Variable(node, constant(1, node.type)) for node in (unit, *gates.values())}
     read = [weights[name] for name in weights if weighed[name]]
-    return Probe(localised(computing(network, program, {**network.params, **added}), read), curved_in, rescaled_in, weighed)
+    return Probe(
+        localised(computing(network, program, {**network.params, **added}), read), curved_in, rescaled_in, weighed
+    )
 
 
 def _rescales_rows(node: Node, inputs: Collection[Node]) -> bool:

@@ -120,13 +120,19 @@ class Standalone:
 
     def graph_of_types(self, edges: Any, ids: Any, weights: Any) -> Graph:
         relations, weights = {relation[1]: relation for relation in self.edge_types}, weights or {}
-        for what, given, known in (("edges", edges, relations), ("ids", ids or {}, self.types), ("weights", weights, edges)):
+        for what, given, known in (
+            ("edges", edges, relations),
+            ("ids", ids or {}, self.types),
+            ("weights", weights, edges),
+        ):
             if not isinstance(given, Mapping) or not set(given) <= set(known):
                 raise InputError(f"`{what}` must be a dict whose keys are among {listing(known)}")
         ends = {}
         for name in (name for name in relations if name in edges or name != self.scored or not self.pairs):
             if not hasattr(pair := edges.get(name), "__len__") or isinstance(pair, str | Mapping) or len(pair) != 2:
-                raise InputError(f"`edges[{name!r}]` must be a list of {relations[name][0]} ids and one of {relations[name][2]} ids")
+                raise InputError(
+                    f"`edges[{name!r}]` must be a list of {relations[name][0]} ids and one of {relations[name][2]} ids"
+                )
             ends[relations[name]] = [_listed_column(f"{name}[{i}]", end) for i, end in enumerate(pair)]
         names = {name: self._ids_of(name, (ids or {}).get(name), ends) for name in self.types}
         graph = Graph.from_types({name: len(own) for name, own in names.items()})

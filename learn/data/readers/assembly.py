@@ -87,7 +87,8 @@ def assemble(source: Source, options: Options) -> Data:
     }
     if source.types:
         remembered["directions"] = {at.relation: edges[at].directed for at, (_, way) in relations.items() if way}
-        remembered |= {"pair_types": [first, second] for first, name, second in source.typed_links if name == PAIRS}
+        if pairs := next((each for each in source.typed_links if each.name == PAIRS), None):
+            remembered["pair_types"] = [pairs.source, pairs.target]
         remembered["weighted"] = [at.relation for at in weights]
     by_type = {str(at): part for at, part in x.items() if part is not None} or None
     data = Data(
@@ -233,7 +234,7 @@ def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
     is_own = source.types is not None and source.y is not None  # then the reader has chosen among the types' labels
     if is_own or not split_names(options.target):
         return (source.target_axis, source.y) if source.y is not None else (None, None)
-    tables, target = source.tables(), options.target
+    tables, target = source.tables(), options.target or ""
     own = {str(at) if isinstance(at, NodeType) else at.relation: at for at in tables if source.types and at != NODES}
     if isinstance(target, str) and (prefix := respelt(target.partition("=")[0])) in own and "=" in target:
         tables, target = {own[prefix]: tables[own[prefix]]}, target.partition("=")[2]

@@ -158,7 +158,9 @@ def test_a_target_on_one_relation_is_predicted_from_its_columns(tmp_path):
 def test_graphs_with_types_are_told_apart_whatever_the_order_of_their_rows():
     rng, graphs = np.random.default_rng(0), 60
     y, owner = np.arange(graphs) % 2, rng.permutation(np.arange(graphs).repeat(3))
-    atoms = pd.DataFrame({"id": np.arange(len(owner)), "graph": owner, "size": y[owner] + rng.normal(0, 0.1, len(owner))})
+    atoms = pd.DataFrame(
+        {"id": np.arange(len(owner)), "graph": owner, "size": y[owner] + rng.normal(0, 0.1, len(owner))}
+    )
     within = pd.DataFrame({"atom": atoms.id, "ring": [f"r{graph}" for graph in owner]})
     table = pd.DataFrame({"id": np.arange(graphs), "y": y})
     data = para.read_data(nodes={"atom": atoms}, edges={"within": within}, graphs=table, target="y")
@@ -175,11 +177,15 @@ def test_ends_that_share_no_id_are_two_types_in_link_prediction(tmp_path):
     model.save(tmp_path / "m.safetensors")
     rates[::-1].to_csv(tmp_path / "e.csv", index=False)
     pairs = write(tmp_path, p_csv="film_id,user_id\nf2,u1\nf1,u9\n")
-    rows = rows_of(para_cli("predict", tmp_path / "m.safetensors", tmp_path / "e.csv", f"--context=pairs={pairs}").stdout)
+    rows = rows_of(
+        para_cli("predict", tmp_path / "m.safetensors", tmp_path / "e.csv", f"--context=pairs={pairs}").stdout
+    )
     assert [(row["source"], row["target"]) for row in rows] == [("u1", "f2"), ("u9", "f1")]
     module = emitted(model, tmp_path)
     graph = module.graph({"links": (rates.user_id, rates.film_id), "pairs": (["u1", "u9"], ["f2", "f1"])})
-    np.testing.assert_allclose(module.probabilities(graph)[:, 1], [float(row["probability"]) for row in rows], atol=1e-6)
+    np.testing.assert_allclose(
+        module.probabilities(graph)[:, 1], [float(row["probability"]) for row in rows], atol=1e-6
+    )
 
 
 def test_labels_on_several_types_give_a_column_of_types(tmp_path):

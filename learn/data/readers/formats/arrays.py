@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .....runtime.errors import InputError
-from .....runtime.graph import batch_sizes, edge_ends, numbers, is_heterogeneous, plain, pyg_edges
+from .....runtime.graph import batch_sizes, edge_ends, is_heterogeneous, numbers, plain, pyg_edges
 from .....runtime.serve.columns import listing
 from .....runtime.serve.direction import Links
 from .....runtime.serve.pieces import Store

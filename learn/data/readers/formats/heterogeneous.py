@@ -96,7 +96,9 @@ def read_hetero_data(data: Any, options: Options) -> Source:
     if absent := [name for name, count in counts.items() if count is None]:
         raise InputError(f"nothing says how many nodes `{absent[0]}` has: give it `x` or `num_nodes`")
     parts = {
-        key: Contents(f"`{key if isinstance(key, str) else key[1]}`", {name: as_array(plain(own[name])) for name in own})
+        key: Contents(
+            f"`{key if isinstance(key, str) else key[1]}`", {name: as_array(plain(own[name])) for name in own}
+        )
         for key, own in (*data.node_items(), *data.edge_items())
     }
     for key in data.edge_types:
@@ -221,7 +223,8 @@ def _links(title: str, key: Key, ends: Any, sizes: Any, counts: Mapping[str, Arr
 
 def _splits(raw: Path, part: str, options: Options) -> dict[str, dict[str, Array]]:
     """Those beside the raw folder, of one type or of the graphs."""
-    root, found = raw.resolve().parent if raw.resolve().name == "raw" else raw, {}
+    root = raw.resolve().parent if raw.resolve().name == "raw" else raw
+    found: dict[str, dict[str, Array]] = {}
     for folder in sorted(root.glob("split/*/")):
         files = {own: next((folder / part).glob(f"{name}.csv*"), None) for own, name in SPLIT_FILES.items()}
         rows = {own: read_numbers(file, "int64", options.store, width=1)[:, 0] for own, file in files.items() if file}
