@@ -22,8 +22,8 @@ from paralang.export.text import listed, literal
 from paralang.ir.types import NODES, Axis, Edges, NodeType
 from paralang.learn.data.columns import Array
 from paralang.learn.data.files import replacing
-from paralang.learn.tasks.links import ASKED
 from paralang.learn.data.kinds import PAIRS
+from paralang.learn.tasks.links import ASKED
 from paralang.learn.tasks.ports import array_contexts, ports_of
 from paralang.learn.tasks.task import LINKS
 from paralang.learn.tasks.timeline import Calendar
@@ -179,7 +179,7 @@ def _by_type(trained: Trained) -> tuple[dict[str, Array], dict[str, list[str]]]:
     return params | {path: params[path][order] for path in on_nodes}, ids
 
 
-def _predicted(trained: Trained) -> str:
+def _linked(trained: Trained) -> str:
     in_A = trained.diagram.schema.in_A
     return trained.options.get("predict") or (in_A[0].name if len(in_A) == 1 else "A")
 
@@ -188,7 +188,7 @@ def _edge_types(trained: Trained) -> tuple[tuple[str, str, str], ...]:
     """Pairs that the program leaves untyped have the types of the relation that is predicted, or that they had."""
     schema, scored = trained.diagram.schema, trained.task.axis.relation
     found = {name: (source, name, target) for source, name, target in schema.relations}
-    like = trained.options.get("pair_types") or found.get(_predicted(trained), ())[::2]
+    like = trained.options.get("pair_types") or found.get(_linked(trained), ())[::2]
     if scored == PAIRS and like:
         found.setdefault(PAIRS, (like[0], PAIRS, like[1]))
     return tuple(found.values())
@@ -243,20 +243,19 @@ def _setup(trained: Trained, checksum: str) -> str:
         typed = ("A", *(relation.name for relation in schema.relations))
         directions = {name: direction for name in directions if name not in typed}
         directions |= {name: Direction(direction.asked, usual) for name, usual in options.get("directions", {}).items()}
-    weighted = options.get("weighted", [_predicted(trained) if schema.types else "A"]) if options.get("weight") else ()
+    weighted = options.get("weighted", [_linked(trained) if schema.types else "A"]) if options.get("weight") else ()
     data = {
         "checksum": checksum,
         "decoding": _decoding(task),
         "inputs": tuple(intake for port, intake in intakes.items() if port.is_input),
         "contexts": tuple(intake for port, intake in intakes.items() if not port.is_input),
         "pairs": scored if task.kind == LINKS else None,
-        "linked": trained.options.get("predict") or "A",
+        "linked": _linked(trained),
         "scored": scored,
         "relations": {name: each for name, each in directions.items() if False in each},  # others stay as listed
         "weighted_by": dict.fromkeys(weighted, options.get("weight")),
         "types": schema.types,
         "edge_types": _edge_types(trained),
-        "predicted": _predicted(trained),
         "having_target": tuple(options.get("having_target", ())),
     }
     weights = f"weights_file=Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"

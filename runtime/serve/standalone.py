@@ -93,7 +93,6 @@ class Standalone:
     weighted_by: Mapping[str, str]  # the column that gave each relation's weights
     types: tuple[str, ...] = ()
     edge_types: EdgeTypes = ()  # with that of the pairs to score
-    predicted: str = "A"  # the relation whose links are predicted
     having_target: tuple[str, ...] = ()  # the types or relations that a result on all nodes or edges speaks of
 
     @cached_property

@@ -4,6 +4,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
+
 import paralang as para
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,10 +30,11 @@ def test_importing_loads_neither_the_lexer_nor_the_magic():
     assert "paralang.diagram" in loaded and {"pygments", "IPython"}.isdisjoint(loaded)
 
 
-def test_the_tutorials_tables_are_what_their_script_writes(tmp_path):
-    runpy.run_path(str(TUTORIAL / "make_data.py"))["write"](tmp_path)
-    for name in ("members.csv", "friends.csv"):
-        assert (tmp_path / name).read_text() == (TUTORIAL / name).read_text()
+@pytest.mark.parametrize("folder", [TUTORIAL, TUTORIAL.with_name("shop")], ids=lambda folder: folder.name)
+def test_the_examples_tables_are_what_their_script_writes(tmp_path, folder):
+    runpy.run_path(str(folder / "make_data.py"))["write"](tmp_path)
+    written, kept = ({file.name: file.read_text() for file in each.glob("*.csv")} for each in (tmp_path, folder))
+    assert written and written == kept
 
 
 def test_the_graph_helps_in_the_tutorial():
