@@ -173,6 +173,8 @@ class CheckedProgram:
                     defined = Label(entity.definition.head.span, "defined here")
                     raise fault(f"`{node.head.text}` is not a diagram", node.head.span, "", defined)
                 yield from (morphism := self.morphism(entity)).diagnostics
+                if not morphism.diagnostics and not morphism.has_network:
+                    raise fault(f"`{node.head.text}` cannot be trained: its type is {morphism.type}", node.head.span)
                 yield from training.check_block(morphism)
 
     def _refuse_unknown_values(self) -> None:

@@ -11,10 +11,12 @@ from paralang.compiler.passes.lift import lift
 from paralang.compiler.passes.masks import masked_products, masks_from_activations
 from paralang.compiler.passes.place import place
 from paralang.compiler.passes.reassociate import reassociate
+from paralang.compiler.passes.recipes import extract_operands
 from paralang.compiler.passes.simplify import narrow_products, prepare, tidy
 from paralang.compiler.passes.sparsify import sparsify
 from paralang.compiler.passes.split import split_types
 from paralang.ir.build import Adjacency, asked_rows, pointwise
+from paralang.ir.computed import RANK, Rank
 from paralang.ir.dataflow import Dataflow, Outlet, named_outputs
 from paralang.ir.features import REDUCE, TRANSPOSE, broadcast
 from paralang.ir.leaves import constant, constant_of, leaf, noise, role_of
@@ -23,7 +25,7 @@ from paralang.ir.pointwise import MUL, POW
 from paralang.ir.reverse import reverse
 from paralang.ir.rows import DENSE, NONNEGATIVE, Check, gather, segment
 from paralang.ir.schema import EdgeType, Schema, only
-from paralang.ir.types import NODES, NodeType, Src, Type
+from paralang.ir.types import MEMBERSHIP, NODES, NodeType, Src, Type
 from paralang.runtime.key import PlanKey
 
 A = Adjacency.declared("A")
@@ -63,6 +65,14 @@ def test_split_types_moves_only_inwards_and_leaves_what_all_types_need():
 
     y = A.times(DENSE(X, weight(64, 8)))
     assert (products(only(paper, y)), products(only(author, y)), products(y)) == ({author}, {paper}, {NODES})
+
+
+def test_extract_operands_makes_what_a_rank_reads_an_earlier_output():
+    score = pointwise("tanh", leaf("data", "s", Type(NODES)))
+    program = after(extract_operands, RANK(score, attrs=Rank(MEMBERSHIP)))
+    (first, operand), (_, ranks) = program.outputs.items()
+    assert (first.role, operand, role_of(ranks)) == ("operand", score, "operand")
+    assert result(extract_operands, score) is score
 
 
 def test_prepare_hashes_noise_and_gathers_before_it_repeats():

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import paralang as para
@@ -72,11 +75,15 @@ def test_a_file_imported_twice_is_one_file(main):
     assert para.load(main)["main"].type == "[n, features] -> [n, 4]"
 
 
-def test_only_the_library_definitions_that_are_used_are_parsed(monkeypatch):
-    monkeypatch.setattr(modules.library(), "definitions", {})
-    monkeypatch.setattr(modules.library(), "_found", {})
-    para.loads("diagram main = gcn[4] ; relu")
-    assert modules.library().definitions.keys() == {"gcn", "sym_norm", "degree", "A", "relu"}
+def test_only_the_library_definitions_that_are_used_are_parsed():
+    script = """
+import paralang as para
+from paralang.dsl.resolve import modules
+para.loads("diagram main = gcn[4] ; relu")
+print(*modules.library().definitions)
+"""
+    parsed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert set(parsed.split()) == {"gcn", "sym_norm", "degree", "A", "relu"}
 
 
 USES_OF_A_NAME = [
