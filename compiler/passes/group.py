@@ -14,7 +14,7 @@ from ..schedule.recompute import recomputed
 
 
 def group(program: Dataflow, key: PlanKey) -> Dataflow:
-    repeatable = recomputed(program, varying_between_calls(program, key), key.optimisations.fuse)
+    repeatable = recomputed(program, varying_between_calls(program, key), key)
     new: dict[Node, Node] = {}
 
     def reordered(value: Node, axis: Axis) -> Node:

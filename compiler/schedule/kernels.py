@@ -69,7 +69,7 @@ def work_axis(node: Node) -> Axis:
 
 def schedule(program: Dataflow, key: PlanKey) -> Schedule:
     varying, fuse = varying_between_calls(program, key), key.optimisations.fuse
-    repeated = recomputed(program, varying, fuse)
+    repeated = recomputed(program, varying, key)
     stages = _stages(program, varying)
     results = _results(program, stages, repeated)
     shared = {output for value, output in results.items() if value is not output}

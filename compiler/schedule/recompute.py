@@ -1,5 +1,6 @@
 """Which values are computed again by every kernel that needs them, and never stored."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from ...ir.dataflow import Dataflow
@@ -7,6 +8,8 @@ from ...ir.features import BROADCAST, CONCAT, REDUCE, RESHAPE, SLICE, TRANSPOSE
 from ...ir.leaves import CONSTANT, INPUT
 from ...ir.nodes import Node
 from ...ir.rows import DENSE, GATHER, SEGMENT, SPREAD
+from ...ir.types import Src
+from ...runtime.key import PlanKey
 from ..dialect.axes import Same, is_all_pairs, is_edge_like
 from ..dialect.primitives import HASH, MOVES, OUTPUT, VIEW, storage, unshaped
 
@@ -17,13 +20,14 @@ _CYCLES = {
     **dict.fromkeys(("div", "sqrt"), 4),
     **dict.fromkeys(("hash", "reduce"), 8),
     **dict.fromkeys(("exp", "log"), 14),
-    **dict.fromkeys(("tanh", "erf", "softplus", "atan2"), 28),
-    **dict.fromkeys(("pow", "sin", "cos"), 200),
+    **dict.fromkeys(("tanh", "erf", "softplus", "atan2", "sin", "cos"), 28),
+    "pow": 100,
     **dict.fromkeys(("dense", "dense_where"), 30),
 }
 _NODE_BUDGET, _NARROW_EDGE_BUDGET, _WIDE_EDGE_BUDGET = 30, 12, 300
 # A copy of a wide input that stays fixed would double its memory, to save next to no time.
 _WIDEST_FIXED_COPY, _FIXED_BUDGET = 31, 6
+_COSTLY, _MOST_SWEEPS = 14, 3  # one sweep goes forwards, and in reverse there is one to each end of the edges
 
 
 def cycles(node: Node) -> int:
@@ -38,24 +42,48 @@ class _Footprint(NamedTuple):
     per_feature: bool = False  # it repeats a narrower edge value over features, as a weighted message does
 
 
-def recomputed(program: Dataflow, varying: set[Node], fuse: bool) -> set[Node]:
+def recomputed(program: Dataflow, varying: set[Node], key: PlanKey) -> set[Node]:
     read_from_memory = {storage(node.args[0]) for node in program.order if node.op in (GATHER, VIEW)}
+    is_batch = key.of_portion and key.levels is None  # of whole graphs, whose edge values stay in the cache
+    kept = read_from_memory | _swept_often(program, read_from_memory, 1 if is_batch else _MOST_SWEEPS)
     footprints: dict[Node, _Footprint] = {}
     for node in program.order:
-        if not node.type.rows or node in read_from_memory:
+        if not node.type.rows or node in kept:
             continue
         if node.op is RESHAPE:
             if node.args[0] in footprints:
                 footprints[node] = footprints[node.args[0]]
         elif node.op in (CONSTANT, SPREAD):
             footprints[node] = _Footprint()
-        elif fuse:
+        elif key.optimisations.fuse:
             footprint = _footprint(node, footprints)
             if _worth_repeating(node, footprint, varying) and not _replaces_its_reads(
                 node, footprint, program, varying
             ):
                 footprints[node] = footprint
     return set(footprints)
+
+
+def _swept_often(program: Dataflow, stored: set[Node], most: int) -> set[Node]:
+    """The costly edge values that more than `most` sweeps over the edges need, as in a second derivative.
+
+    A sweep is known by how many others must come before it, and by whether it goes in the order of the sources.
+    """
+    depth: dict[Node, int] = {}
+    for node in program.order:
+        waits = node.op is GATHER and isinstance(node.attrs.by, Src)
+        depth[node] = max((depth[arg] for arg in node.args), default=0) + waits
+    sweeps: dict[Node, set[tuple[int, bool]]] = defaultdict(set)
+    found = set()
+    for node in reversed(program.order):
+        on_edges = node.type.rows and is_edge_like(node.rows)
+        if on_edges and cycles(node) >= _COSTLY and len(sweeps[node]) > most:
+            found.add(node)
+        own = {(depth[node], node.op is SEGMENT and isinstance(node.attrs.by, Src))}
+        is_repeated = on_edges and node not in found and node not in stored and node.type.width > WIDEST_EDGE_BUFFER
+        for arg in node.args:
+            sweeps[arg] |= sweeps[node] if is_repeated else own
+    return found
 
 
 def _replaces_its_reads(node: Node, footprint: _Footprint, program: Dataflow, varying: set[Node]) -> bool:

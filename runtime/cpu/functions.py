@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from llvmlite import ir as llvm
@@ -76,18 +77,6 @@ def floor(x: Block) -> Block:
     return x.call("floor")
 
 
-def sin(x: Block) -> Block:
-    return x.call("sin")
-
-
-def cos(x: Block) -> Block:
-    return x.call("cos")
-
-
-def power(x: Block, exponent: Block) -> Block:
-    return x.call("pow", exponent)
-
-
 def mod(a: Block, b: Block) -> Block:
     """Exact, and with the sign of `b`, as in NumPy."""
     rest = a.map(builder().frem, b)
@@ -146,6 +135,71 @@ def log(x: Block) -> Block:
     result = fma(whole, math.log(2), _log_ratio((near_one - 1) / (near_one + 1)))
     outside = _select(_holds("==", x, 0), x.filled(-math.inf), math.nan)
     return _select(_holds(">", x, 0), _select(_holds("<", x, math.inf), result, x), outside)
+
+
+def _unless_any(is_hard: Block, quick: Block, by_lane: Callable[[], Block]) -> Block:
+    """`quick`, but where `is_hard` the C library's result, which is asked for only if some lane needs it."""
+    flags = (builder().bitcast(vector, llvm.IntType(vector.type.count)) for vector in is_hard.vectors)
+    is_needed = reduce(builder().or_, (builder().icmp_unsigned("!=", bits, bits.type(0)) for bits in flags))
+    before = builder().block
+    with builder().if_then(is_needed, likely=False):
+        exact, after = _select(is_hard, by_lane(), quick), builder().block
+
+    def merged(usual: Any, rare: Any) -> Any:
+        either = builder().phi(usual.type)
+        either.add_incoming(usual, before)
+        either.add_incoming(rare, after)
+        return either
+
+    return quick.map(merged, exact)
+
+
+def power(x: Block, exponent: Block) -> Block:
+    """In float32, by way of float64, whose spare digits make up for what the logarithm loses."""
+    if element_bytes(x.element) == 8:
+        return x.call("pow", exponent)
+    base, times = (side.cast("fpext", llvm.DoubleType()) for side in (x, exponent))
+    quick = _select(_holds("==", exponent, 0), x.filled(1), exp(times * log(base)).cast("fptrunc", x.element))
+    return _unless_any(
+        _holds("!=", quick * x.filled(1).call("copysign", x), quick), quick, lambda: x.call("pow", exponent)
+    )
+
+
+# π / 2 as a sum, for each size of number. All terms but the last have exact products with the count of quarter turns.
+_QUARTER_TURN = {
+    4: ("0x1.92p+0", "0x1.fb4p-12", "0x1.444p-24", "0x1.68c234p-39"),
+    8: ("0x1.921fb544p+0", "0x1.0b4611a6p-34", "0x1.3198a2ep-69", "0x1.b839a252049c1p-104"),
+}
+_LARGEST_ANGLE = {4: 2.0**13, 8: 2.0**20}
+
+
+def _wave(x: Block, name: str) -> Block:
+    """The series of the sine or the cosine, on what whole quarter turns leave of the angle."""
+    p, size = _precision(x), element_bytes(x.element)
+    rounder = x.filled(1.5 * 2**p.fraction_bits)
+    shifted, rest = fma(x, 2 / math.pi, rounder), x
+    for part in _QUARTER_TURN[size]:
+        rest = fma(shifted - rounder, -float.fromhex(part), rest)
+    quarters = shifted.cast("bitcast", p.integer) + int(name == "cos")
+    odd, even = (
+        _polynomial(rest * rest, [(-1) ** i / math.factorial(2 * i + first) for i in range(size + 1)])
+        for first in (1, 0)
+    )
+
+    def has(bit: int) -> Block:
+        return quarters.map(lambda bits, mask: builder().icmp_unsigned("==", builder().and_(bits, mask), mask), bit)
+
+    quick = _select(has(1), even, rest * odd)
+    is_vast = _holds(">", absolute(x), _LARGEST_ANGLE[size])
+    return _unless_any(is_vast, _select(has(2), neg(quick), quick), lambda: x.call(name))
+
+
+def sin(x: Block) -> Block:
+    return _wave(x, "sin")
+
+
+def cos(x: Block) -> Block:
+    return _wave(x, "cos")
 
 
 def softplus(x: Block) -> Block:

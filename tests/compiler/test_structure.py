@@ -183,3 +183,10 @@ def test_clustering_a_large_graph_changes_no_result():
     np.testing.assert_allclose(
         [first.step(clustered) for _ in range(3)], [second.step(plain) for _ in range(3)], rtol=1e-5
     )
+
+
+def test_products_on_edges_that_many_sweeps_need_are_stored():
+    main = para.loads("diagram main = with_forces[schnet[32, 3, 16, 5.0]]")["main"].morphism.bind({"species_count": 3})
+    compiled = engine.compile(Trainer(main.objective("force_loss")).binder.key._replace(of_portion=True))
+    on_edges = [node for node in computed(compiled, DENSE) if is_edge_like(node.rows)]
+    assert len(on_edges) <= 3 * 8  # in each block two, their reverses, and the reverses of those four

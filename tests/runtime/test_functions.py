@@ -11,12 +11,14 @@ from paralang.ir.pointwise import POINTWISE
 from paralang.ir.types import NODES, Type
 from paralang.runtime.graph import Graph
 
-NAMES = ["exp", "log", "tanh", "erf", "softplus", "sqrt", "floor"]
+NAMES = ["exp", "log", "tanh", "erf", "softplus", "sqrt", "floor", "sin", "cos"]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1.5e-6), ("float64", 2e-15)])
 def test_functions_are_accurate(dtype, tolerance):
-    magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 3001), np.linspace(0, 750, 30001)])
+    magnitudes = np.concatenate(
+        [np.geomspace(1e-30, 1e30, 3001), np.linspace(0, 750, 30001), np.arange(9000) * np.pi / 2]
+    )
     x = np.concatenate([magnitudes, -magnitudes, [np.inf, -np.inf, np.nan]]).astype(dtype)
     data = leaf("data", "x", Type(NODES))
     network = Network((data,), tuple(POINTWISE[name](data) for name in NAMES))
@@ -36,3 +38,14 @@ def test_atan2_is_accurate_in_every_quadrant(dtype, tolerance):
     network = Network(sides, (POINTWISE["atan2"](*sides),))
     found = Model(lambda training: network, dtype).forward({}, Graph.from_edges([], [], len(x)), (y, x))
     np.testing.assert_allclose(found, np.arctan2(y, x, dtype=float), rtol=tolerance)
+
+
+def test_powers_are_those_of_numpy_whatever_the_signs():
+    magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 41), np.arange(0, 12, 0.25), [np.inf, np.nan]])
+    x, y = (axis.ravel().astype("float32") for axis in np.meshgrid(*[np.concatenate([magnitudes, -magnitudes])] * 2))
+    sides = leaf("data", "x", Type(NODES)), leaf("data", "y", Type(NODES))
+    network = Network(sides, (POINTWISE["pow"](*sides),))
+    found = Model(lambda training: network).forward({}, Graph.from_edges([], [], len(x)), (x, y))
+    with np.errstate(all="ignore"):
+        expected = np.power(x, y, dtype=float).astype("float32")
+    np.testing.assert_allclose(found, expected, rtol=2e-7, atol=2 * np.finfo("float32").tiny)

@@ -5,6 +5,7 @@ import pytest
 from meaning import MATRIX, X, checked, evaluate, first_values, paths, run
 from numpy.testing import assert_allclose
 from oracle import assert_matches_interpreter, random_graph
+from scaling import assert_same_params, awkward_data
 
 import paralang as para
 
@@ -96,3 +97,28 @@ assert size(grad[linear[4] ; linear[2]] ; id | discard) == size(linear[4] ; line
 def test_misuse(diagram, message):
     with pytest.raises(para.ParaError, match=message):
         para.loads(f"diagram main = {diagram}")
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "layer f(x) { return (edge_conv[linear[2] ; tanh] under knn[2](x))(x) }",
+        "layer f(x) { return tanh(x * rank_nodes(x) + shuffle(x)) }",
+        "layer f(x) {\n param table : [2, 3] = glorot\n return sin(x * lookup(table, sum(x) > 0)) }",
+        "diagram f = transformer_conv[2, 1] under complete()",
+    ],
+)
+def test_computed_relations_inside(inner):
+    model = para.loads(f"{inner}\ndiagram main = sin ; grad[f]")["main"].compile(features=3, dtype="float64")
+    assert_matches_interpreter(model, random_graph(np.random.default_rng(0), 8, 12, graphs=2))
+
+
+def test_sampling_takes_a_gradient_within_rows_and_refuses_one_along_edges():
+    text = "diagram main = grad[%s ; tanh] ; concat ; sage[2]\ntrain main { %s }"
+
+    def trained(layer, entry):
+        return para.train(para.loads(text % (layer, entry)), awkward_data(), epochs=1, dtype="float64").params
+
+    assert_same_params(trained("linear[4]", "fanout = 1000"), trained("linear[4]", ""))
+    with pytest.raises(para.InputError, match="cannot be sampled"):
+        trained("gcn[4]", "fanout = 2")
