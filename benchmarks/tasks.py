@@ -1,17 +1,19 @@
 """Whole tasks on public data, here and in PyTorch: the test result, and the time of an epoch without validation.
 
 Each side runs in a process of its own, and keeps the epoch that validates best. The exit status is 1 if a result or a
-ratio is below what is required. Leave the machine idle.
+ratio falls short. Leave the machine idle.
 """
 
 import argparse
+import functools
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,8 +34,13 @@ class Task(NamedTuple):
     peer: Callable[[Path], Peer]
     metric: str
     epochs: int
-    least: float
+    bound: float  # on the test result: the least, or of an error the most
     ratio: float
+    split: Mapping[str, Any] = {}  # if the data has none
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.metric.endswith("mae") else 1
 
 
 def lastfm(folder: Path) -> Peer:
@@ -76,7 +83,70 @@ def lastfm(folder: Path) -> Peer:
     return epoch, recall
 
 
+FRAMES = {"train": np.arange(1000) < 900, "val": np.arange(1000) >= 900, "test": np.zeros(1000, bool)}
+
+
+def ethanol(folder: Path) -> Peer:
+    """examples/force_field.para. All frames have the same atoms, each within the cutoff of the others."""
+    import ase.io
+    import torch
+    from torch_geometric.nn.models import SchNet
+
+    known, tested = (ase.io.read(folder / name, ":") for name in ("train.xyz", "test.xyz"))
+    frames = {name: list(itertools.compress(known, FRAMES[name])) for name in ("train", "val")} | {"test": tested}
+    mean = np.mean([frame.get_potential_energy() for frame in frames["train"]])
+    rows = {
+        name: [(frame.positions, frame.get_potential_energy() - mean, frame.get_forces()) for frame in own]
+        for name, own in frames.items()
+    }
+    parts = {name: [torch.tensor(np.array(cells)).float() for cells in zip(*rows[name], strict=True)] for name in rows}
+    numbers, atoms = torch.tensor(known[0].numbers), len(known[0])
+
+    @functools.cache
+    def layout(count: int) -> tuple[torch.Tensor, ...]:
+        pairs = torch.tensor(list(itertools.permutations(range(atoms), 2)))
+        edges = torch.cat([pairs + atoms * i for i in range(count)]).T.contiguous()
+        return numbers.repeat(count), torch.arange(count * atoms) // atoms, edges
+
+    def neighbours(x: torch.Tensor, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        edges = layout(len(x) // atoms)[2]
+        return edges, torch.linalg.vector_norm(x.index_select(0, edges[0]) - x.index_select(0, edges[1]), dim=1)
+
+    model = SchNet(64, 64, 3, 25, 5.0, neighbours)
+    optimizer = torch.optim.Adam(model.parameters(), 0.001, fused=True)
+
+    def predicted(positions: torch.Tensor, training: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        (kinds, owners, _), x = layout(len(positions)), positions.flatten(0, 1).detach().requires_grad_()
+        energies = model(kinds, x, owners)[:, 0]
+        return energies, -torch.autograd.grad(energies.sum(), x, create_graph=training)[0].view_as(positions)
+
+    def epoch() -> None:
+        for chosen in torch.randperm(len(frames["train"])).split(16):
+            positions, *truths = (column[chosen] for column in parts["train"])
+            of_energy, of_forces = map(torch.nn.functional.mse_loss, predicted(positions, True), truths)
+            optimizer.zero_grad()
+            (0.05 * of_energy + 0.95 * of_forces).backward(inputs=list(model.parameters()))
+            optimizer.step()
+
+    return epoch, lambda name: (predicted(parts[name][0], False)[1] - parts[name][2]).abs().mean().item()
+
+
 TASKS = {
+    "ethanol": Task(
+        "force_field.para",
+        lambda folder: {
+            "data": folder / "train.xyz",
+            "test": folder / "test.xyz",
+            "target": "energy,forces",
+            "cutoff": 5,
+        },
+        ethanol,
+        "forces_mae",
+        100,
+        0.06,
+        3,
+        FRAMES,
+    ),
     "lastfm": Task(
         "lightgcn.para",
         lambda folder: {"edges": folder / "listens.csv", "bipartite": True},
@@ -92,7 +162,7 @@ TASKS = {
 def ours(task: Task, folder: Path, seed: int) -> tuple[float, float]:
     import paralang as para
 
-    program, data = para.load(EXAMPLES / task.program), para.read_data(**task.options(folder))
+    program, data = para.load(EXAMPLES / task.program), replace(para.read_data(**task.options(folder)), **task.split)
     unvalidated = replace(data, val=None, test=np.logical_or(data.val, data.test))
     history = para.train(program, unvalidated, seed, TIMED_EPOCHS).history
     result = para.train(program, data, seed, task.epochs).metrics["test"][task.metric]
@@ -110,7 +180,7 @@ def theirs(task: Task, folder: Path, seed: int) -> tuple[float, float]:
         started = time.perf_counter()
         epoch()
         times.append(time.perf_counter() - started)
-        if (value := measure("val")) > best:
+        if (value := task.sign * measure("val")) > best:
             best, result = value, measure("test")
     return statistics.median(times), result
 
@@ -142,8 +212,8 @@ def main() -> None:
         for side, (seconds, result) in zip(SIDES, found, strict=True):
             print(f"{name:8} {side:18} {1e3 * seconds:8.1f} ms an epoch   test {task.metric} {result:.4f}")
         ratio = found[1][0] / found[0][0]
-        print(f"{name:8} {ratio:.1f} times as fast; {task.ratio} is required, and a {task.metric} of {task.least}")
-        holds &= ratio >= task.ratio and found[0][1] >= task.least
+        print(f"{name:8} {ratio:.1f} times as fast; {task.ratio} is required, and a {task.metric} of {task.bound}")
+        holds &= ratio >= task.ratio and task.sign * found[0][1] >= task.sign * task.bound
     sys.exit(not holds)
 
 

@@ -113,6 +113,7 @@ def test_computed_relations_inside(inner):
     assert_matches_interpreter(model, random_graph(np.random.default_rng(0), 8, 12, graphs=2))
 
 
+@pytest.mark.filterwarnings("ignore:unused")
 def test_sampling_takes_a_gradient_within_rows_and_refuses_one_along_edges():
     text = "diagram main = grad[%s ; tanh] ; concat ; sage[2]\ntrain main { %s }"
 
