@@ -59,24 +59,28 @@ def lastfm(folder: Path) -> Peer:
     table = torch.nn.Parameter(torch.randn(users + artists, 64) / 10)
     optimizer = torch.optim.Adam([table], 0.005, fused=True)
 
-    @torch.no_grad()
-    def smoothed(x: torch.Tensor) -> torch.Tensor:
-        z = x
+    class Propagation(torch.autograd.Function):
+        """Without this, torch would transpose the matrix in every step."""
+
+        forward = backward = staticmethod(lambda context, x: matrix @ x)
+
+    def smoothed() -> torch.Tensor:
+        z = table
         for _ in range(3):
-            z = torch.addmm(x, matrix, z)
-        return z.div_(4)
+            z = table + Propagation.apply(z)
+        return z / 4
 
     def epoch() -> None:
         for source, target in links[:, torch.randperm(links.shape[1])].split(2048, dim=1):
-            z = smoothed(table).requires_grad_()
             ends = torch.stack([source, target, torch.randint(users, users + artists, source.shape)])
-            asking, positive, negative = torch.nn.functional.embedding(ends, z)
+            asking, positive, negative = torch.nn.functional.embedding(ends, smoothed())
+            optimizer.zero_grad()
             torch.nn.functional.softplus((asking * (negative - positive)).sum(1)).mean().backward()
-            table.grad = smoothed(z.grad)  # the map is linear and symmetric
             optimizer.step()
 
+    @torch.no_grad()
     def recall(name: str) -> float:
-        z, number = smoothed(table), 1 if name == "val" else 2
+        z, number = smoothed(), 1 if name == "val" else 2
         best = (z[:users] @ z[users:].T).masked_fill(part < number, -torch.inf).topk(20).indices
         return ((part.gather(1, best) == number).sum(1) / (part == number).sum(1)).nanmean().item()
 
