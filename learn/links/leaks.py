@@ -9,6 +9,7 @@ import numpy as np
 
 from ...runtime.graph import Graph
 from ...runtime.serve.columns import counted
+from ...runtime.serve.direction import pair_keys
 from ...runtime.serve.encoding import Report
 from ...runtime.serve.pairs import PairSet, turned
 from ...runtime.serve.pieces import pieces, pieces_of
@@ -44,17 +45,41 @@ def hide_links(split: LinkSplit, report: Report) -> Hidden:
 
 
 def hide_labelled_pairs(graph: Graph, scored: str, rows: Array, labels: Array, report: Report) -> Kept:
-    """From each relation of which the two classes of these held-out rows say whether it has the pair."""
+    """From each relation that tells the labels of these held-out rows. Those are numbers, in the target's units."""
     pairs, kept = np.array([end[rows] for end in graph.relation(scored)[:2]]), {}
-    for name in (name for name in _own_relations(graph) if name != scored):
-        for is_in in (joined_by(graph, name, pairs), joined_by(graph, name, pairs, either_way=False)):
-            if is_in.any() and not is_in.all() and name not in kept:
-                inside, outside = labels[is_in].mean(), labels[~is_in].mean()
-                if max(inside, 1 - inside) >= _TELLING and abs(inside - outside) >= 1 - _TELLING:
-                    kept[name] = _rows_without(graph, name, _both_ways(graph, pairs))
-                    gone = counted(int(is_in.sum()), "held-out pair")
-                    report(f"the labels say whether `{name}` has a pair, so it loses {gone}")
+    for name in (name for name in _own_relations(graph) if name != scored and len(np.unique(labels)) > 1):
+        if _weighs_by_label(graph, name, pairs, labels):
+            how = f"the labels are the weights of `{name}`"
+        elif any(_tells_apart(joined_by(graph, name, pairs, either_way), labels) for either_way in (True, False)):
+            how = f"the labels say whether `{name}` has a pair"
+        else:
+            continue
+        kept[name] = _rows_without(graph, name, _both_ways(graph, pairs))
+        report(f"{how}, so it loses {counted(int(joined_by(graph, name, pairs).sum()), 'held-out pair')}")
     return _with_A(graph, kept)
+
+
+def _tells_apart(is_in: Array, labels: Array) -> bool:
+    """Whether nearly all the pairs that are in have one label, and the others have it less."""
+    if is_in.all() or not is_in.any():
+        return False
+    values, counts = np.unique(labels[is_in], return_counts=True)
+    inside, outside = counts.max() / counts.sum(), (labels[~is_in] == values[counts.argmax()]).mean()
+    return bool(inside >= _TELLING and inside - outside >= 1 - _TELLING)
+
+
+def _weighs_by_label(graph: Graph, name: str, pairs: Array, labels: Array) -> bool:
+    source, target, weights = graph.relation(name)
+    if weights is None:
+        return False
+    keys, first = np.unique(pair_keys(pairs[0], pairs[1], graph.nodes), return_index=True)
+    found = []  # the weight and the label of each edge between a pair
+    for rows in pieces(len(source)):
+        own = pair_keys(source[rows], target[rows], graph.nodes)
+        places = keys.searchsorted(own).clip(max=len(keys) - 1)
+        found.append(np.array([weights[rows], labels[first[places]]])[:, keys[places] == own])
+    weight, label = np.hstack(found)
+    return len(np.unique(label)) > 1 and bool(np.isclose(weight, label).mean() >= _TELLING)
 
 
 def joined_by(graph: Graph, name: str, pairs: Array, either_way: bool = True) -> Array:

@@ -131,9 +131,11 @@ def pose(
     else:
         task, all_labels, split = _labelled(diagram, data, rng, init, report)
         training, kept = _training_rows(data, axis, split["train"]), {}
-        if isinstance(axis, Edges) and axis != EDGES and task.has_classes and len(task.names) == 2:
+        if isinstance(axis, Edges) and not (axis == EDGES and data.graph.types):  # which is all of its relations
             held_out = np.concatenate([split["val"], split["test"]])
-            kept = hide_labelled_pairs(data.graph, axis.relation, held_out, all_labels[held_out], report)
+            kept = hide_labelled_pairs(
+                data.graph, axis.relation, held_out, task.as_numbers(all_labels[held_out]), report
+            )
     calendar = calendar_of(data, axis, split, init.options if init else {})
     if history := history_of(diagram, data, axis, calendar):
         history.check_timed(kept)

@@ -63,6 +63,15 @@ class Task(Decoding):
     def labelled(self, labels: Array) -> Array:
         return labels >= 0 if self.has_classes else np.any(~np.isnan(labels), axis=1)
 
+    def as_numbers(self, labels: Array) -> Array:
+        """The first target of labelled rows. A class is its name if all are numbers, and else its index."""
+        if not self.has_classes:
+            return labels[:, 0]
+        try:
+            return np.array(self.names, float)[labels]
+        except ValueError:
+            return labels
+
     def scaled_on(self, labels: Array, centred: bool) -> Task:
         """Standardises each target. If not `centred`, signs and ranges stay, and only large targets are shrunk."""
         known = [column[~np.isnan(column)] for column in labels.T]

@@ -16,13 +16,17 @@ from paralang.learn.data.flat import flatten
 from paralang.learn.data.readers import prepared
 from paralang.learn.data.readers.parsing import streaming
 from paralang.learn.data.source import Options
+from paralang.learn.links import holdout
 from paralang.learn.scale import blockwise
-from paralang.runtime.serve import direction, pieces
+from paralang.learn.tasks import exposure
+from paralang.learn.tasks.ports import matched
+from paralang.learn.tasks.problem import pose
+from paralang.runtime.serve import direction, pairs, pieces
 
 
 def shrink_pieces(monkeypatch, size):
     """So that small data takes the ways that large data does."""
-    for module in (pieces, direction, streaming, prepared):
+    for module in (pieces, direction, streaming, prepared, pairs, holdout):
         monkeypatch.setattr(module, "PIECE", size)
     monkeypatch.setattr(incoming, "_EDGES_PER_PASS", size)
     monkeypatch.setattr(blockwise, "BLOCK", 8 * size)
@@ -204,3 +208,32 @@ def test_a_folder_of_format_version_1_opens_and_predicts_the_same():
     files = {"nodes": saved / "nodes.csv", "edges": saved / "edges.csv"}
     fresh = para.read_data(**files, id="member", target="sport", weight="hours", undirected=True)
     assert content(para.read_data(folder)) == content(fresh)
+
+
+def test_links_are_held_out_of_a_prepared_graph_a_piece_at_a_time(tmp_path, monkeypatch):
+    shrink_pieces(monkeypatch, 8192)
+    monkeypatch.setattr(holdout, "MOST_TESTED", 500)
+    monkeypatch.setattr(exposure, "MOST_LINKS", 1000)
+    monkeypatch.setattr(pairs, "_MOST_SUSPECTS", 4097)
+    text = "context pairs : [n, n]\ndiagram main = embedding[2] ; lg_conv ; dot_decoder under pairs\n"
+    text, peaks = para.loads(text + "train main {\n fanout = 2\n}"), []
+    for count in (50_000, 250_000):
+        ends = np.divmod(np.random.default_rng(0).choice(1000 * 1000, count, replace=False), 1000)
+        graph = para.Graph.from_types({"user": 1000, "item": 1000}, {("user", "buys", "item"): ends})
+        (tmp_path / str(count)).mkdir()
+        data, rng = stored(para.Data(graph), tmp_path / str(count)), np.random.default_rng(0)
+        diagram, data = matched(text["main"].morphism, data, print)
+        tracemalloc.start()
+        problem = pose(diagram, data, rng, "float32", None, print, lambda rows: rows)
+        trained = sum(len(batch.target) // 2 for batch in problem.batches.epoch(rng))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 200_000  # a byte for each further link
+    keys = {part: source.astype(int) * 1000 + target - 1000 for part, (source, target) in problem.split.items()}
+    np.testing.assert_equal(np.sort(np.concatenate(list(keys.values()))), np.sort(ends[0] * 1000 + ends[1]))
+    assert 250 < len(keys["test"]) < 1000 and 2 * trained == 2 * len(keys["train"]) == problem.feed.graph.edges
+
+    model = para.train(text, data, epochs=0)
+    tuned = para.train(text, data, seed=1, epochs=0, init=model)
+    assert len(model.exposure) < 5000
+    np.testing.assert_equal(*(np.sort(each.split["test"][0]) for each in (tuned, model)))
