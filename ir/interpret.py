@@ -92,7 +92,7 @@ class World:
     def input(self, node: Node) -> ArrayLike:
         role, name, type_ = node.attrs
         if role == "weights" and (role, name) not in self.inputs:
-            return np.ones(self.shape(type_))
+            return self._weights_of_A() if name == "A" and self.members else np.ones(self.shape(type_))
         if is_computed(type_.rows) and np.shape(self.inputs[role, name]) != self.shape(type_):
             raise ValueError(f"`{name}` does not have a row for each of {type_.rows}")
         return self.inputs[role, name]
@@ -127,16 +127,23 @@ class World:
         return np.repeat(np.arange(len(self._graph_sizes)), self._graph_sizes)
 
     @cached_property
-    def _whole_graph(self) -> tuple[Indices, Indices, NDArray[Any]]:
-        """The sources and targets of a typed graph's `A`, and the relation that each edge comes from."""
+    def _whole_graph(self) -> tuple[Indices, Indices, NDArray[Any], Indices]:
+        """The sources and targets of a typed graph's `A`, and the relation and row that each edge comes from."""
         edges = []
         for source_type, name, target_type in self.schema.in_A:
-            given = list(zip(*self.relations[name], strict=True))
-            edges += [(i, j, name) for i, j in given] + [(j, i, name) for i, j in given if source_type != target_type]
+            given = [(i, j, name, row) for row, (i, j) in enumerate(zip(*self.relations[name], strict=True))]
+            edges += given + [(j, i, name, row) for i, j, _, row in given if source_type != target_type]
         owners = self._owners
         edges.sort(key=lambda edge: owners[edge[1]])
-        source, target, names = zip(*edges, strict=True) if edges else ((), (), ())
-        return np.array(source, np.int64), np.array(target, np.int64), np.array(names, str)
+        source, target, names, rows = zip(*edges, strict=True) if edges else ((), (), (), ())
+        return np.array(source, np.int64), np.array(target, np.int64), np.array(names, str), np.array(rows, np.int64)
+
+    def _weights_of_A(self) -> NDArray[np.float64]:
+        _, _, names, rows = self._whole_graph
+        weights = np.ones(len(rows))
+        for name in (name for role, name in self.inputs if role == "weights"):
+            weights[names == name] = np.asarray(self.inputs["weights", name])[rows[names == name]]
+        return weights
 
     def _relation(self, name: str) -> Sequence[ArrayLike]:
         if name in self.relations:

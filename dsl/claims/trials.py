@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...ir.build import Adjacency
+from ...ir.computed import LOOKUP
 from ...ir.interpret import Indices, World, interpret
 from ...ir.leaves import INPUT, leaf, name_of, role_of
 from ...ir.nodes import Node, topological
 from ...ir.pointwise import EXP, like
-from ...ir.recipes import Recipe, is_computed, with_values
+from ...ir.recipes import Recipe, is_computed, recipes_in, with_values
 from ...ir.reverse import reverse
 from ...ir.schema import Schema, relations_in
 from ...ir.sizes import Polynomial, substitute, symbols_of
@@ -23,6 +25,7 @@ Array = NDArray[np.float64]
 
 # Nodes in each graph of the batch, and edges per node. Small ones come first, so that counterexamples are small.
 GRAPHS = (((2,), 1.0), ((3, 1, 4), 1.5), ((9, 5), 6.0))
+_MOST_NODES = 66  # to which the last graph grows for a `knn`
 # Of the data and of the parameters.
 SCALES = ((1, 1), (10, 1), (0.1, 10), (1e3, 1), (1e-3, 0.1), (1e6, 1))
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-8, 1e-12
@@ -59,8 +62,14 @@ def run_trials(modes: Sequence[Sides], schema: Schema) -> tuple[int, tuple[str, 
             sizes, claims = _bind_sizes(_forward_claims(sides), stage)
             trial = _Trial([*claims, *_reverse_claims(claims[: len(sides[0].outputs)])])
             has_rows = any(node.type.rows for node in trial.order)  # without them, a trial samples few numbers
+            if stage == len(GRAPHS) - 1:
+                graph_sizes = (
+                    max(graph_sizes[0], min(_most_neighbours(trial.order) + 2, _MOST_NODES)),
+                    *graph_sizes[1:],
+                )
             for round_, scales in enumerate(SCALES * (1 if has_rows else 5)):
                 world = _random_world(trial.order, schema, graph_sizes, density, scales, round_ % 3 == 2, random)
+                world = _with_whole_indices(trial.order, world, random) if round_ % 2 else world
                 try:
                     found = trial.counterexample(world, random)
                 except _Inconclusive:
@@ -147,18 +156,19 @@ def _random_world(
     members: dict[str, Indices] = {}
     relations: dict[str, tuple[Indices, Indices]] = {}
     if schema.types:
-        members, relations = _random_types(schema, graph_sizes, density, random)
-        graph_sizes = [size * len(schema.types) for size in graph_sizes]
+        sizes = np.add.outer(graph_sizes, random.permutation(len(schema.types)))
+        members, relations = _random_types(schema, sizes, density, random)
+        graph_sizes = sizes.sum(1).tolist()
         names = [name for name in names if name not in ("A", *relations) and relations_in(name) is None]
-    relations |= {name: _random_edges(graph_sizes, density, random) for name in names}
+    relations |= {name: _random_edges(graph_sizes, density, i, random) for i, name in enumerate(names)}
     seed = int(random.integers(2**32))
     inputs: dict[tuple[str, str], Array] = {}
     world = World(sum(graph_sizes), relations, inputs, graph_sizes, seed=seed, schema=schema, members=members)
     counts = {axis: world.nodes**2 if is_computed(axis) else world.count(axis) for axis in axes}
     if sum(node.type.width * (counts[node.rows] if node.type.rows else 1) for node in order) > limits.TRIAL_NUMBERS:
         raise Untriable(f"a trial may hold at most {limits.TRIAL_NUMBERS:,} numbers", "claim it for smaller sizes")
-    for node in order:
-        if node.op is INPUT:
+    for node in dict.fromkeys([*order, *(Adjacency.declared(each.name).weights for each in schema.in_A)]):
+        if node.op is INPUT and not (schema.types and node is Adjacency.declared("A").weights):  # made from the others
             role, name, type_ = node.attrs
             values = random.normal(size=world.shape(type_))
             if role == "param":  # as an initialiser would, keep a product's size independent of its width
@@ -172,25 +182,53 @@ def _random_world(
 
 
 def _random_types(
-    schema: Schema, graph_sizes: Sequence[int], density: float, random: np.random.Generator
+    schema: Schema, sizes: Indices, density: float, random: np.random.Generator
 ) -> tuple[dict[str, Indices], dict[str, tuple[Indices, Indices]]]:
-    """The members of each type, which has `graph_sizes` of them in the graphs, and the typed relations."""
-    codes = np.concatenate([np.repeat(np.arange(len(schema.types)), size) for size in graph_sizes])
+    """The members of each type, and the typed relations. `sizes` has a row for each graph, with each type's count."""
+    codes = np.concatenate([np.repeat(np.arange(len(schema.types)), counts) for counts in sizes])
     members: dict[str, Indices] = {name: np.flatnonzero(codes == code) for code, name in enumerate(schema.types)}
     relations: dict[str, tuple[Indices, Indices]] = {}
-    for source_type, name, target_type in schema.relations:
-        source, target = _random_edges(graph_sizes, density, random)
-        relations[name] = members[source_type][source], members[target_type][target]
+    for i, (source_type, name, target_type) in enumerate(schema.relations):
+        counts = (sizes.min(1) * density).astype(int) + i
+        source, target = (
+            members[end][_random_nodes(sizes[:, schema.types.index(end)], counts, random)]
+            for end in (source_type, target_type)
+        )
+        relations[name] = source, target
     return members, relations
 
 
-def _random_edges(graph_sizes: Sequence[int], density: float, random: np.random.Generator) -> tuple[Indices, Indices]:
+def _random_nodes(sizes: Indices, counts: Indices, random: np.random.Generator) -> Indices:
+    """So many nodes from each graph."""
+    return np.repeat(np.cumsum(sizes) - sizes, counts) + random.integers(np.repeat(sizes, counts))
+
+
+def _random_edges(
+    graph_sizes: Sequence[int], density: float, extra: int, random: np.random.Generator
+) -> tuple[Indices, Indices]:
+    """With `extra` edges in each graph, so that no two relations have equally many."""
     starts = np.cumsum([0, *graph_sizes[:-1]])
     parts = [
-        start + random.integers(n, size=(2, int(n * density))) for start, n in zip(starts, graph_sizes, strict=True)
+        start + random.integers(n, size=(2, int(n * density) + extra))
+        for start, n in zip(starts, graph_sizes, strict=True)
     ]
     source, target = np.concatenate(parts, axis=1)
     return source, target
+
+
+def _most_neighbours(order: Sequence[Node]) -> int:
+    """A `knn` has nothing to choose unless a node has more others than this."""
+    recipes = (recipe for node in order for recipe in recipes_in(node.attrs))
+    return max((recipe.constants[0] for recipe in recipes if recipe.kind == "knn"), default=0)
+
+
+def _with_whole_indices(order: Sequence[Node], world: World, random: np.random.Generator) -> World:
+    """What a `lookup` reads of the data becomes entries of its table, since it refuses all other numbers."""
+    inputs = dict(world.inputs)
+    for table, index in (node.args for node in order if node.op is LOOKUP):
+        for node in (node for node in topological([index]) if role_of(node) in ("data", "context")):
+            inputs[node.attrs[:2]] = random.integers(table.type.shape[0], size=world.shape(node.type)).astype(float)
+    return replace(world, inputs=inputs)
 
 
 class _Inconclusive(Exception):
@@ -209,7 +247,7 @@ class _Trial:
         if self._left_the_range(values):
             raise _Inconclusive
         # Rounding errors change with the last bits of the input, and a true difference does not.
-        shaken = [self._values(_mapped(world, lambda x: x * random.normal(1, 1e-14, np.shape(x)))) for _ in range(3)]
+        shaken = [self._values(_mapped(world, lambda x: _shaken(x, random))) for _ in range(3)]
         for claim in failed:
             wobble = max(_spread(values[node], other[node]) for node in claim[1:] for other in shaken)
             if _gaps(claim, values).max() > 1e3 * wobble:
@@ -253,6 +291,11 @@ class _Trial:
 
 def _mapped(world: World, change: Callable[[Any], Any]) -> World:
     return replace(world, inputs={key: change(value) for key, value in world.inputs.items()})
+
+
+def _shaken(x: Array, random: np.random.Generator) -> Array:
+    """Whole numbers stay, since they may be indices."""
+    return np.where(x == np.floor(x), x, x * random.normal(1, 1e-14, np.shape(x)))
 
 
 def _gaps(claim: _Equation, values: Mapping[Node, Array]) -> Array:

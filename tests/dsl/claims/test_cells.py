@@ -68,6 +68,19 @@ def test_true_but_not_proved(left, right):
 
 
 @pytest.mark.parametrize(
+    ("left", "right", "kind"),
+    [
+        ("lookup([1, 2, 4], x)", "sum((expand(x) == [0..2]) * [1, 2, 4])", "tested"),
+        ("lookup([1, 2, 4], x)", "lookup([1, 2, 3], x)", "refuted"),
+        ("knn[20](x) @ x", "knn[30](x) @ x", "refuted"),
+        ("knn[1000000000](x) @ x + x", "complete() @ x", "tested"),
+    ],
+)
+def test_trials_have_whole_indices_and_more_nodes_than_neighbours(left, right, kind):
+    assert on_bodies(left, right, "[n]").kind == kind
+
+
+@pytest.mark.parametrize(
     ("left", "right", "words"),
     [
         ("relu", "capped[6]", "the result"),

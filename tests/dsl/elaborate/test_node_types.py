@@ -129,6 +129,8 @@ def test_a_wire_may_have_the_name_of_a_type_and_nodes_is_an_ordinary_name():
         ("context A : [paper, author]", "all typed relations together"),
         ("nodes graphs", "a row axis already"),
         ("cell c : relu ; only[paper] => only[paper] ; tanh", "refuted.*nodes of paper"),
+        ("cell c : per_type[pool_mean] => pool_mean ; copy ; id | (copy ; add) ; add", "refuted"),
+        ("cell c : writes ; weights ; ones_like ; rows_sum => about ; weights ; ones_like ; rows_sum", "refuted"),
         ("cell c : per_relation[gcnn_layer[2] as shared one] => gcnn_layer[2]", "refuted"),
     ],
 )
@@ -142,11 +144,13 @@ def test_cells_and_properties():
     layer arriving(x) {{ return A @ x }}
     cell product : weight[2] ; only[paper] => only[paper] ; weight[2]
     cell all_relations : per_relation[arriving] => arriving
+    cell same_weights : arriving ; only[subject] => about | only[paper] ; along
+    layer along(M, x) {{ return M @ x }}
     diagram main = per_type[linear[3]] ; per_relation[sage[3]] ^ 2 ; only[paper]
     diagram norm = per_type[graph_norm]
     assert hops(main) == 2 and equivariant(main) and not gcnn(main) and hops(norm) == inf
     """)
-    assert program.cells == {"product": "proved", "all_relations": "tested"}
+    assert program.cells == {"product": "proved", "all_relations": "tested", "same_weights": "tested"}
 
 
 def test_a_schema_from_outside_is_declared_in_the_source():
