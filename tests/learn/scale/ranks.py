@@ -1,6 +1,7 @@
 """Run by each rank of a job: trains models together, and checks them against those that it trains alone."""
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from mpi4py import MPI
 from oracle import random_graph
@@ -61,6 +62,14 @@ def cases():
     source = "diagram main = dropout[0.3] ; gcn[2]\ntrain main {\n fanout = 2\n batch = 13\n}"
     words = scipy.sparse.csr_array((rng.random((40, 64)) < 0.1).astype(float))
     yield para.loads(source), para.Data(data.graph, words, data.y, train=data.train)
+
+    events = pd.DataFrame({"source": rng.integers(20, size=90), "target": rng.integers(20, size=90), "when": range(90)})
+    timed = para.read_data(events, time="when", windows=4, directed=True)
+    source = "context pairs : [n, n]\ndiagram main = gcn[3] ; dot_decoder under pairs\ntrain main {\n fanout = 2\n}"
+    yield para.loads(source), timed
+
+    source = "layer unit(z) { return (sum(z * z) - 1) ** 2 }\ndiagram main = gcn[2]\n"
+    yield para.loads(source + "train main {\n loss = unit\n batch = 5\n}"), para.Data(graphs, labelled.x)
 
 
 if __name__ == "__main__":
