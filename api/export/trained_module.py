@@ -7,7 +7,7 @@ import io
 import json
 import shutil
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ from paralang.compiler.transforms.decoder import halves
 from paralang.dsl.printing import standalone
 from paralang.export.module import Extension, emit
 from paralang.export.text import listed, literal
-from paralang.ir.types import NODES, Axis, Edges, NodeType
+from paralang.ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from paralang.learn.data.columns import Array
 from paralang.learn.data.files import replacing
 from paralang.learn.data.kinds import PAIRS
@@ -31,6 +31,7 @@ from paralang.runtime.errors import InputError
 from paralang.runtime.serve.decoding import VALUES, Decoding
 from paralang.runtime.serve.direction import Direction
 from paralang.runtime.serve.encoding import Encoding
+from paralang.runtime.serve.moments import AGE, Clock
 from paralang.runtime.serve.standalone import NODE_IDS, Intake, staged_weights
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ def predict(A, x=None, contexts=None):
 
     If the model trained on undirected edges, each edge of `A` runs both ways, whether it is listed once or twice.
     Data and results on edges have a row for each edge as listed.
+    If it trained with times, `contexts["time"]` lists them, and all of `A` is the past.
     """
     return _TRAINED.predict(A, x, contexts)
 
@@ -244,6 +246,9 @@ def _setup(trained: Trained, checksum: str) -> str:
         directions = {name: direction for name in directions if name not in typed}
         directions |= {name: Direction(direction.asked, usual) for name, usual in options.get("directions", {}).items()}
     weighted = options.get("weighted", [_linked(trained) if schema.types else "A"]) if options.get("weight") else ()
+    relations = {name: each for name, each in directions.items() if False in each}  # others stay as listed
+    clock = _clock(trained, relations)
+    intakes = {port: intake for port, intake in intakes.items() if not (clock and clock.aged and port.name == AGE)}
     data = {
         "checksum": checksum,
         "decoding": _decoding(task),
@@ -252,15 +257,36 @@ def _setup(trained: Trained, checksum: str) -> str:
         "pairs": scored if task.kind == LINKS else None,
         "linked": _linked(trained),
         "scored": scored,
-        "relations": {name: each for name, each in directions.items() if False in each},  # others stay as listed
+        "relations": relations,
         "weighted_by": dict.fromkeys(weighted, options.get("weight")),
         "types": schema.types,
         "edge_types": _edge_types(trained),
         "having_target": tuple(options.get("having_target", ())),
+        "clock": clock,
     }
     weights = f"weights_file=Path(__file__).absolute().with_suffix({WEIGHTS_SUFFIX!r})"
     arguments = ["model=_MODEL", weights, *(f"{name}={literal(value)}" for name, value in data.items())]
     return f"_TRAINED = Standalone(\n{listed(arguments)})\n"
+
+
+def _clock(trained: Trained, undirected: Collection[str]) -> Clock | None:
+    """Times give ages, and tell an undirected pair that comes again from one that is listed both ways."""
+    options, axis = trained.options, trained.task.axis
+    if (calendar := Calendar.saved(options)) is None or axis == GRAPHS:
+        return None
+    age = next((port for port in ports_of(trained.diagram) if port.name == AGE), None)
+    aged = _relation_of(age.type.rows) if age and trained.encodings[age.key].kind == "array" else None
+    timed = [_linked(trained) if name == "A" and options.get("two_sides") else name for name in options["timed"]]
+    return Clock(
+        tables=tuple(name for name in timed if name not in (PAIRS, str(GRAPHS)) and (aged or name in undirected)),
+        dated=options["dated"],
+        day_first=options["day_first"],
+        start=calendar.start,
+        window=calendar.window_length,
+        aged=aged,
+        age_axes=len(age.type.shape) if age else 0,
+        labelled=str(axis) if is_nodes(axis) else None,
+    )
 
 
 def _decoding(task: Decoding) -> Decoding:

@@ -129,6 +129,10 @@ def part_mask(part: str, given: Any, count: int, noun: str) -> Array:
     return mask
 
 
+def table_name(axis: Axis) -> str:
+    return axis.relation or str(axis)
+
+
 def stored_axis(axis: Axis) -> tuple[str, tuple[Any, ...]]:
     """As saved models and prepared folders spell it."""
     if isinstance(axis, NodeType):

@@ -34,7 +34,8 @@ _OPTIONS = {  # each may be absent
     **dict.fromkeys(("directed", "asked_directed", "two_sides"), Literal[True, False, None]),
     **{"ids": dict[str, str | None], "ends": dict[str, list[str]], "directions": dict[str, bool]},
     **dict.fromkeys(POSITIONS, int),
-    **{"time": list[str], "windows": int, "dated": bool, "day_first": bool | None, **get_type_hints(Calendar)},
+    **dict.fromkeys(("time", "timed"), list[str]),
+    **{"windows": int, "dated": bool, "day_first": bool | None, **get_type_hints(Calendar)},
 }
 
 

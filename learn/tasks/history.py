@@ -14,6 +14,7 @@ from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType, is_nodes
 from ...runtime.errors import InputError
 from ...runtime.graph import Graph, Relation
 from ...runtime.serve.encoding import Encoding
+from ...runtime.serve.moments import AGE, ages_at
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data
 from ..data.kinds import parts_of
@@ -25,8 +26,6 @@ from .timeline import Calendar, predicted_times, times_on
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
-
-AGE = "age"
 
 
 class Snapshot(NamedTuple):
@@ -175,7 +174,7 @@ class Past:
         if (axis := self.history.aged) is None:
             return feed
         times, calendar = self.history.times[axis][rows[axis]], self.history.calendar
-        ages = np.maximum(moment - np.where(times > -np.inf, times, calendar.start), 0) / calendar.window_length
+        ages = ages_at(moment, times, calendar.start, calendar.window_length)
         ages = ages.astype(self.dtype).reshape(feed.graph.context(AGE).shape)
         return replace(feed, graph=feed.graph.with_context(**{AGE: ages}))
 

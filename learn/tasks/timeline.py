@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import NODES, Axis, Edges, NodeType
+from ...ir.types import Axis
 from ...runtime.errors import InputError
 from ...runtime.serve.columns import counted
-from ...runtime.serve.encoding import rows_of_part
+from ...runtime.serve.moments import times_in
 from ..data.columns import Array
-from ..data.dataset import PARTS, Data, row_noun
-from ..data.kinds import parts_of
+from ..data.dataset import PARTS, Data, row_noun, table_name
 from .exposure import earlier_parts
 from .splits import Split, given_split, has_split
 from .task import Task
@@ -25,20 +24,7 @@ _UNITS = (("year", 365.2425), ("day", 1.0), ("hour", 1 / 24), ("minute", 1 / 144
 
 
 def times_on(data: Data, axis: Axis) -> Array | None:
-    """None if no row has a time, and else -inf for a type or relation that has none. No edge is older than its ends."""
-    graph, times = data.graph, data.times.get(axis)
-    if times is None and isinstance(axis, NodeType) and NODES in data.times:
-        times = data.times[NODES][graph.nodes_of(axis.name)]
-    elif parts := parts_of(graph, axis) if times is None else {}:
-        times = np.full(data.count(axis), -np.inf)
-        for name, part in parts.items():
-            for rows in rows_of_part(graph, name) if part in data.times else ():
-                times[rows] = data.times[part]
-    if isinstance(axis, Edges) and (nodes := times_on(data, NODES)) is not None:
-        source, target, _ = graph.relation(axis.relation)
-        ends = np.maximum(nodes[source], nodes[target])
-        times = ends if times is None else np.maximum(times, ends)
-    return None if times is None or (len(times) and times.max() == -np.inf) else times
+    return times_in(data.graph, {table_name(each): times for each, times in data.times.items()}, table_name(axis))
 
 
 def predicted_times(data: Data, axis: Axis) -> Array:

@@ -25,6 +25,7 @@ from .decoding import Decoding
 from .direction import Direction, Links, Oriented, orient
 from .encoding import Encoding, as_dense, rows_of_part, with_row_axes
 from .ids import Ids, TypedIds, distinct_ids, in_id_order
+from .moments import TIME, Clock, Times
 from .nested import unnested, with_vectors
 
 NODE_IDS = "node ids"  # among the weights; no path holds a space
@@ -94,6 +95,7 @@ class Standalone:
     types: tuple[str, ...] = ()
     edge_types: EdgeTypes = ()  # with that of the pairs to score
     having_target: tuple[str, ...] = ()  # the types or relations that a result on all nodes or edges speaks of
+    clock: Clock | None = None
 
     @cached_property
     def stored(self) -> dict[str, NDArray[Any]]:
@@ -175,11 +177,14 @@ class Standalone:
                 raise InputError(f"the model trained on the edge weights `{column}`: give the graph `weights=`")
         inputs = unpacked("input", (None,) * len(self.inputs) if x is None else x, len(self.inputs))
         given = list(zip(self.inputs, inputs, strict=True))
+        times = self.clock.read(graph, contexts.get(TIME)) if self.clock else {}
         for intake in self.contexts:
             has_own = intake.name in contexts or intake.encoding.kind == "columns" or intake.encoding.reads_graph
             has_own = has_own or bool(intake.encoding.parts)
             if has_own or intake.relation in self.relations:
                 given.append((intake, contexts.pop(intake.name, None) if has_own else graph.context(intake.name)))
+        if self.clock:
+            contexts.pop(TIME, None)
         if self.pairs and self.pairs not in (*graph.relations, *contexts):
             contexts[self.pairs] = Graph.from_edges(*graph.relation(self.linked)[:2], nodes=graph.nodes)
         graph = graph.with_context(**contexts) if contexts else graph
@@ -190,7 +195,10 @@ class Standalone:
         for intake, value in (*given, *parts):
             if intake.relation in self.relations:
                 on_edges.setdefault(intake.relation, {})[intake.name] = as_dense(intake.encoded(value, graph, dtype))
-        graph, oriented, listed = self._oriented(graph, on_edges)
+        graph, oriented, listed = self._oriented(graph, on_edges, times)
+        if self.clock:
+            times |= {name: edges.carry(times[name]) for name, edges in oriented.items() if name in times}
+            graph = self.clock.with_ages(graph, times)
 
         def finished(intake: Intake, value: Any) -> Any:
             if intake.encoding.parts:
@@ -208,21 +216,24 @@ class Standalone:
         x = encoded[0] if count == 1 else tuple(encoded[:count])
         return graph.with_context(**arrays) if arrays else graph, x, listed
 
-    def _oriented(self, graph: Graph, on_edges: Mapping[Any, Any]) -> tuple[Graph, dict[Any, Oriented], Any]:
+    def _oriented(
+        self, graph: Graph, on_edges: Mapping[Any, Any], times: Times
+    ) -> tuple[Graph, dict[Any, Oriented], Any]:
         if not self.relations:
             return graph, {}, slice(None)
-        if not on_edges and self in graph.derived:
+        if not on_edges and not times and self in graph.derived:
             return graph.derived[self]
         oriented, relations = {}, {}
         listed: NDArray[Any] | slice = slice(None)
         for name in (name for name in self.relations if name in graph.relations):
             source, target, weights = graph.relation(name)
             links = Links(title=f"`{name}`", source=source, target=target, directed=None, weights=weights)
-            edges = oriented[name] = orient(links, graph.nodes, self.relations[name], on_edges.get(name, {}))
+            own = on_edges.get(name, {})
+            edges = oriented[name] = orient(links, graph.nodes, self.relations[name], own, times=times.get(name))
             relations[name] = Graph.from_edges(edges.source, edges.target, graph.nodes, edges.carry(weights))
             listed = edges.places(links, graph.nodes) if name in (self.scored, *self.having_target) else listed
         graph.derived[self] = graph.with_context(**relations), oriented, listed
-        return graph.derived.pop(self) if on_edges else graph.derived[self]
+        return graph.derived.pop(self) if on_edges or times else graph.derived[self]
 
     def predict(self, graph: Graph, x: Any, contexts: Mapping[str, Any] | None) -> Any:
         graph, x, listed = self._encoded(graph, x, contexts)

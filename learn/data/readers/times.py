@@ -12,6 +12,7 @@ from ....runtime.errors import InputError
 from ....runtime.serve.columns import Column, Table, listing, no_such_column, split_names
 from ....runtime.serve.dates import is_day_first, moments_of
 from ..columns import Array
+from ..dataset import table_name
 from ..relevance import holds_dates
 from ..source import Options
 
@@ -48,6 +49,7 @@ def read_times(tables: Mapping[Axis, Table], options: Options, targets: Sequence
     day_first = next((order for order in orders if order is not None), usual.get("day_first"))
     remembered = {
         "time": list(dict.fromkeys(column.name for column in columns.values())),
+        "timed": list(map(table_name, columns)),
         "windows": options.count("windows") or USUAL_WINDOWS,
         "dated": dated,
         "day_first": day_first,

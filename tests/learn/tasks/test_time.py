@@ -2,14 +2,14 @@
 
 import itertools
 import json
+import runpy
 
 import numpy as np
 import pandas as pd
 import pytest
-from learning import para_cli, rows_of, write
+from learning import para_cli, write
 
 import paralang as para
-from paralang.learn.data.dataset import EDGES
 
 pytestmark = pytest.mark.filterwarnings("ignore:unused")
 
@@ -281,3 +281,42 @@ def test_the_triples_of_a_knowledge_graph_are_ranked_over_time():
     trained = para.train(para.loads(text), data, epochs=2)
     assert trained.metric == "mrr" and trained.baseline["test"]["mrr seen before"] > 0
     assert trained.predict(data).shape == (400,)
+
+
+def emitted(trained, folder):
+    trained.save(folder / "m")
+    para_cli("compile", folder / "m", "-o", folder / "module.py")
+    return runpy.run_path(str(folder / "module.py"))
+
+
+def test_an_emitted_module_counts_undirected_events_and_agrees_on_the_last_window(tmp_path):
+    nodes, edges = tables()
+    edges = edges.assign(source=edges.source % 9, target=edges.target % 9)
+    edges["when"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(edges.when, "D")).astype(str)
+    trained = para.train(para.loads(ON_EDGES), data := read(nodes, edges, "edges", directed=False), epochs=2)
+    module = emitted(trained, tmp_path)
+    graph, paid = module["graph"](edges.source, edges.target, data.ids), {"amount": edges.amount}
+    found = module["predict"](graph, None, {"time": edges.when, "paid": paid})
+    assert found[-15:] == pytest.approx(trained.predict(data)[385:400], abs=1e-5)
+    with pytest.raises(ValueError, match="needs the times of A"):
+        module["predict"](graph, None, {"paid": paid})
+
+
+def test_an_emitted_module_takes_the_times_of_a_type(tmp_path):
+    nodes, edges = tables()
+    edges.loc[399, "source"] = 119
+    trained = para.train(para.loads(ON_TYPES), data := as_types(nodes, edges), epochs=2)
+    module = emitted(trained, tmp_path)
+    links = {"placed": (edges.source, edges.index), "knows": ([0, 1], [1, 2])}
+    graph = module["graph"](links, {"order": edges.index, "buyer": nodes.id})
+    found = module["predict"](graph, {"order": edges[["amount"]], "buyer": nodes[["size"]]}, {"time": edges.when})
+    assert found[-15:] == pytest.approx(trained.predict(data)[385:400], abs=1e-5)
+
+
+def test_a_prepared_folder_keeps_its_times(tmp_path):
+    tables()[1].to_csv(file := tmp_path / "edges.csv", index=False)
+    options, program = [file, "--time", "when", "--windows", 7, "--directed"], write(tmp_path, model_para=LINKS)
+    para_cli("prepare", *options, "-o", tmp_path / "prepared")
+    runs = (para_cli("train", program, *data, "--epochs", 2, "--json") for data in (options, [tmp_path / "prepared"]))
+    direct, prepared = (json.loads(run.stdout)["test"] for run in runs)
+    assert prepared == pytest.approx(direct, abs=1e-4)
