@@ -190,4 +190,6 @@ class Adjacency:
         else:
             hint = f"`{name}` and its `reverse` join no other types"
         way = f"`{name}` goes from {self.source} to {self.target}"
+        if self.source == self.target == NODES:
+            way = "this adjacency is on all of `n`"
         raise IllTyped(f"{way}, so it takes {x.type.on(end)} here, not {x.type}", hint)

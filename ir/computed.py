@@ -40,10 +40,15 @@ def complete() -> Adjacency:
 
 
 def nearby(kind: str, limit: Any, x: Node) -> Adjacency:
-    """Into each node, edges from the others of its graph that `knn` or `radius` finds; by target, then by source."""
-    if x.type.rows != NODES:
-        raise IllTyped(f"`{kind}` needs a row for each node of `n`, not {x.type}")
-    return _unweighted(Recipe(kind, (limit,), (), (reshape(x, (product(x.type.shape),)),)))
+    """Into each node, edges from the others of its graph that `knn` or `radius` finds; by target, then by source.
+
+    Coordinates on one type give a relation within it. The recipe then also reads which nodes those are.
+    """
+    if not is_nodes(x.type.rows):
+        raise IllTyped(f"`{kind}` needs a row for each node, not {x.type}")
+    among = () if x.rows == NODES else (widened(constant(1, Type(x.rows))),)
+    recipe = Recipe(kind, (limit,), (), (widened(reshape(x, (product(x.type.shape),))), *among))
+    return replace(_unweighted(recipe), source=x.rows, target=x.rows)
 
 
 def select(matrix: Adjacency, keep: Node) -> Adjacency:
@@ -172,14 +177,14 @@ def _edges_where(linked: Any) -> Made:
     return Made(None, source, target)
 
 
-def _squared_distances(owners: Any, x: Any) -> Any:
+def _squared_distances(owners: Any, x: Any, among: Any = 1) -> Any:
     """NaN for the pairs that can be no edge."""
-    allowed = (owners[:, None] == owners) & ~np.eye(len(x), dtype=bool)
+    allowed = (owners[:, None] == owners) & ~np.eye(len(x), dtype=bool) & (np.outer(among, among) != 0)
     return np.where(allowed, sum((column[:, None] - column) ** 2 for column in x.T), np.nan)
 
 
-def _knn(owners: Any, k: int, x: Any) -> Made:
-    distances = _squared_distances(owners, x)
+def _knn(owners: Any, k: int, *points: Any) -> Made:
+    distances = _squared_distances(owners, *points)
     return _edges_where((distances.argsort(kind="stable").argsort() < k) & ~np.isnan(distances))
 
 
@@ -197,7 +202,7 @@ def _resample(owners: Any, kinds: Any, source: Any, draws: Any) -> Made:
 MEANINGS: dict[str, Callable[..., Made]] = {
     "complete": lambda owners: _edges_where(owners[:, None] == owners),
     "knn": _knn,
-    "radius": lambda owners, r, x: _edges_where(_squared_distances(owners, x) < r * r),
+    "radius": lambda owners, r, *points: _edges_where(_squared_distances(owners, *points) < r * r),
     "select": lambda owners, source, target, keep: Made(np.flatnonzero(keep), source[keep != 0], target[keep != 0]),
     "shuffle": _shuffle,
     "resample": _resample,

@@ -59,7 +59,21 @@ def _too_many(relation: str, remedy: str) -> InputError:
     return InputError(f"`{relation}` would list more than {MOST_COMPUTED_EDGES:,} edges here: {remedy}")
 
 
-def _knn_edges(request: Any, k: int, sizes: Index, x: NDArray[Any]) -> Chosen:
+def _within_type(edges: Callable[..., Chosen]) -> Callable[..., Chosen]:
+    """Lets a search among all nodes take one more value, which marks those of one type."""
+
+    def search(request: Any, limit: Any, sizes: Index, x: NDArray[Any], among: NDArray[Any] | None = None) -> Chosen:
+        if among is None:
+            return edges(limit, sizes, x)
+        members = np.flatnonzero(among).astype(np.int32)
+        own_sizes = np.diff(np.searchsorted(members, np.cumsum(sizes)), prepend=0).astype(np.int32)
+        _, source, target = edges(limit, own_sizes, x[members])
+        return Chosen(None, members[source], members[target])
+
+    return search
+
+
+def _knn_edges(k: int, sizes: Index, x: NDArray[Any]) -> Chosen:
     if np.minimum(sizes - 1, min(k, len(x))) @ sizes.astype(np.int64) > MOST_COMPUTED_EDGES:
         raise _too_many(f"knn[{k}]", "use a smaller k, or smaller batches")
     return _nearby_edges(f"knn[{k}]", sizes, x, k, np.inf)
@@ -157,8 +171,8 @@ COMPUTING: dict[str, Callable[..., Any]] = {
     "graph_starts": _graph_starts,
     "kinds": _kinds,
     "complete": _listed_pairs,
-    "knn": _knn_edges,
-    "radius": lambda request, r, sizes, x: _nearby_edges(f"radius[{r:g}]", sizes, x, len(x), r * r),
+    "knn": _within_type(_knn_edges),
+    "radius": _within_type(lambda r, sizes, x: _nearby_edges(f"radius[{r:g}]", sizes, x, len(x), r * r)),
     "select": _selection,
     "shuffle": _shuffled_rows,
     "resample": _resampled_ends,

@@ -97,6 +97,12 @@ def read_context(run: Elaboration, context: Function, span: Span) -> Value:
         if run.substitute is UNKNOWN:
             return UNKNOWN
         wire = Wire(run.substitute.value, span)
+        if run.nodes != NODES and wire.type != AdjacencyType(run.nodes, run.nodes):
+            title = f"`per_type` needs edges within `{run.nodes}` here, but an `under` has replaced `A` by {wire.type}"
+            hint = (
+                "an `under` around it may reweight or reverse `A`, and any other goes inside: `per_type[f under ...]`"
+            )
+            raise fault(title, span, hint=hint)
         if run.edges != Edges("A"):
             run.contexts.setdefault(name, type_)
     else:

@@ -14,7 +14,7 @@ from ...ir.nodes import Node
 from ...ir.pointwise import ADD
 from ...ir.rows import gather
 from ...ir.schema import only, part_of_A, widened
-from ...ir.types import NODES, Axis, Edges, Included, NodeType
+from ...ir.types import NODES, Axis, Edges, Included, NodeType, is_nodes
 from ..syntax.diagnostics import Label, fault
 from ..syntax.source import Span
 from . import composition
@@ -116,7 +116,14 @@ def _seen(run: Elaboration, wire: Value, span: Span) -> Value:
 
 
 def _kept(run: Elaboration, each: Each, turn: _Turn, result: Value, span: Span) -> Value:
-    if result is UNKNOWN or turn.kept == turn.nodes:
+    if result is UNKNOWN:
+        return result
+    if turn.kept == turn.nodes:
+        rows = result.value.type.rows if isinstance(result.value, Node) else None
+        if is_nodes(rows) and rows != turn.nodes:  # every turn would add to the same rows
+            title = f"`{each.name}` needs a result on `{turn.nodes}` here, but gets {result.type}"
+            hint = "give it values on all of `n`: a diagram runs on a value of one type as it is"
+            raise fault(title, span, "", Label(result.span, f"this gives {result.type}"), hint=hint)
         return result
     if not isinstance(result.value, Node) or result.value.type.rows != NODES:
         given = Label(result.span, f"this gives {result.type}")

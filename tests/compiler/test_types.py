@@ -63,6 +63,19 @@ def test_layers_against_the_interpreter(text):
     assert_matches_interpreter(model, graph_for(diagram, graphs=2), training=True)
 
 
+@pytest.mark.parametrize("relation", ["knn[3]", "radius[1.5]"])
+def test_neighbours_are_found_within_a_type(relation):
+    near = f"layer near(x) {{ return (gcn[2] as shared conv under {relation}(x))(x) }}\n"
+    diagram = para.loads(f"{SCHEMA}{near}diagram main = per_type[near] ; only[author]")["main"]
+    model, graph = diagram.compile(features=3, dtype="float64"), graph_for(diagram, graphs=2)
+    assert_matches_interpreter(model, graph, training=True)
+    alone = para.loads(f"{near}diagram main = near")["main"].compile(features=3, dtype="float64")
+    authors = para.Graph.batch([para.Graph.from_edges([], [], graph.node_types["author"] // 2)] * 2)
+    x, params = np.random.default_rng(0).normal(size=(graph.nodes, 3)), alone.init()
+    found = model.forward({f"per_type.author.{path}": value for path, value in params.items()}, graph, x)
+    np.testing.assert_allclose(found, alone.forward(params, authors, x[graph.nodes_of("author")]), atol=1e-12)
+
+
 def test_splitting_changes_nothing():
     diagram = para.loads(ACM)["main"]
     model = Model(diagram.morphism.bind({"features": 5}).network, "float64", Optimisations(split_types=False))
