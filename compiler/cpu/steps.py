@@ -1,13 +1,13 @@
 """A kernel as steps of the CPU's driver: it runs in chunks, and each chunk's share of a total is added afterwards."""
 
 from ...ir.nodes import Node
-from ...runtime.cpu.driver import MOST_CHUNKS
+from ...runtime.cpu.driver import CHUNK_CYCLES, MOST_CHUNKS
 from ...runtime.cpu.tiles import partial_bytes
 from ...runtime.plan import Step, Traversal
 from ..schedule.assemble import Assembly
 from ..schedule.codegen import KernelText
 from ..schedule.kernels import TOTALS, Kernel
-from .work import CHUNK_CYCLES, estimate
+from .work import estimate
 
 _ADD_PARTIALS = "    add_partials(tile)\n"
 

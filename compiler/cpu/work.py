@@ -7,13 +7,12 @@ from typing import NamedTuple
 from ...ir.nodes import Node
 from ...ir.rows import GATHER, SEGMENT, TOTAL
 from ...ir.types import Axis
-from ...runtime.cpu.driver import MOST_CHUNKS
+from ...runtime.cpu.driver import CHUNK_CYCLES, MOST_CHUNKS
 from ..dialect.primitives import PRODUCTS
 from ..schedule.kernels import TOTALS, Kernel, work_axis
 from ..schedule.loops import Loop
 from ..schedule.recompute import cycles
 
-CHUNK_CYCLES = 8_000  # a few microseconds: far more than claiming a chunk takes
 _TILE_BYTES = 32 << 10
 _ROW_MULTIPLE = 48  # divisible by every height of a dense block and of a block of narrow rows
 _FEWEST_TILE_EDGES = 192

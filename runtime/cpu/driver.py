@@ -30,6 +30,7 @@ from .native import (
     when,
 )
 
+CHUNK_CYCLES = 8_000  # a few microseconds: far more than claiming a chunk takes
 MOST_CHUNKS = 256
 HUB_EDGES = 2048  # a row with more may not fit in a thread's own scratch memory
 _CHUNK_BITS = 16
@@ -183,9 +184,11 @@ def _claim_chunks(board: Int, job: Int, thread: Int | int) -> None:
 
 
 def _count_chunks(header: Int) -> Int:
-    """A power of two, which most thread counts divide."""
-    rows = header[Header.ROWS]
-    most = least(least(_cost_before(header, rows) // header[Header.CHUNK_COST], header[Header.MOST_CHUNKS]), rows)
+    """A power of two, which most thread counts divide. A second chunk gains most, so it may bear more of the totals."""
+    rows, wanted = header[Header.ROWS], header[Header.CHUNK_COST]
+    cost = _cost_before(header, rows)
+    for_two = least(cost // ((wanted - CHUNK_CYCLES) // 8 + CHUNK_CYCLES), 2)
+    most = least(least(pick(cost < wanted * 2, for_two, cost // wanted), header[Header.MOST_CHUNKS]), rows)
     chunks = Counter(1)
     with as_long_as(lambda: chunks.now * 2 <= most):
         chunks.now *= 2
