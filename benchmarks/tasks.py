@@ -87,6 +87,58 @@ def lastfm(folder: Path) -> Peer:
     return epoch, recall
 
 
+def acm(folder: Path) -> Peer:
+    """examples/acm.para, with CSR matrices, and without the relations that the last layer does not need."""
+    import scipy.sparse
+    import torch
+    from torch_geometric.nn import HeteroConv, SAGEConv
+    from torch_geometric.utils import to_torch_csr_tensor
+
+    papers = pd.read_csv(folder / "paper.csv")
+    area, parts = torch.tensor(pd.factorize(papers["area"])[0]), papers.groupby("split").indices
+    words = torch.tensor(scipy.sparse.load_npz(folder / "paper_words.npz").toarray(), dtype=torch.float32)
+    by_paper, by_word = words.to_sparse_csr(), words.T.to_sparse_csr()
+    matrices, tables = {}, torch.nn.ParameterDict()
+    for file, other in (("writes.csv", "author"), ("about.csv", "subject")):
+        ends = torch.tensor(pd.read_csv(folder / file)[["paper", other]].to_numpy().T)
+        size = len(papers), int(ends[1].max()) + 1
+        tables[other] = torch.randn(size[1], 64) / 10
+        matrices[other, "to", "paper"] = to_torch_csr_tensor(ends, size=size)
+        matrices["paper", "to", other] = to_torch_csr_tensor(ends.flip(0), size=size[::-1])
+    start = torch.nn.Linear(words.shape[1], 64)
+    first = HeteroConv({key: SAGEConv((64, 64), 64) for key in matrices})
+    last = HeteroConv({key: SAGEConv((64, 64), int(area.max()) + 1) for key in matrices if key[2] == "paper"})
+    modules = torch.nn.ModuleList([tables, start, first, last])
+    optimizer = torch.optim.Adam(modules.parameters(), 0.005, weight_decay=1e-3, fused=True)
+
+    def logits(product: torch.Tensor, training: bool) -> torch.Tensor:
+        hidden = first({"paper": product + start.bias, **tables}, matrices)
+        hidden = {name: torch.dropout(h.relu(), 0.5, training) for name, h in hidden.items()}
+        return last(hidden, matrices)["paper"]
+
+    def epoch() -> None:
+        optimizer.zero_grad()
+        product, rows = (by_paper @ start.weight.detach().T).requires_grad_(), parts["train"]
+        torch.nn.functional.cross_entropy(logits(product, True)[rows], area[rows]).backward()
+        start.weight.grad = (by_word @ product.grad).T.contiguous()  # autograd would transpose the words every time
+        optimizer.step()
+
+    @torch.no_grad()
+    def accuracy(name: str) -> float:
+        return (logits(by_paper @ start.weight.T, False).argmax(1) == area)[parts[name]].float().mean().item()
+
+    return epoch, accuracy
+
+
+def acm_tables(folder: Path) -> dict[str, Any]:
+    return {
+        "nodes": {"paper": folder / "paper.csv"},
+        "features": {"paper": folder / "paper_words.npz"},
+        "edges": {name: folder / f"{name}.csv" for name in ("writes", "about")},
+        "target": "area",
+    }
+
+
 FRAMES = {"train": np.arange(1000) < 900, "val": np.arange(1000) >= 900, "test": np.zeros(1000, bool)}
 
 
@@ -136,6 +188,7 @@ def ethanol(folder: Path) -> Peer:
 
 
 TASKS = {
+    "acm": Task("acm.para", acm_tables, acm, "accuracy", 100, 0.85, 10),
     "ethanol": Task(
         "force_field.para",
         lambda folder: {

@@ -16,6 +16,7 @@ from ...runtime.graph import Graph, Relation, typed_graph
 from ...runtime.node_types import NodeTypes, wrong_ends
 from ...runtime.serve.columns import Column, Table, counted, listing
 from ...runtime.serve.encoding import rows_of_part
+from ...runtime.serve.pieces import pieces_of
 from .columns import Array
 from .dataset import EDGES, PARTS, Data, part_mask, row_noun
 from .incoming import MappedGraph
@@ -61,8 +62,9 @@ def with_types(graph: Graph, types: NodeTypes) -> Graph:
 def has_two_sides(source: Array, target: Array, nodes: int) -> bool:
     """Whether no node stands at both ends."""
     is_source = np.zeros(nodes, bool)
-    is_source[source] = True
-    return len(source) > 0 and not is_source[target].any()
+    for part in pieces_of(source):
+        is_source[part] = True
+    return len(source) > 0 and not any(is_source[part].any() for part in pieces_of(target))
 
 
 def with_two_types(data: Data, schema: Schema, context_axes: Mapping[str, Axis | None]) -> Data:
@@ -70,9 +72,8 @@ def with_two_types(data: Data, schema: Schema, context_axes: Mapping[str, Axis |
     graph, columns = data.graph, data.options.get("endpoints")
     if graph.types or data.target_axis == EDGES or not columns or len(graph.graph_sizes) != 1:
         return data
-    listed = np.arange(graph.edges)[data.listed[EDGES]]
-    start, end, weights = graph.relation("A")
-    edges = Relation(start[listed], end[listed], None if weights is None else weights[listed])
+    (start, end, weights), rows = graph.relation("A"), data.listed[EDGES]
+    edges = Relation(start[rows], end[rows], None if weights is None else weights[rows])
     if not has_two_sides(edges.source, edges.target, graph.nodes):
         return data
     if len(schema.types) == 2 and len(schema.in_A) == 1:
@@ -84,8 +85,9 @@ def with_two_types(data: Data, schema: Schema, context_axes: Mapping[str, Axis |
         name = lone_relation(data.tables[EDGES].title, (source, target, *graph.relations))
     codes = np.zeros(graph.nodes, np.uint8)
     codes[edges.target] = 1
+    listed = np.arange(graph.edges)[rows]
     both_ways = np.tile(listed, 2)
-    split = {part: rows[listed] for part in PARTS if data.y is None and (rows := getattr(data, part)) is not None}
+    split = {part: mask[listed] for part in PARTS if data.y is None and (mask := getattr(data, part)) is not None}
     arrays = {each: graph.context(each) for each in graph.context_names}
     arrays = {each: [array[both_ways] if context_axes.get(each) == EDGES else array] for each, array in arrays.items()}
     types = NodeTypes((source, target), codes, [(source, name, target)])

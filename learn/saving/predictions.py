@@ -60,7 +60,7 @@ def top_table(model: Trained, data: Data, count: int, sources: Sequence[Any] | N
     names, nodes = data.node_names(), predicted.sources
     if sources is not None:
         kind = f"`{types[nodes[0]]}`" if (types := data.node_type_names()) is not None else "node"
-        position = {name: node for name, node in zip(names[nodes].tolist(), nodes.tolist(), strict=True)}
+        position = dict(zip(names[nodes].tolist(), nodes.tolist(), strict=True))
         wanted = id_texts([sources] if isinstance(sources, str | int) else sources).tolist()
         if unknown := [name for name in wanted if name not in position]:
             raise InputError(f"the data has no {kind} with the id {listing(unknown)}, so nothing is known to rank for")

@@ -69,7 +69,7 @@ def earlier_parts(exposure: Array | None, data: Data, axis: Axis, rows: Array, s
 
 def _node_keys(data: Data, nodes: Array) -> list[Array]:
     if data.ids is not None:
-        keys = _hashed(data.node_keys(nodes))
+        keys = _hashed(data.ids[nodes] if data.options.get("two_sides") else data.node_keys(nodes))  # as with no types
         if data.graph_ids is not None and len(data.graph_ids) > 1:  # graphs may reuse ids
             keys += mixed(np.repeat(_hashed(data.graph_ids), data.graph.graph_sizes)[nodes])
         return [keys]

@@ -1,6 +1,7 @@
 """Typed tables from training to saved models, prepared folders, explanations and emitted modules."""
 
 import importlib.util
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -228,3 +229,26 @@ def test_the_papers_of_acm_are_classified(public_data):
     )
     assert data.graph.node_types == {"paper": 4019, "author": 7167, "subject": 60}
     assert para.train(para.load(EXAMPLES / "acm.para"), data, epochs=30).metrics["val"]["accuracy"] > 0.84
+
+
+@pytest.mark.parametrize("with_nodes", [False, True])
+def test_two_sides_stay_two_types_in_a_saved_model_and_keep_their_split(tmp_path, with_nodes):
+    rates = tables()["edges"]["rates"].iloc[:, :2] + [0, 1000]
+    rates.to_csv(tmp_path / "e.csv", index=False)
+    pd.DataFrame({"id": np.unique(rates), "size": np.unique(rates) % 7}).to_csv(tmp_path / "n.csv", index=False)
+    options = ["--edges", tmp_path / "e.csv", *["--nodes", tmp_path / "n.csv"] * with_nodes]
+    program, saved = write(tmp_path, m_para=PAIRS), tmp_path / "m.safetensors"
+    first = para_cli("train", program, *options, "--epochs", 2, "--json", "-o", saved)
+    assert "two types" in first.stderr
+    again = para_cli("train", program, *options, "--epochs", 0, "--json", "--init", saved, "--seed", 5)
+    assert json.loads(again.stdout)["test"]["recall@20"] == json.loads(first.stdout)["test"]["recall@20"]
+    rows = rows_of(para_cli("predict", saved, *options, "--top", 2).stdout)
+    assert len(rows) == 300 and all(int(row["source"]) < 1000 < int(row["target"]) for row in rows)
+
+
+def test_a_further_relation_finds_its_ends_by_type(tmp_path):
+    given = tables()
+    knows = given["edges"].pop("knows")
+    data = para.read_data(**given, context={"knows": knows})
+    source, target, _ = data.graph.relation("knows")
+    assert (data.node_keys(source[0]), data.node_keys(target[0])) == ("user 1", "user 51")

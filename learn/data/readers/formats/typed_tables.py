@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from .....ir.schema import EdgeType, Schema
+from .....ir.types import Edges
 from .....runtime.errors import InputError
 from .....runtime.node_types import NodeTypes, wrong_ends
 from .....runtime.serve.columns import Column, counted, listing, split_names
 from .....runtime.serve.direction import Links
 from .....runtime.serve.ids import TypedIds, distinct_ids
 from ...columns import Array
-from ...kinds import lone_relation, respelt, type_named_by
+from ...kinds import PAIRS, lone_relation, respelt, type_named_by
 from ...source import Options, Source, file_and_columns, respellings
 from ..parsing.edge_list import EdgeList, HashedIds, ids_in, read_edge_list
 from ..parsing.ends import columns_of_types, could_be, fitting_types, is_generic, type_in
@@ -62,16 +63,18 @@ def read_typed_tables(options: Options) -> Source:
     _add_relations(source, found, options)
     _finish(source, tables)
     source.notes = [*notes, *source.notes]
+    source.options |= {"two_sides": True} if options.remembered.get("two_sides") else {}
     return source
 
 
 def typed_pairs(name: str, file: Any, columns: list[str], source: Source, options: Options) -> tuple[EdgeList, Links]:
-    """A further relation among typed nodes. Its ends are of the types that are declared, named, or predicted."""
+    """A further relation among typed nodes. Pairs to score have the types of the relation that is predicted."""
     assert source.types is not None
-    schema, in_data = options.schema, list(source.typed_links or map(EdgeType._make, source.types.in_A))
-    declared = [each for each in schema.relations if each.name == name] or in_data
-    predicted = options.predict or options.remembered.get("predict")
-    declared = [each for each in declared if each.name in (name, predicted) or len(declared) == 1][:1]
+    declared = [each for each in options.schema.relations if each.name == name]
+    if not declared and (name == PAIRS or options.result == Edges(name)):
+        in_data = list(source.typed_links or map(EdgeType._make, source.types.in_A))
+        predicted = options.predict or options.remembered.get("predict")
+        declared = [each for each in in_data if each.name == predicted or len(in_data) == 1]
     known = _ids_by_type(source)
     wanted = Schema(source.types.names, tuple(each._replace(name=name) for each in declared))
     plain = replace(options, schema=wanted if declared else Schema(), endpoints=None, bipartite=False)
@@ -193,6 +196,8 @@ def _listed(
     name, wanted = (declared.name, [declared.source, declared.target]) if declared else (name, stated_types)
     file, columns = file_and_columns(given)
     stated = [part.partition("=") for part in split_names(columns or options.endpoints)]
+    if len(stated) not in (0, 2):
+        raise InputError(f"an edge has two ends, but {counted(len(stated), 'column')} of `{name or file}` are named")
     known = list(dict.fromkeys([*options.schema.types, *types_known, *(stated_types or ())]))
     usual = options.remembered.get("ends", {}).get(name, ())
 
@@ -224,7 +229,7 @@ def _declaration(name: str | None, options: Options) -> EdgeType | None:
         names = listing(relation.name for relation in schema.in_A) or "none"
         raise InputError(f"say which relation the edges are, with --edges NAME=FILE. The model has {names}")
     declared = next((relation for relation in schema.relations if relation.name == name), None)
-    if name is not None and schema.types and declared is None:
+    if name not in (None, PAIRS) and schema.types and declared is None:
         names = listing(relation.name for relation in schema.in_A) or "none"
         raise InputError(f"the model has no relation `{name}`: it has {names}")
     return declared
