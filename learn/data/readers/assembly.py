@@ -234,7 +234,7 @@ def _target(source: Source, options: Options) -> tuple[Axis | None, Any]:
     is_own = source.types is not None and source.y is not None  # then the reader has chosen among the types' labels
     if is_own or not split_names(options.target):
         return (source.target_axis, source.y) if source.y is not None else (None, None)
-    tables, target = source.tables(), options.target or ""
+    tables, target = source.tables(), "" if options.target is None else options.target
     own = {str(at) if isinstance(at, NodeType) else at.relation: at for at in tables if source.types and at != NODES}
     if isinstance(target, str) and (prefix := respelt(target.partition("=")[0])) in own and "=" in target:
         tables, target = {own[prefix]: tables[own[prefix]]}, target.partition("=")[2]

@@ -161,7 +161,7 @@ def test_a_default_weight_counts_by_every_way_in():
 def test_networkx_attributes_of_every_kind():
     torch, graph = pytest.importorskip("torch"), nx.Graph(name="g")
     for i, row in enumerate(torch.eye(2, dtype=torch.bfloat16, requires_grad=True)):
-        graph.add_node(i, v=row, flag=row[0], tags=["a", "b"][i:], more={}, train_mask=i == 0)
-    data = para.read_data(graph)
+        graph.add_node(i, v=row, flag=row[0], tags=["a", "b"][i:], more={}, train_mask=i == 0, y=i)
+    data = para.read_data(graph, target="y")
     assert (encoded(data), list(data.train)) == ({"v_1": [1, 0], "v_2": [0, 1], "flag": [1, 0]}, [True, False])
     assert "tags, more" in left_out(data)
