@@ -252,6 +252,8 @@ def _timed_links(
     past, batched = Past(history, diagram, feed, encodings, dtype), partial(_link_batches, diagram, task, dtype)
     windows = event_windows(past, predicted, split, overlapping, batched, rng)
     ranked = _ranked(diagram, predicted, report)
+    rounds = {part: [each.round() for each in windows[part]] for part in PARTS[1:] if ranked and windows[part]}
+    _report_samples(rounds, report)
     batches = {part: [each.batches for each in windows[part]] for part in PARTS}
     _describe(diagram, data, encodings, task, report)
     report(calendar.describe(data.options["dated"], sees_own_window=False))
@@ -267,7 +269,7 @@ def _timed_links(
         is_drawn=True,
         calendar=calendar,
         ranked=ranked,
-        rounds={part: [each.round() for each in windows[part]] for part in PARTS[1:] if ranked and windows[part]},
+        rounds=rounds,
         baselines={part: pair_baselines(windows[part], part) for part in PARTS[1:]},
         options={"predict": predicted.name} if predicted.name != "A" else {},
     )
@@ -292,12 +294,16 @@ def _ranked(diagram: Morphism, predicted: Predicted, report: Report) -> list[str
     return ranked
 
 
+def _report_samples(rounds: Mapping[str, Sequence[Round]], report: Report) -> None:
+    if any(each.contest.is_sample for part in rounds.values() for each in part):
+        report(f"rankings are measured on a fixed sample of {MOST_QUERIES:,} sources")
+
+
 def _of_links(diagram: Morphism, batches: LinkBatches, overlapping: Sequence[str], report: Report) -> dict[str, Any]:
     """The fields of a `Problem` that only link prediction has."""
     links, ranked = batches.links, _ranked(diagram, batches.links.predicted, report)
     rounds = rounds_of(links, batches.feed, overlapping) if ranked else {}
-    if any(each.contest.is_sample for part in rounds.values() for each in part):
-        report(f"rankings are measured on a fixed sample of {MOST_QUERIES:,} sources")
+    _report_samples(rounds, report)
     baselines = {part: overlap_baselines(batches, part, overlapping) for part in PARTS[1:]}
     options = {"predict": links.predicted.name} if links.predicted.name != "A" else {}
     return {"ranked": ranked, "rounds": rounds, "baselines": baselines, "options": options}

@@ -103,6 +103,17 @@ CASES = {
         lambda n: para.read_data(edges={"buys": n.buys, "sold": n.buys[["item", "user"]]}, predict="buys"),
     ),
     "triples": (ON_TRIPLES, "", lambda n: n.read(edges=n.add(n.edges, "kind"), relation="kind", directed=True)),
+    "edges, timed": (ON_EDGES, "", lambda n: n.read(edges=n.add(n.edges, "y", "time"), target="y", time="time")),
+    "links, timed by nodes": (ON_PAIRS, "", lambda n: n.read(nodes=n.add(n.nodes, "time"), time="time")),
+    "ranking, timed": (ON_PAIRS, "metric = mrr", lambda n: n.read(edges=n.add(n.edges, "time"), time="time")),
+    "ranking, typed and timed": (ON_PAIRS, "loss = bpr", lambda n: n.shop("time", time="time")),
+    "nodes, typed and timed": (
+        ON_NODES,
+        "",
+        lambda n: para.read_data(
+            nodes={"user": n.add(n.nodes, "y", "time")}, edges={"buys": n.add(n.buys, "time")}, target="y", time="time"
+        ),
+    ),
 }
 
 

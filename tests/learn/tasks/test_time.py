@@ -7,9 +7,10 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
-from learning import para_cli, write
+from learning import para_cli, rows_of, write
 
 import paralang as para
+from paralang.learn.data.dataset import EDGES
 
 pytestmark = pytest.mark.filterwarnings("ignore:unused")
 
@@ -109,8 +110,58 @@ def test_ages_count_windows_from_the_last_row_of_each():
     text = "context age : [edges(A)]\nlayer own(x) { return expand(age) + 0 * src(A, linear[1](x)) }\n"
     edges = pd.DataFrame({"source": 0, "target": 1, "when": np.arange(20) * 10, "y": np.arange(20) + 0.5})
     data = para.read_data(edges=edges, time="when", windows=7, target="y", directed=True)
-    text += "diagram main = embedding[4] | pair_relation ; distmult under pairs"
-    trained = para.train(para.loads(text), data, epochs=2)
+    trained = para.train(para.loads(text + "diagram main = own as own"), data, epochs=0)
+    assert trained.options["window_ends"] == [20, 50, 70, 100, 130, 160, 190]
+    ends = np.repeat(trained.options["window_ends"], [3, 3, 2, 3, 3, 3, 3])
+    assert trained.predict(data, at="own")[:, 0] == pytest.approx((ends - edges.when) / (130 / 5))
+
+
+def test_an_undirected_pair_counts_each_time(tmp_path):
+    file = write(tmp_path, edges_csv="source,target,when\na,b,1\nb,a,1\na,b,2\nb,a,3\na,b,3\na,b,3\nc,c,3\n")
+    data = para.read_data(file, time="when", undirected=True)
+    source, target, _ = data.graph.relation("A")
+    found = sorted(zip(data.times[EDGES], data.ids[source] + data.ids[target], strict=True))
+    assert found == sorted([*((when, ends) for when in (1, 2, 3, 3) for ends in ("ab", "ba")), (3, "cc")])
+
+
+def test_dates_are_remembered_and_a_window_is_reported(tmp_path):
+    _, edges = tables()
+    edges["when"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(edges.when, "D")).dt.strftime("%d/%m/%Y")
+    edges.to_csv(file := tmp_path / "edges.csv", index=False)
+    program, model = write(tmp_path, model_para=ON_EDGES), tmp_path / "m.safetensors"
+    given = [file, "--context", f"paid={file}:amount"]
+    options = ["--time", "when", "--target", "flag", "--directed", "--epochs", 2, "--json"]
+    run = para_cli("train", program, *given, *options, "-o", model)
+    assert "20 windows, in training 19.9 days long" in run.stderr and "280 / 60 / 60 edges, by time" in run.stderr
+    rows = rows_of(para_cli("predict", model, *given).stdout)
+    right = [row["prediction"] == flag for row, flag in zip(rows, edges.flag, strict=True)]
+    assert np.mean(right[340:]) == json.loads(run.stdout)["test"]["accuracy"]
+
+
+def test_an_explanation_sees_what_the_prediction_saw():
+    nodes, edges = tables()
+    trained = para.train(para.loads(ON_NODES), data := read(nodes, edges, "nodes"), epochs=2)
+    explanation = trained.explain(data, 40, target="a")
+    assert explanation.prediction == pytest.approx(trained.predict(data)[40, 0], abs=1e-4)
+    assert 40 <= max(map(int, explanation.by_neighbour)) < 46
+
+
+def test_a_model_that_is_trained_further_is_not_tested_on_what_it_learned():
+    nodes, edges = tables()
+    first = para.train(para.loads(ON_EDGES), read(nodes, edges, "edges"), epochs=1)
+    same = para.train(para.loads(ON_EDGES), read(nodes, edges, "edges"), epochs=1, init=first)
+    assert all(np.array_equal(same.split[part], rows) for part, rows in first.split.items())
+    with pytest.warns(UserWarning, match="has learned from"):
+        shorter = para.train(para.loads(ON_EDGES), read(nodes, edges[:360], "edges"), epochs=1, init=first)
+    assert shorter.split["val"].min() == 280 and shorter.split["test"].min() == 340
+
+
+def test_graphs_are_only_split_by_their_times():
+    nodes = pd.DataFrame({"id": range(40), "graph": np.arange(40) // 2, "size": np.arange(40) % 7})
+    graphs = pd.DataFrame({"graph": range(20), "year": 2020 - np.arange(20), "y": np.arange(20) % 2})
+    data = para.read_data(nodes=nodes, graphs=graphs, time="year", target="y")
+    trained = para.train(para.loads("dim classes\ndiagram main = linear[classes] ; pool_mean"), data, epochs=1)
+    assert sorted(trained.split["test"]) == [0, 1, 2] and trained.predict(data).shape == (20, 2)
 
 
 @pytest.mark.parametrize(
@@ -311,6 +362,13 @@ def test_an_emitted_module_takes_the_times_of_a_type(tmp_path):
     graph = module["graph"](links, {"order": edges.index, "buyer": nodes.id})
     found = module["predict"](graph, {"order": edges[["amount"]], "buyer": nodes[["size"]]}, {"time": edges.when})
     assert found[-15:] == pytest.approx(trained.predict(data)[385:400], abs=1e-5)
+
+
+def test_a_typed_explanation_sees_what_the_prediction_saw():
+    trained = para.train(para.loads(ON_TYPES), data := as_types(*tables()), epochs=2)
+    explanation = trained.explain(data, "order:50", target="no")
+    assert explanation.prediction == pytest.approx(trained.predict(data)[50, 0], abs=1e-4)
+    assert max(int(name[6:]) for name in explanation.by_neighbour if name.startswith("order:")) < 60
 
 
 def test_a_prepared_folder_keeps_its_times(tmp_path):

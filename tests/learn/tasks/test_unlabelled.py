@@ -9,6 +9,7 @@ from oracle import random_graph
 
 import paralang as para
 
+pytestmark = pytest.mark.filterwarnings("ignore:unused")
 UNIT = "layer unit(z) { return (sum(z * z) - 1) ** 2 }\n"
 
 
