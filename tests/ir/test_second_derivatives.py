@@ -7,8 +7,8 @@ from random_programs import graph_with_contexts, random_network
 
 from paralang.compiler.model import Model
 from paralang.compiler.transforms.vjp import reverse_network
-from paralang.ir import features, rows
-from paralang.ir.build import Adjacency, pointwise
+from paralang.ir import computed, features, rows
+from paralang.ir.build import Adjacency, pointwise, reduce_last
 from paralang.ir.dataflow import Outlet
 from paralang.ir.interpret import World, interpret
 from paralang.ir.leaves import constant, leaf, name_of
@@ -23,6 +23,7 @@ X, Y, Z = (leaf("data", name, Type(NODES, (2,))) for name in "xyz")
 W = leaf("data", "w", Type(None, (2, 2)))
 BINARY = "add sub mul div floor_div mod pow atan2 maximum minimum less less_equal equal not_equal"
 ARITY = {"where": 3, "mul_unless_zero": 2, "div_unless_zero": 2} | dict.fromkeys(BINARY.split(), 2)
+INDEX = pointwise("less", 1, reduce_last("sum", Z))
 USES = {
     **{name: op(*(X, Y, Z)[: ARITY.get(name, 1)]) for name, op in POINTWISE.items() if op is not DETACH},
     "reshape": features.reshape(X, (2, 1)),
@@ -39,6 +40,8 @@ USES = {
     "total": rows.TOTAL(X),
     "dense": rows.DENSE(X, W),
     "outer_sum": rows.OUTER_SUM(X, Y),
+    "lookup": computed.lookup(W, INDEX),
+    "tally": computed.TALLY(X, INDEX, attrs=computed.Tally(2)),
     "nonnegative": rows.NONNEGATIVE(X, attrs=rows.Check("x")),
 }
 
@@ -86,7 +89,7 @@ def positive(array):
 
 
 def test_every_primitive_with_a_derivative_is_tried():
-    known = [op for module in (features, rows) for op in vars(module).values() if isinstance(op, Primitive)]
+    known = [op for module in (computed, features, rows) for op in vars(module).values() if isinstance(op, Primitive)]
     assert {op.name for op in known if op.reverse} <= USES.keys()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from meaning import MATRIX, X, checked, evaluate, first_values, paths, run
 from numpy.testing import assert_allclose
-from oracle import assert_matches_interpreter, random_graph
+from oracle import assert_matches_interpreter, random_graph, random_typed_graph
 from scaling import assert_same_params, awkward_data
 
 import paralang as para
@@ -123,3 +123,12 @@ def test_sampling_takes_a_gradient_within_rows_and_refuses_one_along_edges():
     assert_same_params(trained("linear[4]", "fanout = 1000"), trained("linear[4]", ""))
     with pytest.raises(para.InputError, match="cannot be sampled"):
         trained("gcn[4]", "fanout = 2")
+
+
+@pytest.mark.parametrize(
+    "body", ["grad[per_relation[sage[2]] ; tanh ; only[paper]]", "only[author] ; grad[linear[2] ; sin]"]
+)
+def test_types_of_nodes_inside(body):
+    main = para.loads(f"nodes paper, author\ncontext writes : [paper, author]\ndiagram main = {body}")["main"]
+    graph = random_typed_graph(np.random.default_rng(0), main.morphism.schema)
+    assert_matches_interpreter(main.compile(features=3, dtype="float64"), graph)
