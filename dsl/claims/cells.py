@@ -14,7 +14,7 @@ from ..elaborate import composition, reparams
 from ..elaborate.boxes import Box, Wire, signature
 from ..elaborate.driver import ANY_SIZES, Applied, Outcome, applied, settle, supply_inputs
 from ..elaborate.elaboration import Elaboration
-from ..elaborate.networks import both_modes
+from ..elaborate.networks import both_modes, without_unreached
 from ..elaborate.signatures import has_leading
 from ..elaborate.solving import Sizes
 from ..elaborate.values import UNKNOWN, Env, Value, is_adjacency
@@ -178,7 +178,8 @@ def _reparameterised(run: Elaboration, by: s.Syntax, env: Env, left: Applied, ri
         declared = run.slots
     if run.diagnostics:
         raise ParaError([])
-    for slot in (*declared, *(slot for path, slot in left.slots.items() if path not in values)):
+    dropped = left.network.params.keys() - without_unreached([left.network])[0].params.keys()
+    for slot in (*declared, *(slot for path, slot in left.slots.items() if path not in {*values, *dropped})):
         if slot.path not in right.slots or right.slots[slot.path].port != slot.port:
             title = f"nothing gives a value to `{slot.path}`"
             raise fault(title, by.span, hint=f"assign it, or let the right side have `{slot.path}` : {slot.leaf.type}")

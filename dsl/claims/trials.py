@@ -227,7 +227,8 @@ def _with_whole_indices(order: Sequence[Node], world: World, random: np.random.G
     inputs = dict(world.inputs)
     for table, index in (node.args for node in order if node.op is LOOKUP):
         for node in (node for node in topological([index]) if role_of(node) in ("data", "context")):
-            inputs[node.attrs[:2]] = random.integers(table.type.shape[0], size=world.shape(node.type)).astype(float)
+            entries = world.shape(table.type)[0]
+            inputs[node.attrs[:2]] = random.integers(entries, size=world.shape(node.type)).astype(float)
     return replace(world, inputs=inputs)
 
 

@@ -140,6 +140,9 @@ def counting_names(run: Elaboration) -> Iterator[None]:
 
 def _apply_leaf(run: Elaboration, diagram: Value, wires: Wires, span: Span, places: Places) -> Wires:
     if isinstance(diagram, BuiltIn):
+        if diagram.setting_names and diagram.settings is None:
+            hint = f"write `{diagram.name}[{', '.join(diagram.setting_names)}]`"
+            raise fault(f"`{diagram.name}` needs settings", span, hint=hint)
         count = max(len(diagram.wires), len(wires) if diagram.takes_more else 0)
         wires = fitted(f"`{diagram.name}`", count, wires, span, places) if diagram.wires or places else wires[:0]
         return use(run, diagram, wires, places_of(wires, span, places), span)

@@ -24,8 +24,6 @@ _BROADCASTING = _ON_NUMBERS | {"add", "mul"}
 def use(run: Elaboration, built_in: BuiltIn, values: Sequence[Value], places: Sequence[Span], span: Span) -> Wires:
     """The results for arguments of the right count. `places` are theirs."""
     name, settings = built_in.name, built_in.settings or ()
-    if built_in.setting_names and built_in.settings is None:
-        raise fault(f"`{name}` needs settings", span, hint=f"write `{name}[{', '.join(built_in.setting_names)}]`")
     note_effect(run, name, span)
     if UNKNOWN in (*values, *settings):
         return [UNKNOWN] * {"copy": 2, "swap": 2, "discard": 0}.get(name, 1)

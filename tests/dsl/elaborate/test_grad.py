@@ -86,6 +86,7 @@ assert size(grad[linear[4] ; linear[2]] ; id | discard) == size(linear[4] ; line
     ("diagram", "message"),
     [
         ("grad", "`grad` needs settings"),
+        ("id\nlayer f(x) { return grad(x) }", "`grad` needs settings"),
         ("grad[3]", "expected a diagram, but this is the number 3"),
         ("grad[sin][cos]", "has its settings already"),
         ("A | id ; grad[matmul]", "an adjacency gets no gradient"),

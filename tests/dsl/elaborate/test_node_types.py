@@ -157,6 +157,17 @@ def test_cells_and_properties():
     assert program.cells == {"product": "proved", "all_relations": "tested", "same_weights": "tested"}
 
 
+def test_a_cell_needs_no_value_for_a_parameter_that_is_dropped():
+    by = "{ per_type.paper.weight.W = weight.W }"
+    cell = f"{SCHEMA}cell c : per_type[weight[2]] ; only[%s] => weight[2] ; only[%s] by {by}"
+        SCHEMA
+        + "cell c : per_type[weight[2]] ; only[%s] => weight[2] ; only[%s] by { per_type.paper.weight.W = weight.W }"
+    )
+    assert para.loads(cell % ("paper", "paper")).cells["c"] in ("proved", "tested")
+    with pytest.raises(para.ParaError, match=r"nothing gives a value to `per_type\.author\.weight\.W`"):
+        para.loads(cell % ("author", "author"))
+
+
 def test_a_schema_from_outside_is_declared_in_the_source():
     generic = para.loads("dim paper = 3\ndiagram main = per_relation[sage[paper]] ; relu\nassert size(main) > 0")[
         "main"
