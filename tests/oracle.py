@@ -83,12 +83,14 @@ def with_rounding_errors(outputs, world, dtype, error, trial):
         value = np.asarray(node.op.evaluate(world, node, *args), np.float64)
         if node.op in (DENSE, OUTER_SUM, TOTAL) or (node.op in (SEGMENT, REDUCE) and node.attrs.kind == "sum"):
             size = node.op.evaluate(world, node, *map(np.abs, args))
-        elif node.op.name in ("add", "sub") and node in inexact and trial % 2:  # in the others, `x - x` stays 0
-            size = np.abs(args[0]) + np.abs(args[1])
+        elif node.op.name in ("add", "sub") and node in inexact and len(set(node.args)) > 1 and trial % 2:
+            size = np.abs(args[0]) + np.abs(args[1])  # in the other trials, equal rows still differ by 0
         else:
             size = np.abs(value) * (node.op.name in ("add", "sub", "mul", "div", "mod", *ROUNDING))
         # The error is a function of the value, so that rows which are tied stay tied.
-        wobble = np.sin((value.view(np.uint64) % np.uint64(1_000_003)) * (trial + 1.0) + trial + len(values))
+        wobble = np.sin(
+            (np.asarray(value + 3 * size).view(np.uint64) % 1_000_003) * (trial + 1.0) + trial + len(values)
+        )
         values[node] = np.where(np.isfinite(value), value + error * size * wobble, value).astype(dtype).astype(float)
     return [values[node] for node in outputs]
 
