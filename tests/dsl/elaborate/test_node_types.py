@@ -160,9 +160,6 @@ def test_cells_and_properties():
 def test_a_cell_needs_no_value_for_a_parameter_that_is_dropped():
     by = "{ per_type.paper.weight.W = weight.W }"
     cell = f"{SCHEMA}cell c : per_type[weight[2]] ; only[%s] => weight[2] ; only[%s] by {by}"
-        SCHEMA
-        + "cell c : per_type[weight[2]] ; only[%s] => weight[2] ; only[%s] by { per_type.paper.weight.W = weight.W }"
-    )
     assert para.loads(cell % ("paper", "paper")).cells["c"] in ("proved", "tested")
     with pytest.raises(para.ParaError, match=r"nothing gives a value to `per_type\.author\.weight\.W`"):
         para.loads(cell % ("author", "author"))
