@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.model import predictor
+from ...compiler.passes.sparsify import NARROWEST
 from ...compiler.transforms.derived import picks_edges
 from ...compiler.transforms.layered import Layer, layered, obstacle
 from ...compiler.transforms.sampled import Hop
@@ -52,6 +53,8 @@ def array_of(leaf: Node, network: Network, feed: Feed, values: Values) -> Any:
 
 def as_kernels_read(array: Any, dtype: str, store: Store = DISK) -> Any:
     """Converts a dense array once, which would otherwise happen for each portion that reads it in place."""
+    if is_sparse(array) and array.shape[1] < NARROWEST:  # kernels read it as dense
+        array = array.toarray()
     if is_sparse(array) or not array.ndim or (array.dtype == dtype and array.flags.c_contiguous):
         return array
     return store.piecewise(lambda part: np.ascontiguousarray(part, dtype), array)

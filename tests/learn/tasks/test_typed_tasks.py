@@ -252,3 +252,12 @@ def test_a_further_relation_finds_its_ends_by_type(tmp_path):
     data = para.read_data(**given, context={"knows": knows})
     source, target, _ = data.graph.relation("knows")
     assert (data.node_keys(source[0]), data.node_keys(target[0])) == ("user 1", "user 51")
+
+
+def test_a_database_with_few_sparse_features_is_sampled_from_a_prepared_folder(tmp_path):
+    shop = EXAMPLES / "shop"
+    options = [f"--nodes={name}={shop / name}s.csv" for name in ("customer", "product", "order")]
+    options += [f"--edges={name}s={shop / 'orders.csv'}:order_id,{name}_id" for name in ("customer", "product")]
+    para_cli("prepare", *options, "--target", "hobby", "-o", tmp_path / "shop")
+    program = para.loads(f"{GENERIC}\ntrain main {{\nfanout = [8, 8]\nbatch = 32\n}}")
+    assert para.train(program, para.read_data(tmp_path / "shop"), epochs=15).metrics["test"]["accuracy"] > 0.8
