@@ -1,8 +1,9 @@
 """From a `PlanKey` to its plan: the forward map, its passes, what is derived from it, more passes, and the schedule."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 from ..ir.analysis.dependence import varying
@@ -19,6 +20,7 @@ from ..ir.rows import DENSE, GATHER, SEGMENT, TOTAL, map_of
 from ..ir.types import NODES, Dst, Included, Looped, NodeType, is_nodes
 from ..runtime.binder import Binder
 from ..runtime.cpu.target import CPU
+from ..runtime.errors import InputError
 from ..runtime.key import PlanKey, Signature
 from ..runtime.plan import CALL, GRAPH, PULLBACK
 from ..runtime.runner import Runner
@@ -45,10 +47,32 @@ class Backend(NamedTuple):
     target: Target
     assembly: type[Assembly]
     code: Callable[[str, str], Any]  # from a kernel's text and a dtype, through a cache
+    binder: type[Binder] = Binder
 
 
-BACKENDS = {"cpu": Backend(CPU, CpuAssembly, cached_code)}
+def _gpu_backend(number: int) -> Backend:
+    from .cuda.backend import Gpu, GpuAssembly, GpuBinder, gpu_code
+
+    return Backend(gpu := Gpu(number), GpuAssembly, cache(partial(gpu_code, gpu)), GpuBinder)
+
+
+# Each is made when it is first asked for, from the number of a device.
+BACKENDS = {"cpu": lambda number: Backend(CPU, CpuAssembly, cached_code), "cuda": _gpu_backend}
 _MOST_LEVELS = 6
+
+
+@cache
+def backend(device: str) -> Backend:
+    kind, _, number = device.partition(":")
+    return BACKENDS[kind](int(number or 0))
+
+
+def checked_device(device: Any) -> str:
+    """Its name for a `PlanKey`. One that cannot be used is refused now."""
+    if not re.fullmatch("cpu|cuda(:(0|[1-9][0-9]*))?", name := str(device)):
+        raise InputError(f"device must be cpu, cuda, or one such as cuda:1, not {device!r}")
+    backend(name := name.removesuffix(":0"))
+    return name
 
 
 @lru_cache(maxsize=64)
@@ -76,9 +100,9 @@ def compile(key: PlanKey) -> Compiled:
 
 
 def load(key: PlanKey) -> Runner:
-    compiled, backend = compile(key), BACKENDS[key.target]
-    kernels = {name: backend.code(body, key.dtype) for name, body in compiled.bodies.items()}
-    return Runner(key, compiled.plan, backend.target, kernels)
+    compiled, (target, _, code, _) = compile(key), backend(key.target)
+    kernels = {name: code(body, key.dtype) for name, body in compiled.bodies.items()}
+    return Runner(key, compiled.plan, target, kernels)
 
 
 def binder(key: PlanKey) -> Binder:
@@ -88,7 +112,7 @@ def binder(key: PlanKey) -> Binder:
         key = key._replace(optimisations=key.optimisations._replace(skip_rows=False))  # pairs are counted in order
     takes_rows = key.fixed_inputs and signature.on_nodes
     depth = deepest_level(_forward_map(key._replace(some_rows=True)), _MOST_LEVELS) if takes_rows else -1
-    return Binder(key, signature, load, depth)
+    return backend(key.target).binder(key, signature, load, depth)
 
 
 def signature_of(network: Network) -> Signature:
@@ -162,4 +186,4 @@ def _lower(key: PlanKey, program: Dataflow, stages: dict[Outlet, int]) -> Compil
         stage = GRAPH if is_early else stages.get(outlet, CALL)
         outputs[outlet] = OUTPUT(node, attrs=Output(stage, outlet))
     last = max([PULLBACK if key.call == "vjp" else CALL, *stages.values()])
-    return BACKENDS[key.target].assembly(lift(Dataflow(outputs, program.origins), key), key).result(last)
+    return backend(key.target).assembly(lift(Dataflow(outputs, program.origins), key), key).result(last)

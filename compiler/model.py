@@ -25,13 +25,17 @@ class Model(CompiledModel):
         network: Callable[[bool], Network],
         dtype: DTypeLike = "float32",
         optimisations: Optimisations = ALL_OPTIMISATIONS,
+        device: str = "cpu",
     ) -> None:
         self.network = network_for = cache(network)
-        self._recipe = network, dtype, optimisations
+        self.device = engine.checked_device(device)
+        self._recipe = network, dtype, optimisations, device
         key = PlanKey(None, dtype=checked_dtype(dtype), optimisations=optimisations)
 
         def binder_for(training: bool, call: Any, input_gradient: bool) -> Binder:
-            return engine.binder(key._replace(network=network_for(training), call=call, input_gradient=input_gradient))
+            target = "cpu" if call == "init" else self.device  # so that a seed gives one set of values everywhere
+            own = key._replace(network=network_for(training), call=call, target=target, input_gradient=input_gradient)
+            return engine.binder(own)
 
         super().__init__(engine.signature_of(network_for(False)), key.dtype, binder_for)
 
@@ -45,10 +49,12 @@ def predictor(
     dtype: DTypeLike = "float32",
     outputs: Sequence[Node] | None = None,
     optimisations: Optimisations = ALL_OPTIMISATIONS,
+    device: str = "cpu",
 ) -> Binder:
     """For a network's `outputs`, or any others of its values, on inputs that are bound and parameters that change."""
     network = network if outputs is None else replace(network, outputs=tuple(outputs))
-    return engine.binder(PlanKey(network, dtype=checked_dtype(dtype), fixed_inputs=True, optimisations=optimisations))
+    key = PlanKey(network, dtype=checked_dtype(dtype), fixed_inputs=True, optimisations=optimisations)
+    return engine.binder(key._replace(target=engine.checked_device(device)))
 
 
 def checked_dtype(dtype: DTypeLike) -> str:

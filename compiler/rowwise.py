@@ -78,10 +78,12 @@ class _Sample(Bound):
 
 
 class RowwiseTrainer(Trainer):
-    def __init__(self, objective: Objective, dtype: str, add_up: AddUp | None, unite: Unite) -> None:
+    def __init__(
+        self, objective: Objective, dtype: str, add_up: AddUp | None, unite: Unite, device: str = "cpu"
+    ) -> None:
         tables, updates = tables_of(objective), objective.updates
         as_gradients = {path: Update(param, gradient_of(param)) for path, param in tables.items()}
-        super().__init__(replace(objective, updates={**updates, **as_gradients}), dtype, add_up=add_up)
+        super().__init__(replace(objective, updates={**updates, **as_gradients}), dtype, add_up=add_up, device=device)
         self._lenses, self._unite = [_Lens(param, updates[path], dtype) for path, param in tables.items()], unite
         state = {name: piece for path in tables for name, piece in updates[path].state.items()}
         self._of_tables = engine.binder(PlanKey(Network((), (), state=state), "init", dtype))
@@ -121,11 +123,6 @@ class _RowwiseRun(Run):
                 rows[path] = array.reshape(tables[path].shape)
 
     @property
-    def values(self) -> Arrays:
-        variables = self.variables
-        return {path: variables[path] for path in self._paths}
-
-    @property
     def variables(self) -> Arrays:
         return super().variables | self._tables
 
@@ -138,7 +135,9 @@ class _RowwiseRun(Run):
         assert isinstance(batch, _Sample)
         for lens in self._lenses:
             rows = batch.rows[lens.path]
-            lens.read(self._tables, rows, self.steps + 1, self._rows[self.steps % 2][lens.path][: len(rows)])
+            lens.read(self._tables, rows, self.steps + 1, seen := self._rows[self.steps % 2][lens.path][: len(rows)])
+            if self._mirror:
+                self._mirror.send(seen)
         super().prepare(batch)
 
     def profile(self, batch: Bound, seconds: float = 0.5) -> Any:
@@ -154,6 +153,8 @@ class _RowwiseRun(Run):
         for lens in (lens for lens in self._lenses if lens.path in reached and not lens.is_frozen):
             rows = batch.rows[lens.path]
             gradient = self._rows[self.steps % 2][lens.path][: len(rows)]
+            if self._mirror:
+                self._mirror.fetch(gradient)
             if self._add_up:
                 own, rows = (rows, gradient), self._unite(rows)
                 gradient = np.zeros((len(rows), *gradient.shape[1:]), self._dtype)

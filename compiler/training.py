@@ -23,6 +23,7 @@ from .model import checked_dtype
 from .report import KernelProfile, profile
 
 AddUp = Callable[[NDArray[Any]], None]
+_ALIGNED = 4  # numbers: a GPU reads so many at a time, from a multiple of their size
 
 
 class Trainer:
@@ -39,10 +40,12 @@ class Trainer:
         optimisations: Optimisations = ALL_OPTIMISATIONS,
         add_up: AddUp | None = None,
         renewed: str | None = None,
+        device: str = "cpu",
     ) -> None:
         self._add_up, self._target = add_up, name_of(objective.target)
         key = PlanKey(objective, "step", checked_dtype(dtype), fixed_inputs=True, optimisations=optimisations)
-        self.binder = engine.binder(key._replace(shared=add_up is not None, renewed=renewed))
+        key = key._replace(target=engine.checked_device(device), shared=add_up is not None, renewed=renewed)
+        self.binder = engine.binder(key)
         state = {name: piece for update in objective.updates.values() for name, piece in update.state.items()}
         self._initialiser = engine.binder(PlanKey(Network((), (), state=state), "init", key.dtype))
 
@@ -88,7 +91,9 @@ class Run:
     ) -> None:
         self.steps, self.is_shared = 0, add_up is not None
         self._seed, self._dtype, self._add_up = checked_seed(seed), np.dtype(key.dtype), add_up
-        self._paths, self._allocate = list(values), engine.BACKENDS[key.target].target.allocate
+        target = engine.backend(key.target).target
+        self._paths, self._allocate, self._mirror = list(values), target.allocate, target.mirror
+        self._fetched = 0  # with a mirror, the host has the variables as they were after so many steps
         self._arrays: tuple[Arrays, Arrays] = ({}, {})
         self._addresses: tuple[dict[str, int], dict[str, int]] = ({}, {})
         self._frames: dict[Runner, _Wired] = {}
@@ -100,15 +105,21 @@ class Run:
                 array, addresses[name] = self._allocate(given.size, self._dtype)
                 arrays[name] = array.reshape(given.shape)
                 arrays[name][...] = given
+        self._send_variables()
 
     @property
     def values(self) -> Arrays:
         """The model's parameters and state. Later steps write over these arrays."""
-        return {path: self._arrays[self.steps % 2][path] for path in self._paths}
+        variables = self.variables
+        return {path: variables[path] for path in self._paths}
 
     @property
     def variables(self) -> Arrays:
         """The `values`, and the optimisers' state: with `steps`, all that a step changes."""
+        if self._mirror and self._fetched != self.steps:
+            for array in self._arrays[self.steps % 2].values():
+                self._mirror.fetch(array)
+            self._fetched = self.steps
         return self._arrays[self.steps % 2]
 
     def restore(self, variables: Mapping[str, Any], steps: int) -> None:
@@ -117,6 +128,13 @@ class Run:
             for name, array in arrays.items():
                 array[...] = variables[name]
         self.steps = steps
+        self._send_variables()
+
+    def _send_variables(self) -> None:
+        if self._mirror:
+            for array in (array for arrays in self._arrays for array in arrays.values()):
+                self._mirror.send(array)
+            self._fetched = self.steps
 
     def step(self, batch: Bound, meanwhile: Callable[[], None] | None = None) -> float:
         """Returns the loss before the update. If that is not finite, or `meanwhile` raises, nothing changes."""
@@ -124,9 +142,15 @@ class Run:
         frame.execute(CALL, meanwhile)
         if add_up := self._add_up:
             for stage, totals in enumerate(shares, CALL + 1):
+                if self._mirror:
+                    self._mirror.fetch(totals)
                 add_up(totals)
+                if self._mirror:
+                    self._mirror.send(totals)
                 frame.make_room(stage, batch.runner.stages[stage].first)  # an earlier one may have computed edges
                 frame.execute(stage)
+        if self._mirror:
+            self._mirror.fetch(self._loss)
         loss = self._loss.item()
         self.steps += isfinite(loss)
         return loss
@@ -145,6 +169,8 @@ class Run:
             self._attach(wired, batch)
         frame.words[slots] = addresses[self.steps % 2]
         self._step[0] = self.steps + 1
+        if self._mirror:
+            self._mirror.send(self._step)
         frame.set_seed(self._seed % 2**32 + ((self.steps + 1 + (self._seed >> 32)) << 32))
         return wired
 
@@ -156,8 +182,10 @@ class Run:
         own: dict[str, int] = {}
         shares = []
         for stage in stages[:-1]:  # its totals lie side by side, for one exchange
-            starts = np.cumsum([0, *(prod(frame.shape(slot)) for _, slot in stage.results)]).tolist()
+            sizes = (-(-prod(frame.shape(slot)) // _ALIGNED) * _ALIGNED for _, slot in stage.results)
+            starts = np.cumsum([0, *sizes]).tolist()
             totals, first = self._allocate(starts.pop(), self._dtype)
+            totals[:] = 0
             own |= {
                 slot.name: first + at * totals.itemsize for (_, slot), at in zip(stage.results, starts, strict=True)
             }

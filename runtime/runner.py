@@ -36,6 +36,8 @@ class Runner:
         self._constants, address = target.allocate(len(constants), self.dtype)
         with np.errstate(over="ignore"):
             self._constants[:] = list(constants.values())
+        if target.mirror:
+            target.mirror.send(self._constants)
         self.words = np.zeros(len(plan.slots), np.int64)
         self.words[list(constants)] = address + self.dtype.itemsize * np.arange(len(constants))
         self.bound_slots = np.array(self.stages[GRAPH].outliving, np.intp)
@@ -125,6 +127,8 @@ class Frame:
         stage = self._stages[number]
         self._begin(number, stage.first, request)
         self.execute(number, request=request)
+        if self._target.mirror:
+            self._fetch(i for i, _ in stage.returned)
         results: Results = defaultdict(dict)
         for i, result in stage.returned:
             results[result.role][result.name] = self.values[i]
@@ -156,6 +160,8 @@ class Frame:
         for following in stage.rest:
             if leg.steps:
                 self.launcher.run(leg.table, self.words, self._most_rows[leg.table], None)
+                if self._target.mirror:
+                    self._fetch(leg.steps[-1].gives)
             self._begin(number, leg := following, request)
         if meanwhile or leg.steps:
             self.launcher.run(leg.table, self.words, self._most_rows[leg.table], meanwhile)
@@ -170,6 +176,11 @@ class Frame:
 
     def shape(self, slot: Argument | Result) -> tuple[int, ...]:
         return slot.shape if slot.rows is None else (self.values[slot.rows], *slot.shape)
+
+    def _fetch(self, slots: Iterable[int]) -> None:
+        assert self._target.mirror
+        for i in slots:
+            self._target.mirror.fetch(self.values[i])
 
     def _begin(self, number: int, leg: Leg, request: Any) -> None:
         self.fill(leg, request)

@@ -22,7 +22,19 @@ class Launcher(Protocol):
         """Runs some steps of the last run again, to time them."""
 
 
+class Mirror(Protocol):
+    """Copies an array from `allocate`, or consecutive rows of one, between the host and where kernels have it."""
+
+    def send(self, array: NDArray[Any]) -> None: ...
+
+    def fetch(self, array: NDArray[Any]) -> None: ...
+
+
 class Target(Protocol):
+    @property
+    def mirror(self) -> Mirror | None:
+        """None if kernels work in the host's own memory."""
+
     def require(self, size: int) -> None:
         """Raises `InputError` unless so many bytes can be had."""
 

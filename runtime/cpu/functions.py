@@ -90,7 +90,7 @@ def floor_div(a: Block, b: Block) -> Block:
     return _select(_holds("==", b, 0), a / b, nearly_whole.call("rint"))
 
 
-def _polynomial(x: Block, coefficients: Sequence[float]) -> Block:
+def polynomial(x: Block, coefficients: Sequence[float]) -> Block:
     result = x.filled(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
@@ -99,12 +99,12 @@ def _polynomial(x: Block, coefficients: Sequence[float]) -> Block:
 
 def _small_expm1(x: Block) -> Block:
     """exp(x) - 1 for |x| up to log(2) / 2."""
-    return x * _polynomial(x, [1 / math.factorial(i + 1) for i in range(_precision(x).exp_terms)])
+    return x * polynomial(x, [1 / math.factorial(i + 1) for i in range(_precision(x).exp_terms)])
 
 
 def _log_ratio(s: Block) -> Block:
     """log((1 + s) / (1 - s)) for |s| up to 1 / 3."""
-    return s * _polynomial(s * s, [2 / (2 * i + 1) for i in range(_precision(s).atanh_terms)])
+    return s * polynomial(s * s, [2 / (2 * i + 1) for i in range(_precision(s).atanh_terms)])
 
 
 _LOG2_HIGH = 355 / 512  # so few bits that its product with an exponent is exact
@@ -182,7 +182,7 @@ def _wave(x: Block, name: str) -> Block:
         rest = fma(shifted - rounder, -float.fromhex(part), rest)
     quarters = shifted.cast("bitcast", p.integer) + int(name == "cos")
     odd, even = (
-        _polynomial(rest * rest, [(-1) ** i / math.factorial(2 * i + first) for i in range(size + 1)])
+        polynomial(rest * rest, [(-1) ** i / math.factorial(2 * i + first) for i in range(size + 1)])
         for first in (1, 0)
     )
 
@@ -219,7 +219,7 @@ def atan2(y: Block, x: Block) -> Block:
     ratio = _select(_holds("==", rise, run), less(x.filled(0), run), minimum(rise, run) / maximum(rise, run))
     is_wide = _holds(">", ratio, math.tan(math.pi / 8))
     t = _select(is_wide, (ratio - 1) / (ratio + 1), ratio)
-    angle = t * _polynomial(t * t, [(-1) ** i / (2 * i + 1) for i in range(_precision(x).atanh_terms + 3)])
+    angle = t * polynomial(t * t, [(-1) ** i / (2 * i + 1) for i in range(_precision(x).atanh_terms + 3)])
     angle = _select(is_wide, angle + math.pi / 4, angle)
     angle = _select(_holds(">", rise, run), neg(angle) + math.pi / 2, angle)
     angle = _select(_holds("<", x.filled(1).call("copysign", x), 0), neg(angle) + math.pi, angle)
@@ -232,8 +232,8 @@ def erf(x: Block) -> Block:
     series = [2 / math.sqrt(math.pi) * (-1) ** i / (math.factorial(i) * (2 * i + 1)) for i in range(7)]
     # Abramowitz and Stegun, formula 7.1.26
     t = x.filled(1) / fma(absolute(x), 0.3275911, 1)
-    tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(neg(x * x))
-    return _select(_holds("<", absolute(x), 0.6), x * _polynomial(x * x, series), (1 - tail).call("copysign", x))
+    tail = t * polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(neg(x * x))
+    return _select(_holds("<", absolute(x), 0.6), x * polynomial(x * x, series), (1 - tail).call("copysign", x))
 
 
 def _erf_by_lane(vector: Any) -> Any:

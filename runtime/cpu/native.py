@@ -31,6 +31,17 @@ def builder() -> Any:
     return _builders[-1]
 
 
+@contextmanager
+def writing(function: Any, kind: Any = llvm.IRBuilder) -> Iterator[None]:
+    _builders.append(kind(function.append_basic_block("entry")))
+    try:
+        builder().branch(start := function.append_basic_block("start"))  # stack slots go before this
+        builder().position_at_end(start)
+        yield
+    finally:
+        _builders.pop()
+
+
 class Machine(NamedTuple):
     vector_bytes: int
     registers: int
@@ -211,13 +222,8 @@ class Native:
         module.triple, module.data_layout = _processor()[0], str(processor.target_data)
         function = llvm.Function(module, llvm.FunctionType(I64, [I64] * ARITY), name)
         function.attributes.add("nounwind")
-        _builders.append(llvm.IRBuilder(function.append_basic_block("entry")))
-        try:
-            builder().branch(start := function.append_basic_block("start"))  # stack slots go before this
-            builder().position_at_end(start)
+        with writing(function):
             builder().ret(raw(self._body(*map(Int, function.args)) or 0))
-        finally:
-            _builders.pop()
         parsed, options = binding.parse_assembly(str(module)), binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         passes = binding.create_pass_builder(processor, options)

@@ -20,6 +20,8 @@ _REMEDY = ": narrow the model, or train on samples with `fanout`"
 
 
 class Cpu:
+    mirror = None
+
     def require(self, size: int) -> None:
         """The system would grant more than it has, and kill the process when a kernel first touched it."""
         if size > _MEMORY:

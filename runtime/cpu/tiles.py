@@ -69,9 +69,7 @@ class Tile:
         return builder().load(self.operand().pointer(self.element))
 
     def noise_key(self) -> Block:
-        seed, salt = self.operand(), self.operand()
-        low, high, salted = (self.integers(number, 1, 1) for number in (seed, seed >> 32, salt))
-        return mix_bits(mix_bits(mix_bits(low) + high) + salted)
+        return noise_key_of(self, self.operand(), self.operand())
 
     def scratch(self, rows: Rows, width: int) -> Array:
         """Room for this tile's part of a value, indexed like the whole."""
@@ -100,6 +98,11 @@ class Tile:
 
     def integers(self, number: Int, rows: int, width: int) -> Block:
         return splat(builder().trunc(number.value, I32), rows, width, self.lanes)
+
+
+def noise_key_of(tile: Any, seed: Int, salt: Int) -> Block:
+    low, high, salted = (tile.integers(number, 1, 1) for number in (seed, seed >> 32, salt))
+    return mix_bits(mix_bits(mix_bits(low) + high) + salted)
 
 
 def partial_bytes(width: int, size: int) -> int:

@@ -1,0 +1,1 @@
+"""The compiler's side of the GPU target."""
