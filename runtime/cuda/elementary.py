@@ -11,7 +11,7 @@ from ..cpu.native import I32, Int, as_long_as, builder, variable
 from ..cpu.vectors import Block, element_bytes
 
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)  # their sum, to 160 bits
-_LARGEST_ANGLE = 2.0**45
+_HUGE_ANGLE = 2.0**45
 _SQUARINGS = 6
 
 
@@ -64,7 +64,7 @@ def _is_odd(whole: Block) -> Block:
 
 def _sine(x: Block, quarter_turns: int) -> Block:
     """Of an angle that many right angles further. A huge one is right to within its own last digit."""
-    is_huge = less(x.filled(_LARGEST_ANGLE), absolute(x))
+    is_huge = less(x.filled(_HUGE_ANGLE), absolute(x))
     x = where(is_huge, where(is_huge, x, x.filled(0)).map(builder().frem, 2 * math.pi), x)
     turns = (x * (2 / math.pi)).call("rint")
     for part in _HALF_PI:

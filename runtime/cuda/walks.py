@@ -20,8 +20,8 @@ from ..cpu.vectors import Block, assemble, element_bytes
 from .launches import GpuKernel, Launch, Thread, Word, always, parts_of, scaled
 from .ptx import VECTOR_BYTES, index_at, read_global, write_global
 
-PIECE = 64  # the most edges, or shares of a total, that one thread goes through
-_MOST_SHARES = PIECE * PIECE
+PIECE_TERMS = 64  # the most edges, or shares of a total, that one thread goes through
+_MOST_SHARES = PIECE_TERMS * PIECE_TERMS
 _SHARED_NUMBERS = 4 << 20  # in all the shares of one total
 _FEWEST_TERMS = 16  # that are worth a share
 
@@ -194,23 +194,23 @@ class SortedWalk(Walk):
         return lo.now
 
     def of(self, at: Cursor) -> Piece:
-        """A row's thread takes its first `PIECE` edges. An earlier launch of the same function takes the other pieces.
+        """A row's thread takes its first `PIECE_TERMS` edges. An earlier launch of the same function takes the other pieces.
 
-        Those start at least `PIECE` edges apart, so each has a number of its own: its first edge divided by `PIECE`.
+        Those start at least `PIECE_TERMS` edges apart, so each has a number of its own: its first edge divided by `PIECE_TERMS`.
         """
         assert isinstance(at.first, Int)
-        tile, item, all_pieces, is_first = self.tile, Int(at.first.value), parts_of(self.count, PIECE), always(1)
+        tile, item, all_pieces, is_first = self.tile, Int(at.first.value), parts_of(self.count, PIECE_TERMS), always(1)
 
         def pieces(words: Any) -> int:
-            return all_pieces(words) if self._longest(words) > PIECE else 0
+            return all_pieces(words) if self._longest(words) > PIECE_TERMS else 0
 
         tile.thread.before.append((pieces, {is_first: always(0)}))
         is_later, row = tile.word(is_first).equals(0), Counter(item)
         with when(is_later):
-            row.now = self.owner(item * PIECE)
+            row.now = self.owner(item * PIECE_TERMS)
         at.first.value = row.now.value  # the text has not used it yet
         lo, hi = self.start(at.first), self.start(at.first + 1)
-        start = pick(is_later, lo + (item * PIECE - lo + PIECE - 1) // PIECE * PIECE, lo)
+        start = pick(is_later, lo + (item * PIECE_TERMS - lo + PIECE_TERMS - 1) // PIECE_TERMS * PIECE_TERMS, lo)
         with when(is_later & (start.equals(lo) | (start >= hi))):
             builder().ret_void()
         return Piece(tile, start, hi, item, is_later, pieces)
@@ -227,17 +227,17 @@ class Piece:
 
     def adding(self, at: Cursor, *sums: Running) -> Iterator[At]:
         """A later piece leaves its sums in memory, and the first adds those to its own."""
-        for edge in loop(self.lo, least(self.lo + PIECE, self.hi)):
+        for edge in loop(self.lo, least(self.lo + PIECE_TERMS, self.hi)):
             yield replace(at, first=edge, owner=at.first)  # type: ignore[arg-type]
         arrays = [self.tile.temporary(self.count, self.tile.width or running.now.width) for running in sums]
         with when(self.is_later):
             for array, running in zip(arrays, sums, strict=True):
                 array[replace(at, first=self.number)] = running.now
             builder().ret_void()
-        with when(self.hi - self.lo > PIECE):
-            for turn in _turns(at, (self.hi - self.lo - 1) // PIECE, sums):
+        with when(self.hi - self.lo > PIECE_TERMS):
+            for turn in _turns(at, (self.hi - self.lo - 1) // PIECE_TERMS, sums):
                 for array, running in zip(arrays, sums, strict=True):
-                    running.add(array[replace(at, first=self.lo // PIECE + 1 + turn.first)])
+                    running.add(array[replace(at, first=self.lo // PIECE_TERMS + 1 + turn.first)])
 
 
 class CountedPairs:
@@ -326,21 +326,21 @@ class Total:
 
     def __setitem__(self, at: At, share: Block) -> None:
         tile, width = self._array.tile, self._array.width
-        count, groups = tile.thread.items, parts_of(tile.thread.items, PIECE)
+        count, groups = tile.thread.items, parts_of(tile.thread.items, PIECE_TERMS)
         shares, sums = tile.temporary(count, width), tile.temporary(groups, width)
         shares[at] = share
         tile.thread.after += [*_fold(shares, count, sums), *_fold(sums, groups, self._array)]
 
 
 def _fold(source: GpuArray, count: Word, target: GpuArray) -> list[Launch]:
-    """Each row of the target is the sum of `PIECE` rows of the source, in double precision."""
+    """Each row of the target is the sum of `PIECE_TERMS` rows of the source, in double precision."""
     work: list[Launch] = []
     tile, width = source.tile, always(source.width)
-    thread = Thread(scaled(parts_of(count, PIECE), source.width), 1)
+    thread = Thread(scaled(parts_of(count, PIECE_TERMS), source.width), 1)
     with thread.written(work) as (number, _, _):
         step = thread.word(width)
-        first, total = number // step * PIECE, variable(llvm.DoubleType()(0))
-        for row in loop(first, least(first + PIECE, thread.word(count))):
+        first, total = number // step * PIECE_TERMS, variable(llvm.DoubleType()(0))
+        for row in loop(first, least(first + PIECE_TERMS, thread.word(count))):
             address = thread.word(source.address) + (row * step + number % step) * tile.size
             term = builder().fpext(read_global(address, tile.element, tile.size), llvm.DoubleType())
             builder().store(builder().fadd(builder().load(total), term), total)
