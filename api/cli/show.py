@@ -37,6 +37,7 @@ def show(
     from paralang.compiler import engine
     from paralang.compiler.report import describe_plan
     from paralang.compiler.schedule.codegen import kernel_source
+    from paralang.compiler.transforms.contests import in_contests
     from paralang.compiler.transforms.vjp import with_gradients
     from paralang.ir.dataflow import Dataflow, named_outputs
     from paralang.runtime.key import PlanKey
@@ -50,7 +51,7 @@ def show(
     for name in morphism.dims:
         typer.echo(f"# for {name} = {_EXAMPLE_SIZE}; give its real size with --set {name}=N")
     morphism = morphism.bind(dict.fromkeys(morphism.dims, _EXAMPLE_SIZE), asserting=False)
-    subject = morphism.objective() if call is Call.step else morphism.network(False)
+    subject = in_contests(morphism.objective()) if call is Call.step else morphism.network(False)
     key = PlanKey(subject, call.value, input_gradient=call is Call.vjp, fixed_inputs=call is Call.step)
     compiled = engine.compile(key)
     sources = (kernel_source(name, body) for name, body in compiled.bodies.items())

@@ -115,7 +115,8 @@ class Checkpoints:
         rank, epoch, values = progress.kept
         fields = {**vars(progress), "run": run.steps, "kept": (rank, epoch), "history": list(progress.history)}
         for group, arrays in {"run": run.variables, "kept": values, "before": fields.pop("before")}.items():
-            self._arrays |= {f"{seed} {group} {path}": np.array(array) for path, array in arrays.items()}
+            for path, array in arrays.items():  # one at a time, as tables of nodes are large; only the run's change
+                self._arrays[f"{seed} {group} {path}"] = np.array(array) if group == "run" else array
         self._runs[str(seed)] = fields
 
     def _write(self) -> None:

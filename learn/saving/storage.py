@@ -5,15 +5,17 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 
 from ...ir.types import Axis
 from ...runtime.errors import InputError
 from ...runtime.serve.encoding import ColumnCode, Encoding
+from ...runtime.serve.pieces import bytes_of
 from ..data.columns import Array
 from ..data.dataset import restored_axis, stored_axis
 from ..data.files import replacing
@@ -32,7 +34,7 @@ class Format(NamedTuple):
         text, version = as_json(records), {"version": str(self.version)} if self.version else {}
         metadata = {"format": self.name, **version, self.key: text, "sha256": digest(text, arrays)}
         with replacing(path) as file:
-            file.writelines(_in_fixed_order(safetensors.numpy.save(arrays, metadata)))
+            file.writelines(_serialised(arrays, metadata))
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[tuple[Any, dict[str, Array]]]:
@@ -60,19 +62,27 @@ class Format(NamedTuple):
             raise InputError(f"{newer}, and this paralang reads version {self.version}. Upgrade paralang")
 
 
-def _in_fixed_order(content: bytes) -> tuple[bytes, bytes, memoryview]:
-    """A file's parts, with its header sorted: safetensors lists the metadata in a new order each time."""
-    start = 8 + int.from_bytes(content[:8], "little")
-    header = json.dumps(json.loads(content[8:start]), sort_keys=True, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)  # so that the arrays stay aligned
-    return len(header).to_bytes(8, "little"), header, memoryview(content)[start:]
+def _serialised(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Iterator[bytes | memoryview]:
+    """A file's parts. safetensors would hold three copies of the arrays, and list the metadata in any order."""
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))  # so that each stays aligned
+    offsets = pairwise(accumulate((arrays[name].nbytes for name in names), initial=0))
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    for name, span in zip(names, offsets, strict=True):
+        dtype = f"{arrays[name].dtype.kind.upper()}{8 * arrays[name].itemsize}"
+        entries[name] = {"dtype": dtype, "shape": arrays[name].shape, "data_offsets": span}
+    header = json.dumps(entries, sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    yield len(header).to_bytes(8, "little") + header
+    for name in names:
+        yield from bytes_of(arrays[name])
 
 
 def digest(text: str, arrays: Mapping[str, Array]) -> str:
     hashed = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         hashed.update(f"{name} {array.dtype} {array.shape}".encode())
-        hashed.update(array.tobytes())
+        for part in bytes_of(array):
+            hashed.update(part)
     return hashed.hexdigest()
 
 

@@ -162,7 +162,7 @@ def pose(
             more["test_set"], found = tested(diagram, data.test_set, task, encodings, dtype, report)
             labels["test"], more["further"]["test"] = found[0], found[1:]
 
-    _describe(diagram, data, encodings, task, report)
+    _describe(diagram, data, encodings, task, report, links.predicted.name if predicts_links else "")
     sizes = " / ".join(f"{len(labels[part]) if data.test_set else split[part].shape[-1]:,}" for part in PARTS)
     is_drawn = not (splits_links if predicts_links else has_split)(data)
     origin = "drawn from the seed" if is_drawn else "as the data gives them"
@@ -188,11 +188,14 @@ def pose(
     )
 
 
-def _describe(diagram: Morphism, data: Data, encodings: Mapping[str, Encoding], task: Task, report: Report) -> None:
+def _describe(
+    diagram: Morphism, data: Data, encodings: Mapping[str, Encoding], task: Task, report: Report, linked: str = ""
+) -> None:
+    """`linked` is the relation whose links are predicted, which need not be read."""
     for port in ports.ports_of(diagram):
         report(f"{str(port).removeprefix('the ')}: {encodings[port.key]}")
     report(f"task: {task}")
-    if unread := list(ports.unread(diagram, data)):
+    if unread := [name for name in ports.unread(diagram, data) if name != f"`{linked}`"]:
         warnings.warn(f"unused, since no box of `{diagram.name}` reads them: {listing(unread)}", stacklevel=1)
 
 
@@ -255,7 +258,7 @@ def _timed_links(
     rounds = {part: [each.round() for each in windows[part]] for part in PARTS[1:] if ranked and windows[part]}
     _report_samples(rounds, report)
     batches = {part: [each.batches for each in windows[part]] for part in PARTS}
-    _describe(diagram, data, encodings, task, report)
+    _describe(diagram, data, encodings, task, report, predicted.name)
     report(calendar.describe(data.options["dated"], sees_own_window=False))
     report(f"train / val / test: {' / '.join(f'{len(split[part]):,}' for part in PARTS)} edges, by time")
     return Problem(
@@ -324,8 +327,9 @@ def _labelled(
 ) -> tuple[Task, Array, Split]:
     axis, shape = ports.result_of(diagram)
     _check_target(data, axis, init)
-    if "negatives" in diagram.schedule.given:
-        raise InputError("`negatives` is for link prediction, but the data has a target for each row of the result")
+    if data.predict or "negatives" in diagram.schedule.given:
+        option = "--predict" if data.predict else "`negatives`"
+        raise InputError(f"{option} is for link prediction, but the diagram predicts for each {row_noun(axis)}")
     task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
     exposure = init.exposure if init and init.task.supervised else None
     if data.times:

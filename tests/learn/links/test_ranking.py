@@ -164,3 +164,11 @@ def test_each_batch_steps_down_the_gradient_of_its_own_loss(loss):
 def test_what_cannot_be_ranked_is_refused(body, block, message):
     with pytest.raises(ValueError, match=message):
         para.train(program(body, block), shop()[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_predicted_relation_is_used_though_no_box_reads_it_and_only_links_take_predict():
+    data = shop()[0]
+    para.train(program("embedding[4] ; dot_decoder under pairs"), data, epochs=0)
+    with pytest.raises(para.InputError, match="--predict is for link prediction"):
+        para.train(program("embedding[2]"), para.Data(data.graph, y=np.arange(USERS + ITEMS) % 2, predict="buys"))
