@@ -1,6 +1,6 @@
-"""Columns that a model uses as indices into a table. Standardising them would make them useless as that."""
+"""Columns that a model uses as indices into a table, or measures a `radius` in. Standardising would spoil them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -9,6 +9,7 @@ from ...ir.features import REDUCE, RESHAPE, SLICE
 from ...ir.leaves import INPUT
 from ...ir.nodes import Node, topological
 from ...ir.pointwise import ADD, FLOOR_DIV, MAXIMUM, MINIMUM, MOD, SUB
+from ...ir.recipes import recipes_in
 from ...ir.rows import GATHER, SEGMENT
 from ...runtime.serve.encoding import ColumnCode, Encoding
 
@@ -16,12 +17,31 @@ _ON_THE_WAY = {ADD, SUB, MOD, FLOOR_DIV, MAXIMUM, MINIMUM, REDUCE, SLICE, GATHER
 _BLANK = -1.0  # no table has this entry, so a blank is an error and not the first category
 
 
-def index_features(outputs: Sequence[Node]) -> list[tuple[Node, slice]]:
-    """The leaves, each with a run of its features, that reach the index of a `lookup` as whole numbers would."""
-    indices = [node.args[1] for node in topological(outputs) if node.op is LOOKUP]
-    found, seen = [], set(indices)
-    while indices:
-        node = indices.pop()
+Recoding = Callable[[ColumnCode], ColumnCode]
+
+
+def raw_features(outputs: Sequence[Node]) -> list[tuple[Node, slice, Recoding]]:
+    """The leaves, each with a run of its features that must reach the model as they are, and how to code those."""
+    order = topological(outputs)
+    recipes = dict.fromkeys(recipe for node in order for recipe in recipes_in(node.attrs))
+    points = _features_in([recipe.values[0] for recipe in recipes if recipe.kind == "radius"])
+    indices = _features_in([node.args[1] for node in order if node.op is LOOKUP])
+    return [*((*run, _as_coordinate) for run in points), *((*run, _as_index) for run in indices)]
+
+
+def _as_coordinate(code: ColumnCode) -> ColumnCode:
+    return replace(code, shift=0.0, scale=1.0)
+
+
+def _as_index(code: ColumnCode) -> ColumnCode:
+    return ColumnCode(code.name, fill=_BLANK, places=code.places)
+
+
+def _features_in(values: list[Node]) -> list[tuple[Node, slice]]:
+    """The leaves, each with a run of its features, that reach these values in their own units."""
+    found, seen = [], set(values)
+    while values:
+        node = values.pop()
         if node.op is INPUT:
             found.append((node, slice(None)))
         elif node.op is SLICE and node.args[0].op is INPUT:
@@ -30,16 +50,16 @@ def index_features(outputs: Sequence[Node]) -> list[tuple[Node, slice]]:
             if isinstance(start, int) and isinstance(stop, int):  # counted from either end
                 found.append((node.args[0], slice(start, stop or None)))
         elif node.op in _ON_THE_WAY:
-            indices += [arg for arg in node.args if arg not in seen]
+            values += [arg for arg in node.args if arg not in seen]
             seen.update(node.args)
     return found
 
 
-def with_raw_indices(encoding: Encoding, runs: list[slice]) -> Encoding:
-    features = {i for run in runs for i in range(encoding.width)[run]}
+def with_raw_features(encoding: Encoding, runs: list[tuple[slice, Recoding]]) -> Encoding:
+    recodings = {i: recoding for run, recoding in runs for i in range(encoding.width)[run]}
     starts = accumulate((len(code.names) for code in encoding.columns), initial=0)
     codes = (
-        ColumnCode(code.name, fill=_BLANK, places=code.places) if i in features and code.names == [code.name] else code
+        recodings[i](code) if i in recodings and code.names == [code.name] else code
         for code, i in zip(encoding.columns, starts, strict=False)
     )
     return replace(encoding, columns=tuple(codes))

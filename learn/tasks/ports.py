@@ -30,7 +30,7 @@ from ..data.kinds import in_order_of, parts_of, rows_within, with_target_on, wit
 from ..data.relevance import features_of
 from ..data.source import Options
 from .feeds import Feed
-from .indices import index_features, with_raw_indices
+from .indices import raw_features, with_raw_features
 from .space import SHIFT, holds_lengths, unstandardised
 
 if TYPE_CHECKING:
@@ -177,8 +177,9 @@ def fit_encodings(
     """`training` has the rows to fit on. All rows count on an axis that it lacks. `saved` encodings are kept."""
     ports, network = ports_of(diagram), diagram.network(True)
     inputs = dict(zip(network.inputs, (port.key for port in ports), strict=False))
-    indices = [
-        (inputs.get(leaf, f"{role_of(leaf)} {name_of(leaf)}"), run) for leaf, run in index_features(network.outputs)
+    raw = [
+        (inputs.get(leaf, f"{role_of(leaf)} {name_of(leaf)}"), (run, recoding))
+        for leaf, run, recoding in raw_features(network.outputs)
     ]
 
     def fitted(port: Port) -> Encoding:
@@ -191,7 +192,7 @@ def fit_encodings(
         if not isinstance(features, Mapping):
             encoding = fitted_on(axis, features, kept)
             encoding = unstandardised(encoding) if not kept and holds_lengths(diagram, *port) else encoding
-            return encoding if kept else with_raw_indices(encoding, [run for key, run in indices if key == port.key])
+            return encoding if kept else with_raw_features(encoding, [run for key, run in raw if key == port.key])
         parts, earlier = parts_of(data.graph, axis), dict(kept.parts) if kept else {}
         by_degrees = axis == NODES and all(each is None for each in features.values())  # only if no type has features
         encodings = {

@@ -288,6 +288,18 @@ def test_a_column_of_indices_is_not_standardised(tmp_path):
     assert [code.scale == 1 for code in trained.encodings["x"].columns] == [False, True]
 
 
+def test_a_radius_is_in_the_units_of_its_columns(tmp_path):
+    """Points stand 100 apart, and some have a partner at 1. Standardised, all would be within the radius."""
+    places = [(100 * i + step, i % 2 == 0) for i in range(120) for step in range(2 - i % 2)]
+    rows = "".join(f"{i},{i * 0.37},{place},{is_paired}\n" for i, (place, is_paired) in enumerate(places))
+    text = "layer main(x) {\n return linear[2](expand(10 * degree(radius[5](slice[1, 2](x))) - 5))\n}"
+    nodes, edges = write(tmp_path, nodes_csv="id,size,place,label\n" + rows, edges_csv="source,target\n0,1\n")
+    data = para.read_data(nodes=nodes, edges=edges, target="label", directed=True)
+    trained = para.train(para.loads(text), data, epochs=200)
+    assert trained.metrics["test"]["accuracy"] == 1
+    assert [code.scale == 1 for code in trained.encodings["x"].columns] == [False, True]
+
+
 def test_coordinates_that_diverge_end_training_as_a_loss_that_diverges_does():
     text = """
     layer near(x) { return knn[2](x) @ x }
