@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 from ..ir.leaves import name_of
 from ..ir.network import Network, Objective
 from ..runtime.arrays import dense_array
-from ..runtime.graph import Graph, numbers
+from ..runtime.checks import numbers
+from ..runtime.graph import Graph
 from ..runtime.key import ALL_OPTIMISATIONS, Optimisations, PlanKey
 from ..runtime.model import check_names, checked_seed, initial_values
 from ..runtime.patterns import Portion, Request

@@ -11,8 +11,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from .checks import MOST_ROWS, is_sparse, numbers, row_indices
 from .errors import InputError
-from .graph import MOST_ROWS, Graph, is_sparse, numbers, row_indices
+from .graph import Graph
 from .jit import READ, WRITTEN, index_loop
 
 _SAMPLED_ROWS = 31

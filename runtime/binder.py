@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from .arrays import density, is_well_spread, return_freed_memory
+from .checks import is_sparse, row_indices
 from .errors import InputError
-from .graph import Graph, is_graph, is_sparse, row_indices
+from .graph import Graph, is_graph
 from .key import PlanKey, Signature
 from .node_types import check_schema
 from .ordering import CACHED_NODES, neighbourhoods

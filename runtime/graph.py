@@ -13,11 +13,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .checks import MOST_ROWS, check_count, is_sparse, numbers, plain, read_only, row_indices
 from .errors import InputError
+from .foreign import batch_sizes, edge_ends, matrix_entries, pyg_edges
 from .jit import READ, WRITTEN, index_loop
 from .node_types import EdgeTypes, NodeTypes, named_relations, names_in_part
 
-MOST_ROWS = 2**31 - 1  # indices are 32 bits wide
 # One array for each graph that `batch` joined: only a context's type says whether they stack or repeat.
 Contexts = dict[str, list[NDArray[Any]]]
 
@@ -55,7 +56,7 @@ class Graph:
         self._hold(nodes, checked, {name: [_owned(name, array)] for name, array in (contexts or {}).items()}, sizes)
 
     def _hold(self, nodes: int, relations: dict[str, Relation], contexts: Contexts, sizes: NDArray[np.int32]) -> None:
-        self._nodes, self._relations, self._contexts, self._graph_sizes = nodes, relations, contexts, _read_only(sizes)
+        self._nodes, self._relations, self._contexts, self._graph_sizes = nodes, relations, contexts, read_only(sizes)
         self._names = _names_of(tuple(relations), tuple(contexts))
         self.derived: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -273,7 +274,7 @@ class Graph:
         for arrays in ([self._graph_sizes], *self._relations.values(), *self._contexts.values()):
             for array in arrays:
                 if array is not None:
-                    _read_only(array)
+                    read_only(array)
 
     def __repr__(self) -> str:
         batch = f", graphs={len(self._graph_sizes)}" if len(self._graph_sizes) != 1 else ""
@@ -333,7 +334,7 @@ def _graph_by_graph(runs: Sequence[tuple[str, Relation]], sizes: NDArray[np.int3
 def _edges_at(relation: Relation, rows: Any) -> Relation:
     source, target, weights = relation
     return Relation(
-        _read_only(source[rows]), _read_only(target[rows]), None if weights is None else _read_only(weights[rows])
+        read_only(source[rows]), read_only(target[rows]), None if weights is None else read_only(weights[rows])
     )
 
 
@@ -354,43 +355,12 @@ def _between_types(types: NodeTypes, key: tuple[str, str, str], edges: Any) -> R
                 f"`{name}` goes from {source_type} to {target_type}, and has the {end} {count - 1}, but `{type_}` has "
                 f"{len(nodes)} nodes{'. Is it the wrong way round?' * fits_reversed}"
             )
-    return Relation(_read_only(members[0][source]), _read_only(members[1][target]), weights)
+    return Relation(read_only(members[0][source]), read_only(members[1][target]), weights)
 
 
 def is_graph(value: Any) -> bool:
     """The library and each emitted module have a class of their own."""
     return hasattr(value, "derived")
-
-
-def is_sparse(value: Any) -> bool:
-    """Whether this is a scipy.sparse matrix, told without importing scipy."""
-    return hasattr(value, "tocsr")
-
-
-def plain(value: Any) -> Any:
-    """A torch tensor as a dense array, which is a view where that can be; anything else as it is."""
-    if not hasattr(value, "detach"):
-        return value
-    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).to_dense().numpy(force=True)
-
-
-def matrix_entries(what: str, matrix: Any) -> tuple[int, Any, Any, Any]:
-    """The size of a square matrix of NumPy, SciPy, torch or torch_sparse, and its entries' columns, rows and values."""
-    if hasattr(matrix, "sparse_sizes"):
-        matrix = matrix.to_torch_sparse_coo_tensor()
-    if not is_sparse(matrix) and "sparse" not in str(getattr(matrix, "layout", "")):
-        matrix = numbers(what, matrix)
-    if len(shape := tuple(matrix.shape)) != 2 or shape[0] != shape[1]:
-        raise InputError(f"{what} must be square, but has the shape {shape}")
-    if is_sparse(matrix):
-        matrix = matrix.tocoo()
-        return shape[0], matrix.col, matrix.row, matrix.data
-    if isinstance(matrix, np.ndarray):
-        rows, columns = np.nonzero(matrix)
-        return shape[0], columns, rows, matrix[rows, columns]
-    matrix = matrix.detach().to_sparse_coo().coalesce()
-    rows, columns = plain(matrix.indices())
-    return shape[0], columns, rows, plain(matrix.values())
 
 
 def is_heterogeneous(data: Any) -> bool:
@@ -412,67 +382,6 @@ def _from_stores(data: Any) -> Graph:
     return graph.with_context(edge_attr=np.concatenate(attributes)[graph.edges_of_A()])
 
 
-def pyg_edges(data: Any) -> tuple[str | None, NDArray[Any], NDArray[Any], Any]:
-    """The attribute that holds the edges of PyG's `data`, if any, and their sources, targets and weights."""
-    names = (name for name in ("edge_index", "adj_t", "adj") if getattr(data, name, None) is not None)
-    name, weights = next(names, None), plain(getattr(data, "edge_weight", None))
-    if name is None or name == "edge_index":
-        return name, *edge_ends("edge_index", name and data.edge_index), name and weights
-    _, columns, rows, values = matrix_entries(name, getattr(data, name))
-    if not (values == 1).all():
-        if weights is not None and not np.array_equal(weights, values):
-            raise InputError(f"both `{name}` and `edge_weight` weigh the edges, and they differ")
-        weights = values
-    return (name, columns, rows, weights) if name == "adj_t" else (name, rows, columns, weights)
-
-
-def edge_ends(what: str, edge_index: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The sources and targets in PyG's `edge_index`. None has no edges."""
-    ends = np.zeros((2, 0), int) if edge_index is None else numbers(what, edge_index)
-    if ends.ndim != 2 or len(ends) != 2:
-        raise InputError(f"{what} must have the shape (2, edges), not {ends.shape}")
-    return ends[0], ends[1]
-
-
-def batch_sizes(what: str, batch: Any, most: int, least: int = 0) -> NDArray[Any]:
-    """The number of nodes in each graph of PyG's `batch`, which has between `least` and `most` graphs."""
-    owners = row_indices(what, batch, most)
-    if (owners[1:] < owners[:-1]).any():
-        raise InputError(f"{what} must be sorted, with each graph's nodes together, as PyG's loaders give it")
-    return np.bincount(owners, minlength=least)
-
-
-def numbers(what: str, value: Any) -> NDArray[Any]:
-    """`value` as an array of real numbers."""
-    try:
-        array = np.asarray(plain(value))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{what} must be an array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        found = f"dtype {array.dtype}" if array.ndim else type(value).__name__
-        raise InputError(f"{what} must be an array of real numbers, not {found}")
-    return array
-
-
-def row_indices(what: str, value: ArrayLike, rows: int) -> NDArray[np.int32]:
-    """A private copy of a list of indices below `rows`. Kernels check no bounds, so this is the only guard."""
-    array = numbers(what, value)
-    if array.ndim != 1:
-        raise InputError(f"{what} must have one axis, not the shape {array.shape}")
-    _check_count(what, len(array))
-    if len(array) and array.dtype.kind not in "iu":
-        raise InputError(f"{what} must hold integers, not {array.dtype}")
-    if len(array) and (np.minimum.reduce(array) < 0 or np.maximum.reduce(array) >= rows):
-        at = np.flatnonzero((array < 0) | (array >= rows))[0]
-        raise InputError(f"{what}[{at}] is {array[at]}, but an index must be at least 0 and less than {rows}")
-    return _read_only(array.astype(np.int32))
-
-
-def _check_count(what: str, count: int) -> None:
-    if count > MOST_ROWS // 2:
-        raise InputError(f"{what} has {count:,} entries; at most {MOST_ROWS // 2:,} fit in one graph")
-
-
 def _node_count(nodes: Any) -> int:
     if not hasattr(nodes, "__index__") or not 0 <= operator.index(nodes) < MOST_ROWS // 2:
         raise InputError(f"nodes must be a whole number from 0 to {MOST_ROWS // 2 - 1:,}, not {nodes!r}")
@@ -491,20 +400,20 @@ def _relation(nodes: int, source: ArrayLike, target: ArrayLike, weights: ArrayLi
     if not np.isfinite(values).all():
         at = np.flatnonzero(~np.isfinite(values))[0]
         raise InputError(f"weights[{at}] is {values[at]}, but an edge's weight must be finite")
-    return Relation(*ends, _read_only(values))
+    return Relation(*ends, read_only(values))
 
 
 def _stacked(parts: Sequence[Relation], starts: Sequence[int]) -> Relation:
     sources, targets, weights = zip(*parts, strict=True)
     counts = list(map(len, sources))
-    _check_count("the batch", sum(counts))
+    check_count("the batch", sum(counts))
     ends = np.concatenate(sources + targets)
     _raise_runs(ends, np.array(counts, np.int32), np.array(starts, np.int32))
-    source, target = _read_only(ends).reshape(2, -1)
+    source, target = read_only(ends).reshape(2, -1)
     if not [part for part in weights if part is not None]:
         return Relation(source, target)
     filled = [np.ones(count) if part is None else part for part, count in zip(weights, counts, strict=True)]
-    return Relation(source, target, _read_only(np.concatenate(filled)))
+    return Relation(source, target, read_only(np.concatenate(filled)))
 
 
 @index_loop(WRITTEN, READ, READ)
@@ -520,9 +429,4 @@ def _raise_runs(ends: Any, counts: Any, starts: Any) -> int:
 
 
 def _owned(name: str, value: ArrayLike) -> NDArray[Any]:
-    return _read_only(numbers(f"the context `{name}`", value).copy())
-
-
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    array.setflags(write=False)
-    return array
+    return read_only(numbers(f"the context `{name}`", value).copy())

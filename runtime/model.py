@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .binder import Binder, unpacked
+from .checks import is_sparse
 from .errors import InputError
-from .graph import Graph, is_sparse
+from .graph import Graph
 from .key import Signature
 from .patterns import Request
 from .plan import PULLBACK

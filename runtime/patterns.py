@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .graph import row_indices
+from .checks import row_indices
 from .jit import READ, WRITTEN, index_loop
 
 Index = NDArray[np.int32]

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from paralang.runtime.checks import MOST_ROWS, plain
 from paralang.runtime.errors import InputError
-from paralang.runtime.graph import MOST_ROWS, Graph, batch_sizes, edge_ends, plain
+from paralang.runtime.foreign import batch_sizes, edge_ends
+from paralang.runtime.graph import Graph
 
 
 def as_array(value: Any) -> Any:

@@ -15,8 +15,10 @@ from paralang.ir.network import Network
 from paralang.ir.nodes import Node, topological
 from paralang.ir.schema import Schema
 from paralang.ir.types import NODES, Axis, Edges, NodeType, is_nodes
+from paralang.runtime.checks import MOST_ROWS
 from paralang.runtime.errors import InputError
-from paralang.runtime.graph import MOST_ROWS, Graph, batch_sizes, edge_ends
+from paralang.runtime.foreign import batch_sizes, edge_ends
+from paralang.runtime.graph import Graph
 from paralang.runtime.node_types import is_reversal, wrong_ends
 
 Key = tuple[str, str, str]

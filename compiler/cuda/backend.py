@@ -5,12 +5,13 @@ from typing import Any
 
 from ...ir.types import NODES
 from ...runtime.binder import Binder
+from ...runtime.checks import is_sparse
 from ...runtime.cpu import functions, tiles, vectors
 from ...runtime.cuda.elementary import ELEMENTARY
 from ...runtime.cuda.target import Gpu
 from ...runtime.cuda.walks import GpuRunning
 from ...runtime.cuda.whole_arrays import ON_WHOLE_ARRAYS
-from ...runtime.graph import Graph, is_sparse
+from ...runtime.graph import Graph
 from ...runtime.patterns import Portion
 from ...runtime.runner import Bound
 from ..schedule.codegen import kernel_source

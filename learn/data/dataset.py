@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...ir.types import GRAPHS, NODES, Axis, Edges, NodeType
+from ...runtime.checks import is_sparse, numbers, plain, row_indices
 from ...runtime.errors import InputError
-from ...runtime.graph import Graph, is_heterogeneous, is_sparse, numbers, plain, row_indices
+from ...runtime.graph import Graph, is_heterogeneous
 from ...runtime.serve.columns import Table, counted, listing
 from ...runtime.serve.nested import with_vectors
 from .columns import Array, column_of, table_of

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...ir.types import Axis
-from ...runtime.graph import Graph, is_sparse, plain
+from ...runtime.checks import is_sparse, plain
+from ...runtime.graph import Graph
 from ...runtime.node_types import NodeTypes
 from ...runtime.serve.columns import Column, Table
 from ...runtime.serve.pieces import DISK

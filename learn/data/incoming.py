@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from ...runtime.graph import Graph, Relation, numbers, sound_graph
+from ...runtime.checks import numbers
+from ...runtime.graph import Graph, Relation, sound_graph
 from ...runtime.jit import READ, WRITTEN, index_loop
 from ...runtime.serve.pieces import DISK, MEMORY, PIECE, Pile, Store, is_mapped, pieces_of
 from .columns import Array

@@ -13,8 +13,9 @@ from ...compiler.transforms.localise import local_path
 from ...ir.leaves import name_of
 from ...ir.types import NODES, Axis, NodeType
 from ...runtime.binder import unpacked
+from ...runtime.checks import is_sparse
 from ...runtime.errors import InputError
-from ...runtime.graph import Graph, is_sparse
+from ...runtime.graph import Graph
 from ...runtime.serve.columns import category_key, listing
 from ...runtime.serve.decoding import VALUES
 from ...runtime.serve.encoding import Report

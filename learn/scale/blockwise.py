@@ -18,7 +18,8 @@ from ...ir.network import Network
 from ...ir.nodes import Node
 from ...ir.types import NODES, is_nodes
 from ...runtime.binder import Binder
-from ...runtime.graph import Graph, Relation, is_sparse
+from ...runtime.checks import is_sparse
+from ...runtime.graph import Graph, Relation
 from ...runtime.key import Optimisations, PlanKey
 from ...runtime.patterns import Portion
 from ...runtime.plan import Guard

@@ -11,7 +11,8 @@ import numpy as np
 
 from ...compiler.transforms.sampled import Hop
 from ...ir.types import NODES, Axis, NodeType
-from ...runtime.graph import MOST_ROWS, Graph, Relation
+from ...runtime.checks import MOST_ROWS
+from ...runtime.graph import Graph, Relation
 from ...runtime.jit import READ, WRITTEN, index_loop
 from ...runtime.patterns import Portion
 from ..data.columns import Array

@@ -18,8 +18,9 @@ from ...ir.nodes import Node
 from ...ir.types import GRAPHS, is_nodes
 from ...runtime.arrays import density
 from ...runtime.binder import DENSEST
+from ...runtime.checks import is_sparse
 from ...runtime.errors import InputError
-from ...runtime.graph import Relation, is_sparse
+from ...runtime.graph import Relation
 from ...runtime.serve.columns import counted
 from ...runtime.serve.pieces import is_mapped
 from ..data.columns import Array

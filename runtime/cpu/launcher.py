@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
-from ..graph import MOST_ROWS
+from ..checks import MOST_ROWS
 from ..plan import Plan, Step
 from ..target import Target
 from .driver import DRIVE, HUB_EDGES, JOIN, MOST_CHUNKS, POST, Header, Hubs

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..checks import is_sparse, numbers
 from ..errors import InputError
-from ..graph import Graph, is_sparse, numbers
+from ..graph import Graph
 from .columns import Column, Table, category_key, cell_text, counted, listing
 from .dates import date_part, days_of
 from .pieces import MEMORY, Store, occurrences, pieces

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..graph import MOST_ROWS, row_indices
+from ..checks import MOST_ROWS, row_indices
 
 PIECE = 1 << 20  # numbers
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..graph import Graph, row_indices
+from ..checks import row_indices
+from ..graph import Graph
 from ..model import CompiledModel
 from .pairs import PAIR_RELATION, PairSet
 from .ranking import Candidates, Scorer

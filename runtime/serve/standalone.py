@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..binder import checked_graph, unpacked
+from ..checks import is_sparse, numbers
 from ..errors import InputError
-from ..graph import Graph, is_sparse, numbers
+from ..graph import Graph
 from ..model import CompiledModel
 from ..node_types import EdgeTypes
 from .columns import Column, Table, listing

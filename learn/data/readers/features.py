@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ....runtime.checks import is_sparse
 from ....runtime.errors import InputError
-from ....runtime.graph import is_sparse
 from ....runtime.serve.columns import Table, counted, split_names
 from ....runtime.serve.ids import Ids, distinct_ids
 from ..columns import column_of

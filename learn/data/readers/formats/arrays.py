@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from .....runtime.checks import numbers, plain
 from .....runtime.errors import InputError
-from .....runtime.graph import batch_sizes, edge_ends, is_heterogeneous, numbers, plain, pyg_edges
+from .....runtime.foreign import batch_sizes, edge_ends, pyg_edges
+from .....runtime.graph import is_heterogeneous
 from .....runtime.serve.columns import listing
 from .....runtime.serve.direction import Links
 from .....runtime.serve.pieces import Store

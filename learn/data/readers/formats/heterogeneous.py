@@ -10,8 +10,10 @@ import numpy as np
 
 from .....ir.schema import EdgeType
 from .....ir.types import GRAPHS, NODES, Axis, Edges, NodeType
+from .....runtime.checks import numbers, plain
 from .....runtime.errors import InputError
-from .....runtime.graph import Graph, edge_ends, numbers, plain, pyg_edges
+from .....runtime.foreign import edge_ends, pyg_edges
+from .....runtime.graph import Graph
 from .....runtime.node_types import named_relations
 from .....runtime.serve.columns import listing
 from .....runtime.serve.direction import Links

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .....runtime.checks import plain
 from .....runtime.errors import InputError
-from .....runtime.graph import plain
 from .....runtime.serve.columns import Column, Table, folded, split_names
 from .....runtime.serve.direction import Links
 from ...columns import column_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from .....ir.types import GRAPHS, NODES
 from .....runtime.errors import InputError
-from .....runtime.graph import edge_ends
+from .....runtime.foreign import edge_ends
 from .....runtime.serve.columns import Column, Table, listing
 from .....runtime.serve.direction import Links
 from .....runtime.serve.pieces import Store, pieces
