@@ -55,6 +55,16 @@ def test_attention_over_all_pairs_is_pytorch_geometrics():
     np.testing.assert_allclose(pullback(2 * y)[1], x.grad, atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("percent", [30, 55])
+def test_a_whole_share_of_the_nodes_is_not_rounded_up(percent, dtype):
+    """0.3 * 50 is above 15 in float32, and 0.55 * 100 above 55 in float64."""
+    sizes = np.arange(101)
+    model = program(f"pool_sum(keep_top[{percent / 100}](sum(x), ones_like(sum(x))))").compile(dtype=dtype)
+    graph = para.Graph.batch([para.Graph.from_edges([], [], size) for size in sizes])
+    assert np.array_equal(model.forward({}, graph, np.ones((graph.nodes, 3))), -(-percent * sizes // 100))
+
+
 def test_top_k_is_pytorch_geometrics_with_zeros_for_the_rest():
     torch, nn = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.nn")
     model = program("(top_k[0.4, neighbours] as top)(x)", "layer neighbours(x) { return x + sum_in(A, src(A, x)) }")
