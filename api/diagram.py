@@ -131,14 +131,14 @@ class Diagram:
         source = self.morphism.with_schema(graph.node_types, graph.edge_types).source()
         return Program(checker.CheckedProgram.loads(source, name="<python>"))[self.morphism.name]
 
-    def compile(self, /, dtype: Any = "float32", **dims: Any) -> Model:
+    def compile(self, /, dtype: Any = "float32", device: str = "cpu", **dims: Any) -> Model:
         """A model for these values of the dims and consts. Its kernels are built on first use."""
         morphism = self.morphism.bind(dims) if dims else self.morphism
         morphism.require_bound()
         morphism.network()
         from paralang.model import Model
 
-        return Model(morphism.network, dtype)
+        return Model(morphism.network, dtype, device=device)
 
     def source(self) -> str:
         """A program with this diagram as its `main`. Another kind of definition comes as itself, with what it uses."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from paralang.compiler.engine import checked_device
 from paralang.learn.data.dataset import Data
 from paralang.learn.explain.attribution import explain
 from paralang.learn.saving import model_file, trained
@@ -36,6 +37,6 @@ class Trained(trained.Trained):
         model_file.save(self, Path(path))
 
 
-def load_model(path: str | Path) -> Trained:
-    """A model that `trained.save` or `para train -o` wrote."""
-    return Trained(**vars(model_file.load(Path(path))))
+def load_model(path: str | Path, device: str = "cpu") -> Trained:
+    """A model that `trained.save` or `para train -o` wrote, which predicts on the `device`."""
+    return Trained(**vars(model_file.load(Path(path))) | {"device": checked_device(device)})

@@ -46,6 +46,7 @@ def train(
     *,
     settings: Mapping[str, Any] | None = None,
     dtype: str = "float32",
+    device: str = "cpu",
     profile: bool = False,
     checkpoint: str | Path | None = None,
     checkpoint_every: float = 10,
@@ -76,7 +77,7 @@ def train(
         raise InputError("`resume` needs the `checkpoint` to go on from")
     checkpoints = Checkpoints(path=Path(checkpoint), every=checkpoint_every, resume=resume) if checkpoint else None
     dtype, cluster = np.dtype(dtype).name, Cluster(comm)
-    session = Session(morphism, data, init=start, dtype=dtype, cluster=cluster, checkpoints=checkpoints)
+    session = Session(morphism, data, init=start, dtype=dtype, device=device, cluster=cluster, checkpoints=checkpoints)
     trained = Trained(**vars(session.run(seed, epochs)))
     if profile:
         trained.profile = session.profile(trained)

@@ -25,6 +25,7 @@ _ONCE = {"COLUMNS": ". List the columns with commas", "FILE": ". Join the files 
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Give a dim or a const this value.")
 ]
+DeviceOption = Annotated[str, typer.Option(metavar="NAME", help="cpu, or a GPU: cuda, cuda:1 and so on.")]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `para train -o`.")]
 DiagramOption = Annotated[str, typer.Option("--diagram", metavar="NAME", help="The diagram to use.")]
 

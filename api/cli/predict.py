@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from paralang.cli.common import ModelArgument, SetOption, model_and_data
+from paralang.cli.common import DeviceOption, ModelArgument, SetOption, model_and_data
 from paralang.cli.data_options import DataOptions, report, takes_data
 
 _OTHER_FORMATS = (
@@ -42,9 +42,11 @@ def predict(
     sources: Annotated[
         list[str] | None, typer.Option("--source", metavar="ID", help="With --top, only this source. May be repeated.")
     ] = None,
+    device: DeviceOption = "cpu",
     assignments: SetOption = None,
 ) -> None:
     """Write a saved model's predictions, for its own graph or a new one."""
+    from paralang.compiler.engine import checked_device
     from paralang.learn.data.files import check_writable, replacing
     from paralang.learn.saving.predictions import prediction_table, top_table, write_table
     from paralang.runtime.serve.columns import counted
@@ -57,7 +59,9 @@ def predict(
         raise typer.BadParameter("predictions are plain text: end the name in .csv or .tsv", param_hint="-o")
     if output:
         check_writable(output, [model, *source.files()])
+    device = checked_device(device)
     trained, data = model_and_data(model, source, assignments)
+    trained.device = device
     columns = (
         top_table(trained, data, top, sources or None, report) if top else prediction_table(trained, data, at, report)
     )

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from paralang.cli.common import DiagramOption, SetOption, describe, open_diagram, open_model
+from paralang.cli.common import DeviceOption, DiagramOption, SetOption, describe, open_diagram, open_model
 from paralang.cli.data_options import DataOptions, report, takes_data
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def train(
     ] = None,
     checkpoint_every: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Between checkpoints.")] = 10,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint, if there is one.")] = False,
+    device: DeviceOption = "cpu",
     assignments: SetOption = None,
     diagram: DiagramOption = "main",
 ) -> None:
@@ -54,6 +55,7 @@ def train(
 
     cluster = Cluster.launched()
     with cluster.failing_together(_fault), _warnings_as_notes(cluster.leads):
+        cluster.device(device)  # is refused before the data is read, which may take long
         inputs = [file, *source.files(), *filter(None, [init])]
         if cluster.leads:
             _check_outputs(output, plot, checkpoint, resume, inputs)
@@ -72,7 +74,9 @@ def train(
         checkpoints = (
             Checkpoints(path=path, every=checkpoint_every, resume=resume, kept=kept, warn=tell) if path else None
         )
-        session = Session(morphism, data, init=start, report=tell, cluster=cluster, checkpoints=checkpoints)
+        session = Session(
+            morphism, data, init=start, device=device, report=tell, cluster=cluster, checkpoints=checkpoints
+        )
         done, last = _run_all(session, range(seed, seed + runs), epochs, morphism.schedule.length(epochs)[0], cluster)
         if cluster.leads:
             if output:

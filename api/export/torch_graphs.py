@@ -19,7 +19,7 @@ def as_array(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     if not value.is_cpu:
-        raise InputError(f"compiled diagrams run on the CPU, but a tensor is on {value.device}")
+        raise InputError(f"the module takes tensors on the CPU, but one is on {value.device}")
     if value.layout == torch.strided:
         return plain(value)
     from scipy.sparse import coo_array, csr_array

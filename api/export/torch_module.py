@@ -42,13 +42,15 @@ class _Models:
     def get(self, dtype: torch.dtype, local: tuple[str, ...] = ()) -> Model:
         if (dtype, local) not in self._models:
             leaves, name = [self.contexts[name] for name in local], checked_dtype(str(dtype).removeprefix("torch."))
-            self._models[dtype, local] = Model(lambda training: localised(self.network(training), leaves), name)
+            self._models[dtype, local] = Model(
+                lambda training: localised(self.network(training), leaves), name, device=self._model.device
+            )
         return self._models[dtype, local]
 
     def reverse_of(self, model: Model, wanted: tuple[int, ...]) -> Model:
         if (model, wanted) not in self._models:
             self._models[model, wanted] = Model(
-                lambda training: reverse_network(model.network(training), wanted), model.dtype.name
+                lambda training: reverse_network(model.network(training), wanted), model.dtype.name, device=model.device
             )
         return self._models[model, wanted]
 

@@ -59,10 +59,12 @@ class Session:
         *,
         init: Trained | None = None,
         dtype: str = "float32",
+        device: str = "cpu",
         report: Report = lambda note: None,
         cluster: Cluster = ALONE,
         checkpoints: Checkpoints | None = None,
     ) -> None:
+        self._device = cluster.device(device)
         diagram, data = matched(diagram, data, report)
         self._diagram, self._data, self._init, self._dtype, self._report = diagram, data, init, dtype, report
         self._cluster, self._checkpoints = cluster, checkpoints
@@ -150,6 +152,7 @@ class Session:
             unmeasured=unmeasured,
             diagram=problem.diagram,
             dtype=self._dtype,
+            device=self._device,
             params=outcome.kept.values,
             task=problem.task,
             encodings=problem.encodings,
@@ -173,7 +176,7 @@ class Session:
         bound = self._bound
         if self._cluster.size > 1:  # as one rank alone would take it
             problem = bound.problem
-            bound = _Bound(problem, _Programs(problem.diagram, problem.task, self._dtype), ALONE)
+            bound = _Bound(problem, _Programs(problem.diagram, problem.task, self._dtype, self._device), ALONE)
         return bound.start(trained.params, 0).profile(bound.first[0])
 
     def _pose(self, rng: np.random.Generator) -> Problem:
@@ -185,7 +188,7 @@ class Session:
     def _programs_for(self, problem: Problem) -> _Programs:
         sizes = problem.diagram.inputs, problem.diagram.outputs, tuple(problem.diagram.contexts.values())
         if sizes not in self._programs:
-            self._programs[sizes] = _Programs(problem.diagram, problem.task, self._dtype)
+            self._programs[sizes] = _Programs(problem.diagram, problem.task, self._dtype, self._device)
         return self._programs[sizes]
 
     def _bind(self, problem: Problem) -> _Bound:
@@ -227,7 +230,8 @@ def _baseline(problem: Problem, part: str) -> dict[str, float]:
 class _Programs:
     """The compiled forms of a diagram, each made when it is first needed."""
 
-    def __init__(self, diagram: Morphism, task: Task, dtype: str) -> None:
+    def __init__(self, diagram: Morphism, task: Task, dtype: str, device: str) -> None:
+        self.device = device
         self._diagram, self._targets, self.dtype = diagram, len(task.outputs), dtype
         self.objective = diagram.objective(task.default_loss)
         self.model = Model(diagram.network, dtype)
@@ -237,14 +241,16 @@ class _Programs:
         if self._trainer is None:
             add_up = cluster.add_up if cluster.size > 1 else None
             if self._diagram.schedule.fanout and tables_of(objective):
-                self._trainer = RowwiseTrainer(in_contests(objective), self.dtype, add_up, cluster.united)
+                self._trainer = RowwiseTrainer(in_contests(objective), self.dtype, add_up, cluster.united, self.device)
             else:
-                self._trainer = Trainer(in_contests(objective), self.dtype, add_up=add_up, renewed=renewed)
+                self._trainer = Trainer(
+                    in_contests(objective), self.dtype, add_up=add_up, renewed=renewed, device=self.device
+                )
         return self._trainer
 
     @cached_property
     def ranker(self) -> Ranker:
-        return Ranker(self._diagram.network(False), self.dtype)
+        return Ranker(self._diagram.network(False), self.dtype, self.device)
 
     def ranking(self, problem: Problem, part: str, reused: bool) -> Callable[[Values], dict[str, float]]:
         if part not in problem.rounds:
@@ -254,7 +260,7 @@ class _Programs:
     @cached_property
     def predictor(self) -> Evaluator:
         network = self._diagram.network(False)
-        return Evaluator(network, self.dtype, network.outputs[: self._targets])
+        return Evaluator(network, self.dtype, network.outputs[: self._targets], self.device)
 
     @cached_property
     def loss(self) -> Evaluator:
@@ -264,7 +270,9 @@ class _Programs:
         replacements = {**dict(zip(objective.network.outputs, network.outputs, strict=True)), objective.target: target}
         loss = in_contests(objective).loss
         loss = substitution([loss], replacements)[loss]
-        return Evaluator(replace(network, inputs=(*network.inputs, target), outputs=(loss,)), self.dtype)
+        return Evaluator(
+            replace(network, inputs=(*network.inputs, target), outputs=(loss,)), self.dtype, device=self.device
+        )
 
 
 class _Bound:

@@ -93,6 +93,7 @@ class Trained(Description):
     saved_source: str | None = None  # the program in the file that it came from, which is saved again as it is
     exposure: Array | None  # the rows that it, or a model that it started from, has met; None if that is unknown
     unmeasured: str | None = None  # why held-out rows have no metrics; not saved
+    device: str = "cpu"  # where it predicts; not saved
     split: Mapping[str, Array] = field(default_factory=dict)  # not saved
     profile: list[KernelProfile] = field(default_factory=list)  # if asked for; not saved
 
@@ -102,7 +103,7 @@ class Trained(Description):
 
     @cached_property
     def _ranker(self) -> Ranker:
-        return Ranker(self.diagram.network(False), self.dtype)
+        return Ranker(self.diagram.network(False), self.dtype, self.device)
 
     @property
     def classes(self) -> list[str] | None:
@@ -135,7 +136,9 @@ class Trained(Description):
                 raise InputError(
                     f"no box has the path `{at}`. The paths are {listing(filter(None, network.boxes), 40)}"
                 )
-            self._predictors[at] = Evaluator(network, self.dtype, None if at is None else network.boxes[at])
+            self._predictors[at] = Evaluator(
+                network, self.dtype, None if at is None else network.boxes[at], self.device
+            )
         if report and is_large(feed.graph) and (obstacle := self._predictors[at].obstacle):
             report(f"the model is evaluated on the whole graph at once, and not in blocks: {obstacle}")
         predictor, values = self._predictors[at], self.values_on(data)
@@ -242,7 +245,7 @@ class Trained(Description):
         return merged | {path: self.params[path].copy() for path in network.state}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_predictors", "_ranker")}
+        return {name: value for name, value in vars(self).items() if name not in ("_predictors", "_ranker", "device")}
 
     def __repr__(self) -> str:
         test = "".join(f", test {name} {value:.4f}" for name, value in list(self.metrics["test"].items())[:1])

@@ -70,10 +70,12 @@ def input_for(portion: Portion, node: Node, array: Any) -> Any:
 class Evaluator:
     """Values of a network in evaluation: block by block on a large graph, and otherwise at once."""
 
-    def __init__(self, network: Network, dtype: str, outputs: Sequence[Node] | None = None) -> None:
-        self._network, self._dtype = network, dtype
+    def __init__(
+        self, network: Network, dtype: str, outputs: Sequence[Node] | None = None, device: str = "cpu"
+    ) -> None:
+        self._network, self._dtype, self._device = network, dtype, device
         self._outputs = network.outputs if outputs is None else outputs
-        self._at_once = predictor(network, dtype, outputs)
+        self._at_once = predictor(network, dtype, outputs, device=device)
         self._blockwise: dict[Any, _Blockwise] = {}
         self.obstacle = obstacle(self._outputs, network.schema)
         self.axes = [output.type.rows for output in self._outputs]
@@ -86,7 +88,10 @@ class Evaluator:
         key = (sparse, frozenset(unweighted(feed.graph)))
         if key not in self._blockwise:
             self._blockwise[key] = _Blockwise(
-                self._network, self._outputs, PlanKey(self._network, dtype=self._dtype, sparse=sparse), key[1]
+                self._network,
+                self._outputs,
+                PlanKey(self._network, dtype=self._dtype, target=self._device, sparse=sparse),
+                key[1],
             )
         return partial(self._blockwise[key].evaluate, feed, rows)
 
@@ -95,7 +100,9 @@ class _Blockwise:
     def __init__(self, network: Network, outputs: Sequence[Node], key: PlanKey, plain: frozenset[str]) -> None:
         self._network, self._outputs, self._dtype = network, outputs, key.dtype
         self._layers, self._guards = layered(outputs, key, plain)
-        self._predictors = [predictor(layer.network, key.dtype, optimisations=_AS_WRITTEN) for layer in self._layers]
+        self._predictors = [
+            predictor(layer.network, key.dtype, None, _AS_WRITTEN, key.target) for layer in self._layers
+        ]
 
     def evaluate(self, feed: Feed, rows: Array | None, values: Values) -> tuple[Any, ...]:
         """`rows` are distinct."""

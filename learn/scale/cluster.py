@@ -29,6 +29,7 @@ class Cluster:
         self._communicator = communicator
         self.rank: int = 0 if communicator is None else communicator.rank
         self.size: int = 1 if communicator is None else communicator.size
+        self._rank_on_machine = 0
         if self.size > 1:
             self._divide_cores()
 
@@ -51,6 +52,16 @@ class Cluster:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    def device(self, name: str) -> str:
+        """For `cuda`, the ranks on one machine take its GPUs in turn."""
+        from ...compiler.engine import checked_device
+
+        if name == "cuda" and self.size > 1:
+            from ...runtime.cuda.device import gpu_count
+
+            name = f"cuda:{self._rank_on_machine % gpu_count()}"
+        return checked_device(name)
 
     def share(self, rows: Array) -> Array:
         """This rank's part of a batch, which may be empty."""
@@ -98,6 +109,7 @@ class Cluster:
 
         cores, machine = allowed_cores(), self._communicator.Split_type(MPI.COMM_TYPE_SHARED)
         share_cores(sum(not cores.isdisjoint(others) for others in machine.allgather(cores)))
+        self._rank_on_machine = machine.rank
         machine.Free()
 
 

@@ -16,9 +16,10 @@ from .blockwise import Evaluator, Values
 
 
 class Ranker:
-    def __init__(self, network: Network, dtype: str) -> None:
+    def __init__(self, network: Network, dtype: str, device: str = "cpu") -> None:
         encoder, decoder = halves(network)
-        self._encoder, self._decoder = Evaluator(encoder, dtype), Model(lambda training: decoder, dtype)
+        self._encoder = Evaluator(encoder, dtype, device=device)
+        self._decoder = Model(lambda training: decoder, dtype, device=device)
         self._relation = network.outputs[0].rows.relation
 
     def bind(self, feed: Feed, predicted: Predicted, reused: bool = True) -> Callable[[Values], Scorer]:

@@ -194,9 +194,9 @@ class SortedWalk(Walk):
         return lo.now
 
     def of(self, at: Cursor) -> Piece:
-        """A row's thread takes its first `PIECE_TERMS` edges. An earlier launch of the same function takes the other pieces.
+        """A row's thread takes its first piece of edges. An earlier launch of the same function takes the others.
 
-        Those start at least `PIECE_TERMS` edges apart, so each has a number of its own: its first edge divided by `PIECE_TERMS`.
+        Those start at least a piece's length apart, so each has a number of its own: its start divided by that length.
         """
         assert isinstance(at.first, Int)
         tile, item, all_pieces, is_first = self.tile, Int(at.first.value), parts_of(self.count, PIECE_TERMS), always(1)
