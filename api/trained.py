@@ -39,4 +39,6 @@ class Trained(trained.Trained):
 
 def load_model(path: str | Path, device: str = "cpu") -> Trained:
     """A model that `trained.save` or `para train -o` wrote, which predicts on the `device`."""
-    return Trained(**vars(model_file.load(Path(path))) | {"device": checked_device(device)})
+    model = Trained(**vars(model_file.load(Path(path))))
+    model.device = checked_device(device)
+    return model

@@ -20,12 +20,14 @@ from pathlib import Path
 import graphs
 from report import Row, is_ours, show
 from rich.console import Console
-from workloads import BEST_OF_PYG, EVERY_PEER, SUITES, WORKLOADS, Workload
+from workloads import BEST_OF_PYG, EVERY_PEER, GPU_PEERS, ON_GPU, SUITES, WORKLOADS, Workload
 
 HERE = Path(__file__).resolve().parent
 PARA = str(Path(sys.executable).with_name("para"))
 ROUTES = {"python": "para", "cli": "para-cli", "module": "para-module"}
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt,-avx512f"}
+CUDA = {"BENCHMARK_DEVICE": "cuda", "JAX_PLATFORMS": "cuda"}
+NO_TF32 = {"NVIDIA_TF32_OVERRIDE": "0", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
 CHECK_SECONDS = 0.5
 
 
@@ -43,6 +45,8 @@ class Bench:
             for figure in self.options.figures
             if (required := getattr(WORKLOADS[workload], figure))
         ]
+        if self.options.cuda:
+            rows = [Row(workload, "train", ON_GPU[workload]) for workload in workloads]
         timed = [row for row in rows if row.figure != "memory"]
         # Starting a peer takes seconds, so the many small workloads share a process. Peak memory cannot.
         if name == "reference":
@@ -94,6 +98,7 @@ class Bench:
         inherited = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
         narrowed = AVX2 if self.options.no_avx512 and is_ours(side) else {}
         environment = inherited | {"DGLBACKEND": "pytorch"} | narrowed | variables
+        environment |= CUDA | NO_TF32 if self.options.cuda else {}
         return subprocess.run(command, env=environment, cwd=self.folder, capture_output=True, text=True)
 
     def startup(self) -> list[Row]:
@@ -164,9 +169,14 @@ def _options() -> argparse.Namespace:
     add("--repeats", type=int, default=1, help="take turns so many times, and keep each side's best (default: 1)")
     add("--dgl-python", type=shutil.which, help="the Python that has DGL; without it DGL is left out")
     add("--no-avx512", action="store_true", help="build our kernels for AVX2, and require only a ratio of 1")
+    add("--cuda", action="store_true", help="time training on a GPU, on every side")
     add("--json", action="store_true", help="print the figures as JSON, and the tables to standard error")
     options = parser.parse_args()
-    options.names = options.names or ["reference", "startup"]
+    options.names = options.names or (list(ON_GPU) if options.cuda else ["reference", "startup"])
+    if options.cuda:
+        if not set(options.names) <= set(ON_GPU) or options.via != ["python"]:
+            parser.error(f"--cuda times {', '.join(ON_GPU)}, through Python")
+        options.peers = [peer for peer in options.peers if peer in GPU_PEERS]
     if unknown := set(options.names) - {*WORKLOADS, *SUITES, "startup", "all"}:
         parser.error(f"no such workload or suite: {', '.join(sorted(unknown))}")
     if not options.data.is_dir():

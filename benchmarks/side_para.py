@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from graphs import Problem, feature_arrays
-from timing import FEWEST_CALLS, median_seconds
+from timing import DEVICE, FEWEST_CALLS, median_seconds
 from workloads import CONTEXTS, LAYERS, RATE, Workload
 
 import paralang as para
@@ -110,7 +110,7 @@ def _python(text: str, workload: Workload, problem: Problem) -> Callable[[int], 
     data = para.Data(graph=graph, x=problem.x, y=problem.y, train=problem.train, val=problem.val)
 
     def train(epochs: int) -> float:
-        history = para.train(program, data, seed=0, epochs=epochs).history
+        history = para.train(program, data, seed=0, epochs=epochs, device=DEVICE).history
         return statistics.median(epoch["seconds"] for epoch in history[1:])
 
     return train

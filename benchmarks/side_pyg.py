@@ -9,7 +9,7 @@ import torch_models
 from graphs import Problem
 from torch import Tensor
 from torch_geometric import nn
-from torch_models import Call, perceptron
+from torch_models import Call, perceptron, placed
 from workloads import KINDS, Workload
 
 LOOPED = ("gat", "gatv2", "agnn", "supergat", "cluster_gcn", "point_net", "ppf_conv", "point_transformer", "feast")
@@ -192,4 +192,6 @@ def _classify_graphs(workload: Workload, problem: Problem, side: str, training: 
         whole.edge_index = _adjacency(workload, problem, csr=side == "pyg-tuned")
         return torch_models.inference(model, lambda: whole, whole.x)
     loader = tg.loader.DataLoader(items, workload.batch, shuffle=True)
-    return torch_models.graph_epoch(model, lambda: ((batch, batch.x, batch.y) for batch in loader), training)
+    return torch_models.graph_epoch(
+        model, lambda: ((batch, batch.x, batch.y) for batch in map(placed, loader)), training
+    )

@@ -1,10 +1,12 @@
 """How one figure is taken."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
 
 FEWEST_CALLS = 3
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # run.py sets it for each side's process
 
 
 def median_seconds(call: Callable[[], object], seconds: float) -> float:

@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 from graphs import Problem
+from timing import DEVICE
 from torch import Tensor, nn
 from torch.nn import functional
 from workloads import RATE, Workload
 
 Call = Callable[[], object]
 Apply = Callable[[nn.Module, Any, Tensor, Tensor], Tensor]  # layer, graph, node values, the first node values
+
+
+def placed(value: Any) -> Any:
+    """On the CPU, even a move that does nothing would add to a batch's time."""
+    return value if DEVICE == "cpu" else value.to(DEVICE)
 
 
 def perceptron(inputs: int, width: int) -> nn.Module:
@@ -79,9 +85,10 @@ def inference(model: nn.Module, next_graph: Callable[[], Any], x: Tensor) -> Cal
 
 
 def node_epoch(model: nn.Module, graph: Any, x: Tensor, problem: Problem) -> Call:
-    step, y = _stepper(model), torch.from_numpy(problem.y)
-    rows = slice(None) if problem.train.all() else torch.from_numpy(np.flatnonzero(problem.train))
-    val = None if problem.val is None else torch.from_numpy(np.flatnonzero(problem.val))
+    graph, x, y = placed(graph), placed(x), placed(torch.from_numpy(problem.y))
+    step = _stepper(model)
+    rows = slice(None) if problem.train.all() else placed(torch.from_numpy(np.flatnonzero(problem.train)))
+    val = None if problem.val is None else placed(torch.from_numpy(np.flatnonzero(problem.val)))
 
     def epoch() -> float:
         loss = step(model(graph, x)[rows], y[rows])
@@ -104,7 +111,7 @@ def graph_epoch(model: nn.Module, batches: Callable[[], Iterable[tuple[Any, Tens
 
 
 def _stepper(model: nn.Module) -> Callable[[Tensor, Tensor], float]:
-    optimizer = torch.optim.Adam(model.parameters(), RATE, fused=torch.__version__ >= "2.4")
+    optimizer = torch.optim.Adam(placed(model).parameters(), RATE, fused=torch.__version__ >= "2.4")
 
     def step(logits: Tensor, y: Tensor) -> float:
         loss = functional.cross_entropy(logits, y)

@@ -147,6 +147,11 @@ _REFERENCE = {
     "gat-large": Workload("gat", "large", 16, heads=4, train=5, infer=4, memory=_LEAN),
 }
 
+# The required ratios of a training epoch on a GPU, and the peers there.
+ON_GPU = dict.fromkeys(("gcn-cora", "gcn-pubmed", "gat-cora", "gin-proteins", "sage-large", "gat-large"), 3)
+ON_GPU["gcn-large"] = 2
+GPU_PEERS = ("pyg", "pyg-tuned", "pyg-compile", "jax")
+
 SUITES = {
     "reference": {name: replace(workload, peers=EVERY_PEER) for name, workload in _REFERENCE.items()},
     "layers": _layer_suite([layer for layer in LAYERS if layer not in NEED_PYG_LIB]),
