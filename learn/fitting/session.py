@@ -65,7 +65,7 @@ class Session:
         checkpoints: Checkpoints | None = None,
     ) -> None:
         self._device = cluster.device(device)
-        diagram, data = matched(diagram, data, report)
+        diagram, data = matched(diagram, data, report, init.diagram if init else None)
         self._diagram, self._data, self._init, self._dtype, self._report = diagram, data, init, dtype, report
         self._cluster, self._checkpoints = cluster, checkpoints
         subject = partial(subject_of, diagram, data, init, dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..data.incoming import store_for
 from .holdout import LinkSplit
 
 Kept = dict[str, Array]  # the rows that stay, of each relation that loses some
-_TELLING = 0.95
+_TELLING, _LEAST_PROOF = 0.95, 10
 
 
 class Hidden(NamedTuple):
@@ -46,26 +46,39 @@ def hide_links(split: LinkSplit, report: Report) -> Hidden:
 
 def hide_labelled_pairs(graph: Graph, scored: str, rows: Array, labels: Array, report: Report) -> Kept:
     """From each relation that tells the labels of these held-out rows. Those are numbers, in the target's units."""
-    pairs, kept = np.array([end[rows] for end in graph.relation(scored)[:2]]), {}
-    for name in (name for name in _own_relations(graph) if name != scored and len(np.unique(labels)) > 1):
-        if _weighs_by_label(graph, name, pairs, labels):
-            how = f"the labels are the weights of `{name}`"
-        elif any(_tells_apart(joined_by(graph, name, pairs, either_way), labels) for either_way in (True, False)):
-            how = f"the labels say whether `{name}` has a pair"
-        else:
-            continue
+    pairs, kept = _pairs_at(graph, scored, rows), {}
+    for name, how in _telling(graph, [scored], pairs, labels, surely=False).items():
         kept[name] = _rows_without(graph, name, _both_ways(graph, pairs))
         report(f"{how}, so it loses {counted(int(joined_by(graph, name, pairs).sum()), 'held-out pair')}")
     return _with_A(graph, kept)
 
 
-def _tells_apart(is_in: Array, labels: Array) -> bool:
-    """Whether nearly all the pairs that are in have one label, and the others have it less."""
-    if is_in.all() or not is_in.any():
+def giveaways(graph: Graph, scored: str, labelled: Collection[str], rows: Array, labels: Array) -> dict[str, str]:
+    """The relations, besides the `labelled`, that beyond doubt tell the labels of these rows, and how each does."""
+    return _telling(graph, [scored, *labelled], _pairs_at(graph, scored, rows), labels, surely=True)
+
+
+def _pairs_at(graph: Graph, name: str, rows: Array) -> Array:
+    return np.array([end[rows] for end in graph.relation(name)[:2]])
+
+
+def _telling(graph: Graph, exempt: Collection[str], pairs: Array, labels: Array, surely: bool) -> dict[str, str]:
+    found = {}
+    for name in (name for name in _own_relations(graph) if name not in exempt and len(np.unique(labels)) > 1):
+        if _weighs_by_label(graph, name, pairs, labels):
+            found[name] = f"the labels are the weights of `{name}`"
+        elif any(_tells_apart(joined_by(graph, name, pairs, way), labels, surely) for way in (True, False)):
+            found[name] = f"the labels say whether `{name}` has a pair"
+    return found
+
+
+def _tells_apart(is_in: Array, labels: Array, surely: bool) -> bool:
+    """Whether nearly all the pairs that are in have one label, and the others have it less, or `surely` hardly ever."""
+    if is_in.all() or is_in.sum() < (_LEAST_PROOF if surely else 1):
         return False
     values, counts = np.unique(labels[is_in], return_counts=True)
     inside, outside = counts.max() / counts.sum(), (labels[~is_in] == values[counts.argmax()]).mean()
-    return bool(inside >= _TELLING and inside - outside >= 1 - _TELLING)
+    return bool(inside >= _TELLING and (outside <= 1 - _TELLING if surely else inside - outside >= 1 - _TELLING))
 
 
 def _weighs_by_label(graph: Graph, name: str, pairs: Array, labels: Array) -> bool:

@@ -109,11 +109,15 @@ def _context_axes(diagram: Morphism) -> dict[str, Axis | None]:
     return {name: type_.rows for name, type_ in array_contexts(diagram).items()}
 
 
-def matched(diagram: Morphism, data: Data, report: Report) -> tuple[Morphism, Data]:
-    """For training: a diagram with no types takes the data's, and the target moves to the rows of its result."""
+def matched(diagram: Morphism, data: Data, report: Report, start: Morphism | None = None) -> tuple[Morphism, Data]:
+    """For training: a diagram with no types takes the data's, and the target moves to the rows of its result.
+
+    The two ends of an edge table keep the names that they have in the model to `start` from.
+    """
     axis, notes = result_of(diagram)[0], len(data.notes)
     if isinstance(axis, Edges) and axis.relation not in data.graph.relations:
-        data = with_two_types(data, diagram.schema, _context_axes(diagram))
+        naming = start if start and not diagram.schema.types else diagram
+        data = with_two_types(data, naming.schema, _context_axes(diagram))
     for note in data.notes[notes:]:
         report(note)
     if data.graph.types and not diagram.schema.types:
@@ -324,8 +328,16 @@ def _is_in_parts(port: Port, ports: list[Port], data: Data, given: Any) -> bool:
     if port.type.rows == NODES:
         return port == _main_input(ports, data) and (given is None or isinstance(given, Mapping | Table))
     is_only = [other.type.rows for other in ports].count(EDGES) == 1
-    is_named = any(table.find(port.name) for axis, table in data.tables.items() if axis.relation)
-    return given is None and EDGES not in data.tables and (is_only or is_named)
+    return given is None and EDGES not in data.tables and (is_only or _names_a_column_of_edges(port, data))
+
+
+def _names_a_column_of_edges(port: Port, data: Data) -> bool:
+    return any(_own_column(port, table) for axis, table in data.tables.items() if axis.relation)
+
+
+def _own_column(port: Port, table: Table | None) -> Table | None:
+    """The column of its name, unless that has another job, such as being the target."""
+    return table.using([column]) if table and (column := table.find(port.name)) and column in table.columns else None
 
 
 def _of_part(port: Port, data: Data, given: Any, part: Axis, encoding: Encoding | None) -> Any:
@@ -336,8 +348,9 @@ def _of_part(port: Port, data: Data, given: Any, part: Axis, encoding: Encoding 
             return array
         if (table := data.tables.get(part)) is None or by_name:
             return table
-        named = any(each.find(port.name) for axis, each in data.tables.items() if axis.relation)
-        table = table.using(filter(None, [table.find(port.name)])) if named else features_of(table)[0]
+        if _names_a_column_of_edges(port, data):
+            return _own_column(port, table)
+        table = features_of(table)[0]
         return table if table.columns else None
     if isinstance(given, Mapping) or (given is None and NODES not in data.tables):
         own = given.get(part.name) if given else None
@@ -377,8 +390,7 @@ def _context(port: Port, data: Data) -> Any:
         return data.contexts[port.name][1]
     if port.name in data.graph.context_names:
         return data.graph.context(port.name, port.type.rows is not None)
-    table = data.tables.get(port.type.rows) if port.type.rows else None
-    return table.using([column]) if table and (column := table.find(port.name)) and column in table.columns else None
+    return _own_column(port, data.tables.get(port.type.rows) if port.type.rows else None)
 
 
 def _unnamed(port: Port, ports: list[Port], data: Data) -> Any:

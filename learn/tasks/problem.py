@@ -24,7 +24,7 @@ from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
 from ..links.holdout import LinkSplit
-from ..links.leaks import hide_labelled_pairs, hide_links
+from ..links.leaks import Kept, giveaways, hide_labelled_pairs, hide_links
 from ..links.negatives import group_labels
 from ..links.predicted import Predicted
 from ..links.ranks import MOST_QUERIES, ranking_metrics, ranks
@@ -130,16 +130,12 @@ def pose(
         training: dict[Axis, Array] = {Edges(name): rows for name, rows in kept.items()}
     else:
         task, all_labels, split = _labelled(diagram, data, rng, init, report)
-        training, kept = _training_rows(data, axis, split["train"]), {}
-        if isinstance(axis, Edges) and not (axis == EDGES and data.graph.types):  # which is all of its relations
-            held_out = np.concatenate([split["val"], split["test"]])
-            kept = hide_labelled_pairs(
-                data.graph, axis.relation, held_out, task.as_numbers(all_labels[held_out]), report
-            )
+        training = _training_rows(data, axis, split["train"])
     calendar = calendar_of(data, axis, split, init.options if init else {})
     if history := history_of(diagram, data, axis, calendar):
-        history.check_timed(kept)
-        training, kept = history.training_rows(split["train"]), {}
+        training = history.training_rows(split["train"])
+    if not predicts_links:
+        kept = _hide_labels(data, task, all_labels, split, history, report) if isinstance(axis, Edges) else {}
     encodings = ports.fit_encodings(diagram, data, training, init.encodings if init else None)
     feed = ports.encode(diagram, data, encodings, dtype, report, kept)
     diagram, store = _sized(diagram, feed, task), store_for(data.graph)
@@ -186,6 +182,21 @@ def pose(
         calendar=calendar,
         **more,
     )
+
+
+def _hide_labels(data: Data, task: Task, labels: Array, split: Split, history: History | None, report: Report) -> Kept:
+    """A relation that tells the labels of edges loses the held-out ones. Where it cannot lose any, it is refused."""
+    graph, scored, held_out = data.graph, task.axis.relation, np.concatenate([split["val"], split["test"]])
+    if not history and not (task.axis == EDGES and graph.types):  # whose rows are those of all its relations
+        return hide_labelled_pairs(graph, scored, held_out, task.as_numbers(labels[held_out]), report)
+    rows = np.concatenate([split["train"], held_out])
+    telling = giveaways(graph, scored, data.options.get("having_target", ()), rows, task.as_numbers(labels[rows]))
+    if history and not history.sees_own_window:
+        history.check_timed(telling)
+    elif telling:
+        name, how = next(iter(telling.items()))
+        raise InputError(f"{how}, and the model would see it beside the edges that it predicts. Leave `{name}` out")
+    return {}
 
 
 def _describe(
