@@ -176,6 +176,8 @@ def _node(id_: Any, types: Sequence[str], graph: Graph, names: Array) -> int:
     nodes = np.concatenate([graph.nodes_of(name) for name in dict.fromkeys(types or graph.types.names)])
     if str(id_) in names[nodes]:
         return int(nodes[_position("node", id_, names[nodes])])
+    if str(id_) in names:
+        raise InputError(f"the model makes no prediction for `{id_}`: give an id of {listing(dict.fromkeys(types))}")
     found = [node for node in nodes.tolist() if names[node].partition(":")[2] == str(id_)]
     if len(found) > 1:
         raise InputError(f"several types have the id `{id_}`: write one of {listing(names[found])}")

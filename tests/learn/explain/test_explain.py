@@ -5,6 +5,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from learning import para_cli, rows_of, two_communities, write
@@ -212,3 +213,27 @@ def test_the_report_and_its_errors(command):
     assert "no node `sevn`. Did you mean `seven`?" in para_cli("explain", *command, "--node", "sevn", status=1).output
     assert "it predicts no, yes" in para_cli("explain", *command, "--node", "7", "--class", "maybe", status=1).output
     assert "give one of --node" in para_cli("explain", *command, status=2).output
+
+
+def test_a_prediction_by_relation_is_split_among_typed_neighbours():
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame({"id": range(12), "age": rng.normal(size=12), "y": np.arange(12) % 2})
+    films = pd.DataFrame({"id": range(12), "year": rng.normal(size=12)})
+    saw = pd.DataFrame({"user": np.arange(24) // 2, "film": np.arange(24) * 5 % 12})
+    knows = pd.DataFrame({"from_user": np.arange(12), "to_user": (np.arange(12) + 1) % 12})
+
+    def read(films):
+        nodes = {"user": users, "film": films}
+        return para.read_data(nodes=nodes, edges={"saw": saw, "knows": knows}, target="y", directed=True)
+
+    program = para.loads("dim classes\ndiagram main = per_relation[sage[classes]]")
+    model = para.train(program, data := read(films), epochs=2, dtype="float64")
+    found = para.explain(model, data, "user:3", target=1)
+    assert found.exact and found.prediction == pytest.approx(model.predict(data)[3, 1])
+    assert found.constant + sum(found.by_neighbour.values()) == pytest.approx(found.prediction)
+    assert set(found.by_neighbour) == {"user:3", "user:2", "film:6", "film:11"}
+    (term,) = (term for term in found.terms if (term.node, term.feature) == ("film:6", "film.year"))
+    at_mean = read(films.assign(year=films.year.where(films.id != 6, films.year.mean())))
+    assert found.prediction - model.predict(at_mean)[3, 1] == pytest.approx(term.contribution)
+    with pytest.raises(para.InputError, match="no prediction for `film:3`: give an id of user"):
+        para.explain(model, data, "film:3")

@@ -173,3 +173,18 @@ def test_a_sample_of_a_knowledge_graph_asks_about_its_own_relations():
     )
     for path, array in whole.params.items():
         np.testing.assert_allclose(sampled.params[path], array, atol=1e-12)
+
+
+@pytest.mark.parametrize(("first_item", "options"), [(0, ["--bipartite"]), (100, [])])
+def test_a_recommender_goes_on_training_from_a_file_of_another_name(first_item, options, tmp_path):
+    edges = pd.DataFrame(np.argwhere(np.random.default_rng(0).random((12, 9)) < 0.5), columns=["user", "item"])
+    edges["item"] += first_item
+    (program := tmp_path / "m.para").write_text(LINKS.format("dot_decoder"))
+    for month, start in (("may", []), ("june", ["--init", tmp_path / "may"])):
+        edges.to_csv(table := tmp_path / f"{month}.csv", index=False)
+        para_cli("train", program, "--edges", table, *options, *start, "--epochs", 0, "-o", tmp_path / month)
+    tops = [
+        para_cli("predict", tmp_path / month, "--edges", table, "--top", 2, "--source", source).stdout
+        for month, source in (("may", "3"), ("june", "user:3"))
+    ]
+    assert tops[0] == tops[1] and [row["source"] for row in rows_of(tops[0])] == ["3", "3"]

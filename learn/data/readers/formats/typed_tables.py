@@ -91,8 +91,9 @@ def _ids_by_type(source: Source) -> dict[str, set[str]]:
 
 def _add_relations(source: Source, found: list[_Found], options: Options) -> None:
     assert source.types is not None
+    usual = [name for name in options.remembered.get("ends", ()) if name != PAIRS]  # in the model to start from
     for name, (first, second), links in found:
-        name = name or lone_relation(links.title, source.types.names)
+        name = name or (usual[0] if len(usual) == 1 else lone_relation(links.title, source.types.names))
         if name in (*source.types.names, *(each.name for each in source.typed_links)):
             raise InputError(f"two types or relations are called `{name}`. Give each a name of its own")
         source.typed_links[EdgeType(first, name, second)] = links
