@@ -55,7 +55,8 @@ def train(
 
     cluster = Cluster.launched()
     with cluster.failing_together(_fault), _warnings_as_notes(cluster.leads):
-        cluster.device(device)  # is refused before the data is read, which may take long
+        if device != "cpu":
+            cluster.device(device)  # is refused before the data is read, which may take long
         inputs = [file, *source.files(), *filter(None, [init])]
         if cluster.leads:
             _check_outputs(output, plot, checkpoint, resume, inputs)
