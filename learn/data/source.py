@@ -49,6 +49,8 @@ class Options(Choices):
             raise InputError(f"directed must be True or False, not {self.directed!r}")
         if self.directed and self.undirected:
             raise InputError("a graph cannot be both directed and undirected")
+        if isinstance(self.target, Mapping):
+            raise InputError("`target` takes names of columns, and no dict: for one type's, write 'TYPE=COLUMN'")
         try:
             "a".encode(self.encoding or "utf-8")
         except (LookupError, UnicodeError):

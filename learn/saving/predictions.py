@@ -63,7 +63,7 @@ def top_table(model: Trained, data: Data, count: int, sources: Sequence[Any] | N
         position = dict(zip(names[nodes].tolist(), nodes.tolist(), strict=True))
         if types is not None:  # as `explain` names nodes
             position = {f"{types[node]}:{name}": node for name, node in position.items()} | position
-        wanted = id_texts([sources] if isinstance(sources, str | int) else sources).tolist()
+        wanted = id_texts([sources] if np.isscalar(sources) else sources).tolist()
         if unknown := [name for name in wanted if name not in position]:
             raise InputError(f"the data has no {kind} with the id {listing(unknown)}, so nothing is known to rank for")
         nodes = np.array([position[name] for name in wanted], np.int32)

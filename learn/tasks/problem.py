@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import math
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...compiler.transforms.decoder import halves
-from ...ir.sizes import Size, product, substitute
-from ...ir.types import GRAPHS, NODES, Axis, Edges, is_nodes
+from ...ir.sizes import product, substitute
+from ...ir.types import GRAPHS, NODES, Axis, Edges
 from ...runtime.errors import InputError
-from ...runtime.serve.columns import Table, counted, listing
-from ...runtime.serve.decoding import VALUES
-from ...runtime.serve.encoding import Encoding, Report, rows_of_part
+from ...runtime.serve.columns import listing
+from ...runtime.serve.encoding import Encoding, Report
 from ...runtime.serve.pieces import pieces
 from ..data.columns import Array
 from ..data.dataset import EDGES, PARTS, Data, row_noun
 from ..data.incoming import store_for
 from ..links.holdout import LinkSplit
-from ..links.leaks import Kept, giveaways, hide_labelled_pairs, hide_links
+from ..links.leaks import hide_links
 from ..links.negatives import group_labels
 from ..links.predicted import Predicted
 from ..links.ranks import MOST_QUERIES, ranking_metrics, ranks
@@ -33,6 +30,7 @@ from .batches import Batch, Batches, FullBatch, GraphBatches, Share
 from .events import as_events, event_windows, overlapping_relations, pair_baselines, split_events
 from .feeds import Feed, GraphSet
 from .history import History, Past, Windows, history_of, labelled_windows, with_ages
+from .labelled import Start, hide_labels, labelled_rows, loss_name, training_rows, width_of
 from .links import (
     LinkBatches,
     Round,
@@ -43,11 +41,11 @@ from .links import (
     splits_links,
     with_triples,
 )
-from .splits import Split, drawn_split, given_split, has_split
+from .splits import Split, has_split
 from .targets import Targets, fitted_targets
-from .task import REGRESSION_LOSSES, Task, check_loss, continued, infer_task, link_task, unlabelled_task
-from .testing import tested, without_test_rows
-from .timeline import Calendar, calendar_of, predicted_times, timed_split, without_learned
+from .task import Task, check_loss, link_task, unlabelled_task
+from .testing import tested
+from .timeline import Calendar, calendar_of, predicted_times, without_learned
 
 if TYPE_CHECKING:
     from ...dsl.morphism import Morphism
@@ -86,15 +84,6 @@ class Problem:
         return EDGES, {part: links if part == "train" else links[:, :0] for part in PARTS}
 
 
-class Start(Protocol):
-    """A model that is trained further."""
-
-    task: Task
-    encodings: Mapping[str, Encoding]
-    exposure: Array | None
-    options: Mapping[str, Any]
-
-
 def pose(
     diagram: Morphism,
     data: Data,
@@ -124,18 +113,18 @@ def pose(
         return _timed_links(diagram, data, rng, dtype, init, report)
     if predicts_links:
         links = split_links(data, _predicted(diagram, data, init, report), rng, init.exposure if init else None, report)
-        task, split, (kept, overlapping) = link_task(axis, _width(shape)), links.ends(), hide_links(links, report)
-        check_loss(task, _loss_name(diagram))
+        task, split, (kept, overlapping) = link_task(axis, width_of(shape)), links.ends(), hide_links(links, report)
+        check_loss(task, loss_name(diagram))
         data = with_triples(diagram, data, links.predicted.name, every=False)
         training: dict[Axis, Array] = {Edges(name): rows for name, rows in kept.items()}
     else:
-        task, all_labels, split = _labelled(diagram, data, rng, init, report)
-        training = _training_rows(data, axis, split["train"])
+        task, all_labels, split = labelled_rows(diagram, data, rng, init, report)
+        training = training_rows(data, axis, split["train"])
     calendar = calendar_of(data, axis, split, init.options if init else {})
     if history := history_of(diagram, data, axis, calendar):
         training = history.training_rows(split["train"])
     if not predicts_links:
-        kept = _hide_labels(data, task, all_labels, split, history, report) if isinstance(axis, Edges) else {}
+        kept = hide_labels(data, task, all_labels, split, history, report) if isinstance(axis, Edges) else {}
     encodings = ports.fit_encodings(diagram, data, training, init.encodings if init else None)
     feed = ports.encode(diagram, data, encodings, dtype, report, kept)
     diagram, store = _sized(diagram, feed, task), store_for(data.graph)
@@ -182,21 +171,6 @@ def pose(
         calendar=calendar,
         **more,
     )
-
-
-def _hide_labels(data: Data, task: Task, labels: Array, split: Split, history: History | None, report: Report) -> Kept:
-    """A relation that tells the labels of edges loses the held-out ones. Where it cannot lose any, it is refused."""
-    graph, scored, held_out = data.graph, task.axis.relation, np.concatenate([split["val"], split["test"]])
-    if not history and not (task.axis == EDGES and graph.types):  # whose rows are those of all its relations
-        return hide_labelled_pairs(graph, scored, held_out, task.as_numbers(labels[held_out]), report)
-    rows = np.concatenate([split["train"], held_out])
-    telling = giveaways(graph, scored, data.options.get("having_target", ()), rows, task.as_numbers(labels[rows]))
-    if history and not history.sees_own_window:
-        history.check_timed(telling)
-    elif telling:
-        name, how = next(iter(telling.items()))
-        raise InputError(f"{how}, and the model would see it beside the edges that it predicts. Leave `{name}` out")
-    return {}
 
 
 def _describe(
@@ -252,8 +226,8 @@ def _timed_links(
     diagram: Morphism, data: Data, rng: np.random.Generator, dtype: str, init: Start | None, report: Report
 ) -> Problem:
     (scored, shape), predicted = ports.result_of(diagram), as_events(data, _predicted(diagram, data, init, report))
-    task, axis, earlier = link_task(scored, _width(shape)), Edges(predicted.name), init.options if init else {}
-    check_loss(task, _loss_name(diagram))
+    task, axis, earlier = link_task(scored, width_of(shape)), Edges(predicted.name), init.options if init else {}
+    check_loss(task, loss_name(diagram))
     split = without_learned(split_events(data, predicted), data, axis, init.exposure if init else None, earlier)
     calendar = Calendar.cut(predicted_times(data, axis), split, data.options["windows"], Calendar.saved(earlier))
     data = with_triples(diagram, data, predicted.name, every=False)
@@ -333,37 +307,6 @@ def _predicted(diagram: Morphism, data: Data, init: Start | None, report: Report
     return predicted_in(diagram, data, name if name in data.graph.relations else None, encodings, report)
 
 
-def _labelled(
-    diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None, report: Report
-) -> tuple[Task, Array, Split]:
-    axis, shape = ports.result_of(diagram)
-    _check_target(data, axis, init)
-    if data.predict or "negatives" in diagram.schedule.given:
-        option = "--predict" if data.predict else "`negatives`"
-        raise InputError(f"{option} is for link prediction, but the diagram predicts for each {row_noun(axis)}")
-    task, labels = infer_task(data.y, axis, _width(shape), _loss_name(diagram), diagram.schedule.metric)
-    exposure = init.exposure if init and init.task.supervised else None
-    if data.times:
-        split = timed_split(data, task, labels, exposure, init.options if init else {})
-    elif has_split(data):
-        split = given_split(data, task, labels, exposure)
-    else:
-        split = drawn_split(data, task, labels, rng, exposure)
-    split = without_test_rows(data, split) if data.test_set else split
-    if not len(split["train"]):
-        raise InputError("no training row has a label")
-    # A program's own loss may need an array's values as they are, such as counts.
-    if task.kind == VALUES and (isinstance(data.y, Table) or _loss_name(diagram) in (None, *REGRESSION_LOSSES)):
-        task = task.scaled_on(labels[split["train"]], centred=ports.ends_linearly(diagram))
-    if init is not None and _width(shape) in (None, init.task.width):
-        task, labels = continued(task, labels, init.task)
-    meant = [labels[rows_of_part(data.graph, name)[0]] for name in data.options.get("having_target", ())]
-    if blank := sum(int((~task.labelled(each)).sum()) for each in meant or [labels]):
-        marked = " (blank, or -1)" if task.has_classes and "-1" not in task.names and task.names[0].isdigit() else ""
-        report(f"no label{marked}, and so no part in the loss or the metrics: {counted(blank, row_noun(axis))}")
-    return task, labels, split
-
-
 def _batches(diagram: Morphism, axis: Axis, share: Share, feed: Feed, target: Array, split: Split) -> Batches:
     size, sizes = diagram.schedule.batch or (DEFAULT_BATCH if axis == GRAPHS else None), feed.graph.graph_sizes
     if size is None or diagram.schedule.fanout or (axis == GRAPHS and len(sizes) == 1):
@@ -386,40 +329,6 @@ def tied_to_rows(diagram: Morphism) -> dict[str, Axis]:
     return {path: axis for path, variable in variables.items() if (axis := variable.value.type.rows)}
 
 
-def _check_target(data: Data, axis: Axis, init: Start | None) -> None:
-    if data.y is None:
-        columns = f" (it has {listing(table.names)})" if (table := data.tables.get(axis)) and table.columns else ""
-        raise InputError(f"the data has no target. Name its column with --target{columns}, give `y`, or predict links")
-    if data.target_axis not in (None, axis):
-        raise InputError(
-            f"the diagram predicts for each {row_noun(axis)}, "
-            f"but the target is given for each {row_noun(data.target_axis or axis)}"
-        )
-    if len(data.y) != data.count(axis):
-        raise InputError(
-            f"the diagram predicts for {counted(data.count(axis), row_noun(axis))}, "
-            f"but the target has {counted(len(data.y), 'row')}"
-        )
-    whole = list(init.encodings.values()) if init else []
-    having = data.options.get("having_target", [str(axis)])
-    own = [part for encoding in whole for name, part in encoding.parts if name in having]
-    read = {code.name for encoding in (*whole, *own) for code in encoding.columns}
-    tables = [y for y in (data.y, *(y for _, y in data.further_y)) if isinstance(y, Table)]
-    if leaked := [name for name in read for y in tables if y.find(name)]:
-        raise InputError(f"`{leaked[0]}` is a feature of the model to start from, so it cannot be the target")
-
-
-def _training_rows(data: Data, axis: Axis, rows: Array) -> dict[Axis, Array]:
-    """With training rows go their nodes, and with training graphs their edges too."""
-    if is_nodes(axis):
-        return {axis: rows}
-    if isinstance(axis, Edges):
-        source, target, _ = data.graph.relation(axis.relation)
-        return {axis: rows, NODES: np.union1d(source[rows], target[rows])}
-    trains = np.repeat(np.isin(np.arange(data.count(GRAPHS)), rows), data.graph.graph_sizes)
-    return {GRAPHS: rows, NODES: np.flatnonzero(trains), EDGES: np.flatnonzero(trains[data.graph.relation("A").target])}
-
-
 def _sized(diagram: Morphism, feed: Feed, task: Task) -> Morphism:
     sizes, size = ports.sizes_from(diagram, feed), product(ports.result_of(diagram)[1])
     if not ports.solve(size, task.width, sizes):
@@ -433,13 +342,3 @@ def _sized(diagram: Morphism, feed: Feed, task: Task) -> Morphism:
 
 def _target(diagram: Morphism, target: Array) -> Array:
     return target.reshape(len(target), *(size for size in ports.result_of(diagram)[1] if isinstance(size, int)))
-
-
-def _width(shape: tuple[Size, ...]) -> int | None:
-    known = [size for size in shape if isinstance(size, int)]
-    return math.prod(known) if len(known) == len(shape) else None
-
-
-def _loss_name(diagram: Morphism) -> str | None:
-    name = diagram.schedule.loss and re.match(r"\w+", diagram.schedule.loss.span.text)
-    return name[0] if name else None

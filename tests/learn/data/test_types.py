@@ -87,6 +87,13 @@ def test_what_is_wrong_or_unclear_is_an_error(read, text, columns, program, mess
         read(text, columns, program)
 
 
+def test_dicts_that_name_nothing_are_errors():
+    with pytest.raises(InputError, match="name no table"):
+        para.read_data(nodes={}, edges={})
+    with pytest.raises(InputError, match="write 'TYPE=COLUMN'"):
+        para.read_data(nodes={"user": pd.DataFrame({"id": [1], "y": [0]})}, target={"user": "y"})
+
+
 def test_a_column_that_names_no_type_starts_one_and_names_are_respelt(read):
     data = read("film,Co-Author\n7,x\n9,y\n1,x\n", edges={"by": "rates.csv"})
     assert data.graph.edge_types == (("film", "by_", "Co_Author"),)

@@ -47,6 +47,8 @@ def test_each_user_gets_the_best_items_that_they_lack(decoder, tmp_path):
     assert as_lists(top) == expected and len(expected["1",]) < 3
     assert as_lists(model.top(data, 3, sources=[5, "2"])) == {key: expected[key] for key in [("5",), ("2",)]}
 
+    assert as_lists(model.top(data, 3, sources=np.int64(5))) == {("5",): expected["5",]}
+
     written = pd.DataFrame(rows_of(para_cli("predict", path, "--edges", table, "--top", 3).stdout))
     assert list(written) == ["source", "rank", "target", "score"] and written.target.tolist() == top.target.tolist()
     assert len(rows_of(para_cli("predict", path, "--edges", table).stdout)) == len(edges)

@@ -336,6 +336,8 @@ def _joined(tables: dict[str, NodeTable], relations: list[_Listed], options: Opt
     for listed in relations:
         for name, end in zip(listed.types, listed.edges.ends, strict=True):
             ends.setdefault(str(name), []).append(end)
+    if not ends:
+        raise InputError("there is no data: `nodes` and `edges` name no table")
     for name, columns in ends.items():
         ids = distinct_ids(tables[name].id_column) if name in tables else ids_in(columns)
         if not len(ids):

@@ -1,0 +1,128 @@
+"""The rows that have a target: their task, labels and split, and what the model must not see of them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from ...ir.sizes import Size
+from ...ir.types import GRAPHS, NODES, Axis, Edges, is_nodes
+from ...runtime.errors import InputError
+from ...runtime.serve.columns import Table, counted, listing
+from ...runtime.serve.decoding import VALUES
+from ...runtime.serve.encoding import Encoding, Report, rows_of_part
+from ..data.columns import Array
+from ..data.dataset import EDGES, Data, row_noun
+from ..links.leaks import Kept, giveaways, hide_labelled_pairs
+from . import ports
+from .history import History
+from .splits import Split, drawn_split, given_split, has_split
+from .task import REGRESSION_LOSSES, Task, continued, infer_task
+from .testing import without_test_rows
+from .timeline import timed_split
+
+if TYPE_CHECKING:
+    from ...dsl.morphism import Morphism
+
+
+class Start(Protocol):
+    """A model that is trained further."""
+
+    task: Task
+    encodings: Mapping[str, Encoding]
+    exposure: Array | None
+    options: Mapping[str, Any]
+
+
+def labelled_rows(
+    diagram: Morphism, data: Data, rng: np.random.Generator, init: Start | None, report: Report
+) -> tuple[Task, Array, Split]:
+    axis, shape = ports.result_of(diagram)
+    _check_target(data, axis, init)
+    if data.predict or "negatives" in diagram.schedule.given:
+        option = "--predict" if data.predict else "`negatives`"
+        raise InputError(f"{option} is for link prediction, but the diagram predicts for each {row_noun(axis)}")
+    task, labels = infer_task(data.y, axis, width_of(shape), loss_name(diagram), diagram.schedule.metric)
+    exposure = init.exposure if init and init.task.supervised else None
+    if data.times:
+        split = timed_split(data, task, labels, exposure, init.options if init else {})
+    elif has_split(data):
+        split = given_split(data, task, labels, exposure)
+    else:
+        split = drawn_split(data, task, labels, rng, exposure)
+    split = without_test_rows(data, split) if data.test_set else split
+    if not len(split["train"]):
+        raise InputError("no training row has a label")
+    # A program's own loss may need an array's values as they are, such as counts.
+    if task.kind == VALUES and (isinstance(data.y, Table) or loss_name(diagram) in (None, *REGRESSION_LOSSES)):
+        task = task.scaled_on(labels[split["train"]], centred=ports.ends_linearly(diagram))
+    if init is not None and width_of(shape) in (None, init.task.width):
+        task, labels = continued(task, labels, init.task)
+    meant = [labels[rows_of_part(data.graph, name)[0]] for name in data.options.get("having_target", ())]
+    if blank := sum(int((~task.labelled(each)).sum()) for each in meant or [labels]):
+        marked = " (blank, or -1)" if task.has_classes and "-1" not in task.names and task.names[0].isdigit() else ""
+        report(f"no label{marked}, and so no part in the loss or the metrics: {counted(blank, row_noun(axis))}")
+    return task, labels, split
+
+
+def _check_target(data: Data, axis: Axis, init: Start | None) -> None:
+    if data.y is None:
+        columns = f" (it has {listing(table.names)})" if (table := data.tables.get(axis)) and table.columns else ""
+        raise InputError(f"the data has no target. Name its column with --target{columns}, give `y`, or predict links")
+    if data.target_axis not in (None, axis):
+        raise InputError(
+            f"the diagram predicts for each {row_noun(axis)}, "
+            f"but the target is given for each {row_noun(data.target_axis or axis)}"
+        )
+    if len(data.y) != data.count(axis):
+        raise InputError(
+            f"the diagram predicts for {counted(data.count(axis), row_noun(axis))}, "
+            f"but the target has {counted(len(data.y), 'row')}"
+        )
+    whole = list(init.encodings.values()) if init else []
+    having = data.options.get("having_target", [str(axis)])
+    own = [part for encoding in whole for name, part in encoding.parts if name in having]
+    read = {code.name for encoding in (*whole, *own) for code in encoding.columns}
+    tables = [y for y in (data.y, *(y for _, y in data.further_y)) if isinstance(y, Table)]
+    if leaked := [name for name in read for y in tables if y.find(name)]:
+        raise InputError(f"`{leaked[0]}` is a feature of the model to start from, so it cannot be the target")
+
+
+def training_rows(data: Data, axis: Axis, rows: Array) -> dict[Axis, Array]:
+    """With training rows go their nodes, and with training graphs their edges too."""
+    if is_nodes(axis):
+        return {axis: rows}
+    if isinstance(axis, Edges):
+        source, target, _ = data.graph.relation(axis.relation)
+        return {axis: rows, NODES: np.union1d(source[rows], target[rows])}
+    trains = np.repeat(np.isin(np.arange(data.count(GRAPHS)), rows), data.graph.graph_sizes)
+    return {GRAPHS: rows, NODES: np.flatnonzero(trains), EDGES: np.flatnonzero(trains[data.graph.relation("A").target])}
+
+
+def hide_labels(data: Data, task: Task, labels: Array, split: Split, history: History | None, report: Report) -> Kept:
+    """A relation that tells the labels of edges loses the held-out ones. Where it cannot lose any, it is refused."""
+    graph, scored, held_out = data.graph, task.axis.relation, np.concatenate([split["val"], split["test"]])
+    if not history and not (task.axis == EDGES and graph.types):  # whose rows are those of all its relations
+        return hide_labelled_pairs(graph, scored, held_out, task.as_numbers(labels[held_out]), report)
+    rows = np.concatenate([split["train"], held_out])
+    telling = giveaways(graph, scored, data.options.get("having_target", ()), rows, task.as_numbers(labels[rows]))
+    if history and not history.sees_own_window:
+        history.check_timed(telling)
+    elif telling:
+        name, how = next(iter(telling.items()))
+        raise InputError(f"{how}, and the model would see it beside the edges that it predicts. Leave `{name}` out")
+    return {}
+
+
+def width_of(shape: tuple[Size, ...]) -> int | None:
+    known = [size for size in shape if isinstance(size, int)]
+    return math.prod(known) if len(known) == len(shape) else None
+
+
+def loss_name(diagram: Morphism) -> str | None:
+    name = diagram.schedule.loss and re.match(r"\w+", diagram.schedule.loss.span.text)
+    return name[0] if name else None
