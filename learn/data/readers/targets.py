@@ -45,4 +45,6 @@ def _picked(data: Data, axis: Axis | None, names: list[str]) -> Table:
     read = [data.x, *(own for at, own in data.contexts.values() if at == axis)]
     if leaked := [name for own in read if isinstance(own, Table) for name in own.names if target.find(name)]:
         raise InputError(f"`{leaked[0]}` is a target, so it cannot be a feature or a context too")
+    if axis.relation and (weight := data.options.get("weight")) and target.find(weight):
+        raise InputError(f"`{weight}` is a target, so it cannot weigh the edges too: the model would read it")
     return target

@@ -162,3 +162,11 @@ def test_a_test_set_of_tables_has_the_classes_and_encodings_of_training(tmp_path
     (tmp_path / "b.csv").write_text("kind,size\nhuge,9.5\n")
     with pytest.raises(para.InputError, match="the test set: it has classes that the training data lacks: huge"):
         para.train(program, para.read_data(nodes=tmp_path / "a.csv", target="kind", test=tmp_path / "b.csv"))
+
+
+def test_a_further_target_cannot_weigh_the_edges():
+    nodes = pd.DataFrame({"id": range(4), "graph": [0, 0, 1, 1]})
+    edges = pd.DataFrame({"source": [0, 2], "target": [1, 3], "flow": [0.5, 2.0]})
+    graphs = pd.DataFrame({"graph": [0, 1], "cost": [1.5, 2.5]})
+    with pytest.raises(para.InputError, match="`flow` is a target, so it cannot weigh the edges"):
+        para.read_data(nodes=nodes, edges=edges, graphs=graphs, target="cost,flow", weight="flow", directed=True)
