@@ -90,6 +90,9 @@ def _further(
     """Its columns may be those of a vector, so they share a scale and are not shifted."""
     (axis, y), output = data.further_y[position - 1], diagram.outputs[position]
     name = _name(y, position)
+    if axis not in (None, NODES, EDGES, GRAPHS):
+        lies = f"`{name}` has a row for each {row_noun(axis)}"
+        raise InputError(f"{lies}, but a further target must lie on all nodes or all edges, and not in a typed table")
     if not isinstance(output, Type) or output.rows not in (NODES, EDGES) or axis not in (None, output.rows):
         rows = f"each {row_noun(axis)}" if axis else "each node or each edge of A"
         raise InputError(f"the target `{name}` has a row for {rows}, but output {position + 1} is {output}")
