@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from ...ir.dataflow import Outlet
+from ...ir.features import REDUCE
 from ...ir.leaves import INPUT
 from ...ir.nodes import Node
 from ...ir.recipes import recipes_in
@@ -38,7 +39,8 @@ class Memory:
     def claim(self, kernel: Kernel, loops: list[Loop]) -> None:
         """A value goes over one that the tile has finished with if it can: those lines are in cache already."""
         for i, loop in enumerate(loops):
-            later = loops[i + (len(loop.roots) == 1 and loop.roots[0].op not in OWN_LOOP) :]
+            # A wide row is reduced strip by strip, and each strip reads the operands again.
+            later = loops[i + (len(loop.roots) == 1 and loop.roots[0].op not in (*OWN_LOOP, REDUCE)) :]
             for node in (root for root in loop.roots if root in kernel.writes and root not in self._slot_of):
                 alike = (
                     old

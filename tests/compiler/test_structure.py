@@ -158,6 +158,13 @@ def test_long_rows_are_joined_and_cut_without_unrolling():
     assert not any("concat(" in body or "slice_last(" in body for body in plan(text, features=600).bodies.values())
 
 
+@pytest.mark.parametrize("kind", ["max", "sum"])
+def test_a_wide_reduction_is_not_written_over_a_column_that_it_still_reads(kind):
+    source = f"layer main(x : [n, 300]) {{ return A @ {kind}(A @ tanh(x) - {kind}(x)) }}"
+    model = para.loads(source)["main"].compile(dtype="float64")
+    assert_matches_interpreter(model, random_graph(np.random.default_rng(0)), forward=True)
+
+
 def test_a_hub_with_more_edges_than_a_tile():
     rng = np.random.default_rng(0)
     hub = para.Graph.from_edges(rng.integers(50, size=9000), rng.integers(50, size=9000) * (rng.random(9000) < 0.1), 50)

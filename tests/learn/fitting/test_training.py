@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -165,7 +166,7 @@ def test_a_damaged_or_newer_model_is_a_clear_error(trained, tmp_path):
         (whole[:-9], "damaged"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
         (whole.replace(b"relu", b"gelu"), "checksum"),
-        (whole.replace(b'"version":"2"', b'"version":"3"'), "newer format version 3"),
+        (re.sub(rb'"version":"\d"', b'"version":"9"', whole), "newer format version 9"),
         (safetensors.numpy.save({"W": np.ones(1)}), "not a model"),
         (json.dumps({}).encode(), "not a model"),
     ]:
