@@ -15,7 +15,7 @@ from .elaborate.values import Value
 from .generic import check_generic
 from .morphism import Morphism
 from .resolve.expansion import refuse_explosions
-from .resolve.modules import Entity, Loader, Module, library
+from .resolve.modules import Entity, Loader, Module
 from .resolve.names import check_names, find_cycles
 from .resolve.node_types import SCHEMA, check_declarations, declarations, declared_schema, mark_node_types
 from .resolve.overrides import not_adjustable, overridden
@@ -172,7 +172,7 @@ class CheckedProgram:
                 if entity.definition.kind not in ("diagram", "layer"):
                     defined = Label(entity.definition.head.span, "defined here")
                     raise fault(f"`{node.head.text}` is not a diagram", node.head.span, "", defined)
-                if entity.module is library():
+                if entity.module.is_library:
                     hint = "write `diagram main = ...` with it, and `train main`"
                     raise fault(
                         f"`{node.head.text}` is the library's, and no model of its own", node.head.span, hint=hint
