@@ -187,7 +187,7 @@ def _count_chunks(header: Int) -> Int:
     """A power of two, which most thread counts divide. A second chunk gains most, so it may bear more of the totals."""
     rows, wanted = header[Header.ROWS], header[Header.CHUNK_COST]
     cost = _cost_before(header, rows)
-    for_two = least(cost // ((wanted - CHUNK_CYCLES) // 8 + CHUNK_CYCLES), 2)
+    for_two = least(cost // least(wanted, wanted // 8 + 8 * CHUNK_CYCLES), 2)
     most = least(least(pick(cost < wanted * 2, for_two, cost // wanted), header[Header.MOST_CHUNKS]), rows)
     chunks = Counter(1)
     with as_long_as(lambda: chunks.now * 2 <= most):

@@ -147,8 +147,8 @@ class Counter:
 
 
 @contextmanager
-def when(condition: Int, likely: bool | None = None) -> Iterator[None]:
-    with builder().if_then(condition.value, likely):
+def when(condition: Int) -> Iterator[None]:
+    with builder().if_then(condition.value):
         yield
 
 
@@ -224,7 +224,7 @@ class Native:
         function.attributes.add("nounwind")
         with writing(function):
             builder().ret(raw(self._body(*map(Int, function.args)) or 0))
-        parsed, options = binding.parse_assembly(str(module)), binding.create_pipeline_tuning_options(speed_level=2)
+        parsed, options = binding.parse_assembly(str(module)), binding.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         passes = binding.create_pass_builder(processor, options)
         passes.getModulePassManager().run(parsed, passes)

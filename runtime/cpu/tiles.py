@@ -13,15 +13,12 @@ from llvmlite import ir as llvm
 from .functions import fma, hashed_uniform, maximum, mix_bits
 from .native import (
     I32,
-    Counter,
     Int,
-    as_long_as,
     builder,
     least,
     loop,
     machine,
     on_stack,
-    pick,
     prefetch,
     variable,
     when,
@@ -169,15 +166,18 @@ class Rows:
 
     def adding(self, at: At, *sums: Running) -> Iterator[At]:
         """`each`, for a loop that adds to these sums. A long one goes in blocks, or late terms would lose digits."""
-        start, has_more = Counter(self.lo), Counter(1)
-        with as_long_as(lambda: has_more.now > 0):
-            stop = least(start.now + SUM_BLOCK, self.hi)
-            yield from Rows(self.tile, start.now, stop, self._end).each(at)
-            has_more.now = pick(stop < self.hi, 1, 0)
-            with when(self.hi - self.lo > SUM_BLOCK, likely=False):
-                for running in sums:
-                    running.carry(start.now.equals(self.lo), stop.equals(self.hi))
-                start.now = stop
+        if all(running.kind == "max" for running in sums):
+            yield from self.each(at)
+            return
+        with builder().if_else((self.hi - self.lo <= SUM_BLOCK).value, likely=True) as (if_short, if_long):
+            with if_short:  # a loop of its own: a few edges take hardly longer than setting up the blocks would
+                yield from self.each(at)
+            with if_long:
+                for start in loop(self.lo, self.hi, SUM_BLOCK):
+                    stop = least(start + SUM_BLOCK, self.hi)
+                    yield from Rows(self.tile, start, stop, self._end).each(at)
+                    for running in sums:
+                        running.carry(start.equals(self.lo), stop.equals(self.hi))
 
     def strips(self, width: int) -> Iterator[At]:
         return (strip for at in self.each() for strip in at.strips(width))
@@ -298,7 +298,7 @@ class Running:
     """A sum or a maximum over the turns of a loop, held in registers."""
 
     def __init__(self, kind: str, at: At, width: int) -> None:
-        self._kind, self._form = kind, at.fill(0, width).filled(0 if kind == "sum" else -math.inf)
+        self.kind, self._form = kind, at.fill(0, width).filled(0 if kind == "sum" else -math.inf)
         self._slots = [variable(vector) for vector in self._form.vectors]
 
     @property
@@ -307,7 +307,7 @@ class Running:
         return self._form.map(lambda _: builder().load(next(slots)))
 
     def add(self, term: Block, factor: Block | None = None) -> None:
-        self.restart(fma(term, factor, self.now) if factor else _REDUCTIONS[self._kind][0](term, self.now))
+        self.restart(fma(term, factor, self.now) if factor else _REDUCTIONS[self.kind][0](term, self.now))
 
     def restart(self, value: Block) -> None:
         for vector, slot in zip(value.vectors, self._slots, strict=True):
@@ -315,7 +315,7 @@ class Running:
 
     def carry(self, is_first: Int, is_last: Int) -> None:
         """Moves the sum into a total in double precision, or after the last block that total into the sum."""
-        if self._kind != "sum":
+        if self.kind != "sum":
             return
         wide = self.now.cast("fpext", llvm.DoubleType())
         address = on_stack(8 * wide.rows * wide.width)  # in memory, so that short loops keep their registers
@@ -325,7 +325,7 @@ class Running:
 
     def over(self, rows: Rows) -> Block:
         """The result, once the loop over `rows` has ended. A reduction over nothing is 0."""
-        return self.now if self._kind == "sum" else _chosen(rows.lo < rows.hi, self.now, 0)
+        return self.now if self.kind == "sum" else _chosen(rows.lo < rows.hi, self.now, 0)
 
 
 def _chosen(condition: Int, a: Block, b: Block | float) -> Block:

@@ -46,7 +46,7 @@ class Cursor(At):
 class GpuRunning(Running):
     def carry(self, is_first: Int, is_last: Int) -> None:
         """With the total in registers: NVPTX cannot make the masked loads that would bring it from memory."""
-        if self._kind != "sum":
+        if self.kind != "sum":
             return
         wide = self.now.cast("fpext", llvm.DoubleType())
         slots = wide.map(lambda vector: _unset(vector.type))
