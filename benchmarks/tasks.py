@@ -269,7 +269,7 @@ def main() -> None:
         for side, (seconds, result) in zip(SIDES, found, strict=True):
             print(f"{name:8} {side:18} {1e3 * seconds:8.1f} ms an epoch   test {task.metric} {result:.4f}")
         ratio = found[1][0] / found[0][0]
-        print(f"{name:8} {ratio:.1f} times as fast; {task.ratio} is required, and a {task.metric} of {task.bound}")
+        print(f"{name:8} {ratio:.1f} times as fast; {task.ratio} is required, with {task.metric} {task.bound}")
         holds &= ratio >= task.ratio and task.sign * found[0][1] >= task.sign * task.bound
     sys.exit(not holds)
 
