@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import paralang as para
 from paralang.learn.fitting.session import Session
@@ -53,6 +52,7 @@ def test_a_lens_sees_the_sampled_rows_as_it_would_the_table():
 
 
 def test_adam_moves_only_the_sampled_rows_as_torchs_sparse_adam_does():
+    torch = pytest.importorskip("torch")
     text = "context pairs : [n, n]\ndiagram main = embedding[3] ; dot_decoder under pairs"
     block = "loss = bpr; optimizer = adam[rate = 0.1, eps = 1e-30]; batch = 4; fanout = 1"
     session = Session(program(text, block)["main"].morphism, shop(), dtype="float64")
